@@ -1,0 +1,32 @@
+import type { SchemaChange } from './change-log.ts';
+import type { TableSchema } from './table.ts';
+
+export type Schemas = ReadonlyMap<string, TableSchema>;
+
+export interface Catalog {
+  /** Asks the server for every base table. A table that has not changed keeps its object. Calls take turns. */
+  describe(): Promise<Schemas>;
+  /** As last described. */
+  readonly tables: Schemas;
+  hasRows(table: string): Promise<boolean>;
+  estimateRows(): Promise<ReadonlyMap<string, number>>;
+  /** Whether no row has a NULL in these columns, and no two rows share their values. */
+  identifiesRows(table: string, columns: readonly string[]): Promise<boolean>;
+}
+
+/** Changes the target's tables after the source's. `key` is the configured key, which gets a unique index. */
+export interface SchemaEditor {
+  /** Creates the table as the source defines it now, with stamp columns. False if the source has no such table. */
+  create(table: string, key: readonly string[] | null): Promise<boolean>;
+  /** Leaves the table as `create` would have made it, and keeps its rows only if it is so already. Drops it if the source has none. */
+  rebuild(table: string, key: readonly string[] | null): Promise<void>;
+  /** Adds what `create` adds to a table that a replayed statement made. */
+  complete(table: string, key: readonly string[] | null): Promise<void>;
+  drop(table: string): Promise<void>;
+  truncate(table: string): Promise<void>;
+  replay(change: SchemaChange): Promise<void>;
+  /** Gives the target's database the source's default charset, which replayed statements rely on. */
+  mirrorDefaults(): Promise<void>;
+  /** Makes the wanted views equal to the source's. Gives a sentence for each one that it could not make. */
+  mirrorViews(wants: (view: string) => boolean): Promise<string[]>;
+}

@@ -1,0 +1,92 @@
+import type { TableShape } from './table.ts';
+import type { Row, Value } from './value.ts';
+
+/** A place between two transactions. Only the log that made it can read it. */
+export type Position = string;
+
+/** An insert has no `before`, and a delete no `after`. */
+export interface WholeChange {
+  readonly whole: true;
+  readonly shape: TableShape;
+  readonly before: Row | null;
+  readonly after: Row | null;
+  /** The commit time by the source's clock, as exactly as the log has it. */
+  readonly timeUs: number;
+}
+
+/** A change that was logged without some of its cells, which are undefined. */
+export interface PartialChange {
+  readonly whole: false;
+  readonly shape: TableShape;
+  readonly before: readonly (Value | undefined)[] | null;
+  readonly after: readonly (Value | undefined)[] | null;
+  readonly timeUs: number;
+}
+
+export type Change = WholeChange | PartialChange;
+
+export type TableEffect =
+  /** `like` names the table whose definition is copied. */
+  | { readonly action: 'create'; readonly table: string; readonly like: string | null }
+  | { readonly action: 'drop' | 'truncate'; readonly table: string }
+  | { readonly action: 'rename'; readonly table: string; readonly from: string }
+  | {
+      readonly action: 'alter';
+      readonly table: string;
+      /** What may have changed with no row event: nothing, values in the rows, or which rows exist. */
+      readonly changes: 'nothing' | 'values' | 'rows';
+      /** Columns that were given a new definition. */
+      readonly retyped: readonly string[] | 'all';
+      readonly droppedConstraints: readonly string[];
+    };
+
+/** A statement that changes tables or views of the pipeline's database. Other databases' tables are `database.table`. */
+export interface SchemaChange {
+  /** For people to read. */
+  readonly summary: string;
+  /** In the order in which they happen. */
+  readonly effects: readonly TableEffect[];
+  /** `dropped` takes every table with it; `altered` changes the database's defaults. */
+  readonly database: 'dropped' | 'altered' | null;
+  readonly changesViews: boolean;
+  /** What a `SchemaEditor` needs to run it again; opaque to the engine. */
+  readonly script: string;
+}
+
+/**
+ * Committed changes, in log order. A batch holds whole transactions, or one slice of a large one. A quiet
+ * source gives an empty batch at each heartbeat.
+ */
+export interface LogBatch {
+  readonly changes: readonly Change[];
+  /** A batch with a schema change has no row changes, and no other transaction. */
+  readonly schemaChange: SchemaChange | null;
+  /** Says why some committed rows are not in the log. Every table must then be compared with its source. */
+  readonly unloggedRows: string | null;
+  /** The end of the last transaction that the batch touches. */
+  readonly position: Position;
+  /** False while that transaction has more to come; reading cannot resume at `position` until then. */
+  readonly resumable: boolean;
+  /** How old the batch's first transaction surely was when it was handed over; 0 at a heartbeat. */
+  readonly ageMs: number;
+  /** Progress through a large transaction. `totalBytes` is null until all of it has been received. */
+  readonly large: { readonly doneBytes: number; readonly totalBytes: number | null } | null;
+}
+
+export interface ChangeLog {
+  /**
+   * Reads only as fast as it is pulled, and asks `wants` no earlier than the pull after a schema change. It ends only
+   * by throwing: a transient fault when the connection is lost, and never between the slices of one transaction.
+   */
+  read(from: Position, wants: (table: string) => boolean, signal: AbortSignal): AsyncIterable<LogBatch>;
+  /** Covers every transaction that has been logged, so also all that any read has seen. A reader reaches it. */
+  head(): Promise<Position>;
+  /** Every transaction that this covers is seen by reads that start from now on. */
+  visible(): Promise<Position>;
+  /** Whether `position` is at or past `other`. */
+  covers(position: Position, other: Position): boolean;
+  /** For people to read. */
+  describe(position: Position): string;
+  /** How long the source keeps its log, or null when that is unlimited or unknown. */
+  retentionMs(): Promise<number | null>;
+}

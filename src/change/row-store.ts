@@ -1,0 +1,18 @@
+import type { Key } from './key.ts';
+import type { Column, KeyedShape } from './table.ts';
+import type { Row } from './value.ts';
+
+/** Rows whose `columns` equal one of the tuples, by the server's own idea of equal. */
+export interface RowMatch {
+  /** Named as in the table that is searched, and typed as the tuples are spelt. */
+  readonly columns: readonly Column[];
+  readonly tuples: readonly Row[];
+}
+
+/** Reads rows as they are now. Values are spelt as `shape` says, whichever side is read. */
+export interface RowStore {
+  /** The rows that have exactly these keys, as of one moment, in any order. */
+  read(shape: KeyedShape, keys: readonly Key[]): Promise<Row[]>;
+  /** The next keys in the server's own order. */
+  keysAfter(shape: KeyedShape, after: Key | null, limit: number, match?: RowMatch): Promise<Key[]>;
+}

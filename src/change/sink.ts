@@ -1,0 +1,37 @@
+import type { Key } from './key.ts';
+import type { KeyedShape } from './table.ts';
+import type { Row } from './value.ts';
+
+/** Makes one row of the target equal to `row`, or removes it when `row` is null. */
+export interface Write {
+  readonly shape: KeyedShape;
+  readonly key: Key;
+  readonly row: Row | null;
+  /** Microseconds, raised where needed so that log order decides. */
+  readonly version: number;
+  /** A streamed change yields to a higher stamp on the target; a row that was read from the source does not. */
+  readonly streamed: boolean;
+}
+
+/** One lane's connection. Every call is all or nothing, can be repeated, and holds at most one write for a key. */
+export interface SinkWriter {
+  /** Never changes a row with another key, and never stores a value other than the one given. */
+  write(writes: readonly Write[]): Promise<void>;
+  /** As `write`, but the rows may trade unique values among themselves. */
+  exchange(writes: readonly Write[]): Promise<void>;
+  /** For each write, the keys of the other rows that now hold one of its unique values. */
+  holders(writes: readonly Write[]): Promise<Key[][]>;
+}
+
+/** What the target remembers of the last agent that wrote this pipeline. */
+export type LastWriter = 'none' | 'this' | 'another';
+
+export interface Sink {
+  /** Writes nothing. Throws a transient fault while another agent holds the lease. */
+  lastWriter(): Promise<LastWriter>;
+  /** Takes the lease and keeps it until the sink is closed. A write without it commits nothing. */
+  acquire(): Promise<void>;
+  writer(): SinkWriter;
+  /** 0 when there are no stamps. */
+  highestStamp(tables: readonly string[]): Promise<number>;
+}

@@ -1,0 +1,32 @@
+import type { Position } from './change-log.ts';
+import type { Key } from './key.ts';
+import type { KeyedShape } from './table.ts';
+import type { Row } from './value.ts';
+
+export type Locking = 'minimal' | 'extended' | 'none';
+
+export interface SnapshotRequest {
+  readonly tables: readonly string[];
+  readonly locking: Locking;
+  readonly lockTimeoutMs: number;
+  /** How many scans may run at once. */
+  readonly readers: number;
+}
+
+export interface Snapshot extends AsyncDisposable {
+  /** Scans see everything before this position, so the stream starts here. */
+  readonly position: Position;
+  /** Whether scans of transactional tables also see nothing after it. */
+  readonly exact: boolean;
+  /** The source's clock when the snapshot opened. */
+  readonly timeUs: number;
+  /** The rows after a key, in the server's key order, in chunks of bounded size. Reads only as fast as it is pulled. */
+  scan(shape: KeyedShape, after: Key | null): AsyncIterable<Row[]>;
+}
+
+export interface SnapshotSource {
+  /** Aborting the signal ends the scans and lets go of every lock. */
+  open(request: SnapshotRequest, signal: AbortSignal): Promise<Snapshot>;
+  /** Where a pipeline that copies nothing starts. */
+  start(lockTimeoutMs: number, signal: AbortSignal): Promise<{ position: Position; timeUs: number }>;
+}

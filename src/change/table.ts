@@ -1,0 +1,112 @@
+import type { Bytes } from './value.ts';
+
+export type ColumnKind =
+  | 'integer'
+  | 'bit'
+  | 'year'
+  | 'decimal'
+  | 'float'
+  | 'double'
+  | 'date'
+  | 'time'
+  | 'datetime'
+  | 'timestamp'
+  | 'text'
+  | 'binary'
+  | 'geometry'
+  | 'enum'
+  | 'set'
+  | 'json';
+
+/** What both the log and the catalog know of a column. The two agree on every field. */
+export interface Column {
+  readonly name: string;
+  readonly kind: ColumnKind;
+  /** For text, enum and set; otherwise null. */
+  readonly charset: string | null;
+  /** The most bytes that a text or binary value can have; otherwise 0. */
+  readonly maxBytes: number;
+  /** Digits after the point of a decimal or a time; otherwise 0. */
+  readonly scale: number;
+  /** CHAR and BINARY. */
+  readonly padded: boolean;
+  /** For enum and set, in the column's charset. */
+  readonly labels: readonly Bytes[];
+}
+
+/** The layout of a row. The same object is reused while the layout stays the same, so it can key a WeakMap. */
+export interface TableShape {
+  /** A table of another database, which only matters as a cascade's parent, is `database.table`. */
+  readonly name: string;
+  readonly columns: readonly Column[];
+  /** Empty when there is none. */
+  readonly primaryKey: readonly string[];
+}
+
+/** A shape with the pipeline's rules applied. */
+export interface KeyedShape extends TableShape {
+  /** Indexes of the columns that identify a row. */
+  readonly key: readonly number[];
+  /** Indexes of the columns that are not ignored. */
+  readonly copied: readonly number[];
+}
+
+export interface SchemaColumn extends Column {
+  /** As the server spells it: `decimal(10,2) unsigned`. */
+  readonly type: string;
+  readonly collation: string | null;
+  readonly nullable: boolean;
+  readonly generated: boolean;
+  /** Whether an insert may leave the column out. */
+  readonly optional: boolean;
+}
+
+export interface UniqueKey {
+  readonly name: string;
+  /** `column` is null for an expression. `prefix` is the indexed length, or null for the whole value. */
+  readonly parts: readonly { readonly column: string | null; readonly prefix: number | null }[];
+}
+
+export interface ForeignKey {
+  readonly name: string;
+  readonly child: string;
+  readonly columns: readonly string[];
+  readonly parent: string;
+  readonly parentColumns: readonly string[];
+  /** Whether the server changes the child's rows by itself: CASCADE, SET NULL or SET DEFAULT. */
+  readonly actsOnDelete: boolean;
+  readonly actsOnUpdate: boolean;
+}
+
+/** A table as its server describes it now. */
+export interface TableSchema extends TableShape {
+  readonly columns: readonly SchemaColumn[];
+  /** The primary key comes first. */
+  readonly uniqueKeys: readonly UniqueKey[];
+  readonly foreignKeys: readonly ForeignKey[];
+  /** Whether a transaction can read it as of one moment. */
+  readonly transactional: boolean;
+  /** Why its rows cannot be copied faithfully, or null. */
+  readonly unsupported: string | null;
+}
+
+/** Column names ignore letter case. Gives -1 for a missing column. */
+export function columnIndex(table: { readonly columns: readonly Column[] }, name: string): number {
+  const wanted = name.toLowerCase();
+  return table.columns.findIndex((column) => column.name.toLowerCase() === wanted);
+}
+
+export function findColumn<C extends Column>(table: { readonly columns: readonly C[] }, name: string): C | undefined {
+  return table.columns[columnIndex(table, name)];
+}
+
+export function pick<T>(items: readonly T[], indexes: readonly number[]): T[] {
+  return indexes.map((index) => items[index] as T);
+}
+
+/** The shape of rows that hold only the key, followed by the columns at `indexes`. */
+export function narrowShape(shape: KeyedShape, indexes: readonly number[]): KeyedShape {
+  const columns = pick(shape.columns, [...new Set([...shape.key, ...indexes])]);
+  const all = columns.map((_, index) => index);
+  return { name: shape.name, primaryKey: shape.primaryKey, columns, key: all.slice(0, shape.key.length), copied: all };
+}

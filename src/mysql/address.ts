@@ -1,0 +1,21 @@
+export const TLS_MODES = ['disabled', 'preferred', 'required', 'verify_ca', 'verify_identity'] as const;
+
+export interface MysqlAddress {
+  readonly host: string;
+  readonly port: number;
+  readonly user: string;
+  readonly password: string;
+  readonly database: string;
+  /** `ca`, `cert` and `key` hold PEM text. */
+  readonly tls: {
+    readonly mode: (typeof TLS_MODES)[number];
+    readonly ca?: string;
+    readonly cert?: string;
+    readonly key?: string;
+  };
+}
+
+/** Safe to show: it has no password. */
+export function describeAddress({ user, host, port, database }: MysqlAddress): string {
+  return `${user}@${host.includes(':') ? `[${host}]` : host}:${port}/${database}`;
+}

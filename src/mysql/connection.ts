@@ -1,0 +1,133 @@
+import { type Bytes, type Row, utf8Text } from '../change/value.ts';
+import type { MysqlAddress } from './address.ts';
+import { type Result, ResultReader } from './result-reader.ts';
+import { Wire } from './wire.ts';
+
+export interface ServerFacts {
+  readonly flavor: 'mariadb' | 'mysql';
+  /** 10.11.4 is 101104. */
+  readonly version: number;
+  readonly maxPacketBytes: number;
+  readonly connectionId: number;
+}
+
+export interface ConnectionOptions {
+  readonly multipleStatements?: boolean;
+  /** Statements to run once after logging in. */
+  readonly setup?: readonly Bytes[];
+}
+
+/** Strict, so that nothing is truncated, yet open to every date and id that a source can hold. */
+export const LAX_SQL_MODE = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION';
+export const SQL_MODE = `STRICT_ALL_TABLES,${LAX_SQL_MODE}`;
+
+// Lock waits end on the server well before a silent connection is given up.
+const SESSION = `SET NAMES utf8mb4, character_set_results = binary, time_zone = '+00:00', sql_mode = '${SQL_MODE}',
+  autocommit = 1, sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0,
+  sql_quote_show_create = 1, completion_type = 0, lock_wait_timeout = 10, innodb_lock_wait_timeout = 10, net_write_timeout = 3600`;
+const SILENCE_MS = 30_000;
+const STREAM_CHUNK_BYTES = 512 * 1024;
+const COM_QUERY = '\x03';
+
+/** A session whose statements and cells are Bytes, in UTC, whatever the server's defaults. One call at a time. */
+export class Connection implements Disposable {
+  readonly wire: Wire;
+  readonly server: ServerFacts;
+
+  private constructor(wire: Wire, server: ServerFacts) {
+    this.wire = wire;
+    this.server = server;
+  }
+
+  /** Aborting the signal closes the connection, then or later. */
+  static async open(address: MysqlAddress, signal: AbortSignal, options: ConnectionOptions = {}): Promise<Connection> {
+    const wire = await Wire.open(address, options.multipleStatements ?? false, signal);
+    try {
+      await send(wire, SESSION, SILENCE_MS);
+      const server = await readFacts(wire);
+      const noTimeLimit = `SET ${server.flavor === 'mysql' ? 'max_execution_time' : 'max_statement_time'} = 0`;
+      for (const statement of [noTimeLimit, ...(options.setup ?? [])]) await send(wire, statement, SILENCE_MS);
+      return new Connection(wire, server);
+    } catch (error) {
+      wire.close();
+      throw error;
+    }
+  }
+
+  /** One result for each statement. `silenceMs` of 0 waits for ever. */
+  run(sql: Bytes, silenceMs = SILENCE_MS): Promise<Result[]> {
+    return send(this.wire, sql, silenceMs);
+  }
+
+  /** The last statement's rows. */
+  async rows(sql: Bytes, silenceMs = SILENCE_MS): Promise<Row[]> {
+    return (await this.run(sql, silenceMs)).at(-1)?.rows ?? [];
+  }
+
+  /** Rows of names and other text of the server's own. */
+  async textRows(sql: Bytes, silenceMs = SILENCE_MS): Promise<(string | null)[][]> {
+    const rows = await this.rows(sql, silenceMs);
+    return rows.map((row) => row.map((cell) => (cell === null ? null : utf8Text(cell))));
+  }
+
+  /** One SELECT's rows in chunks, read only as fast as they are pulled. Leaving early closes the connection. */
+  async *stream(sql: Bytes, silenceMs = SILENCE_MS): AsyncGenerator<Row[]> {
+    const reader = new ResultReader();
+    let waitingBytes = 0;
+    let finished = false;
+    let wake = () => {};
+    const request = this.wire.request(COM_QUERY + sql, silenceMs, (buffer, start, end) => {
+      waitingBytes += end - start + 64;
+      if (waitingBytes >= STREAM_CHUNK_BYTES) {
+        this.wire.pause();
+        wake();
+      }
+      return reader.take(buffer, start, end);
+    });
+    const finish = () => {
+      finished = true;
+      wake();
+    };
+    request.then(finish, finish);
+    try {
+      while (!finished) {
+        if (waitingBytes < STREAM_CHUNK_BYTES) await new Promise<void>((resolve) => (wake = resolve));
+        const rows = reader.rows.splice(0);
+        waitingBytes = 0;
+        this.wire.resume();
+        if (rows.length > 0) yield rows;
+      }
+      await request;
+      const rest = reader.results[0]?.rows ?? [];
+      if (rest.length > 0) yield rest;
+    } finally {
+      if (!finished) this.close();
+    }
+  }
+
+  close(): void {
+    this.wire.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}
+
+async function send(wire: Wire, sql: Bytes, silenceMs: number): Promise<Result[]> {
+  const reader = new ResultReader();
+  await wire.request(COM_QUERY + sql, silenceMs, (buffer, start, end) => reader.take(buffer, start, end));
+  return reader.results;
+}
+
+async function readFacts(wire: Wire): Promise<ServerFacts> {
+  const [result] = await send(wire, 'SELECT @@version, @@max_allowed_packet, CONNECTION_ID()', SILENCE_MS);
+  const [version, maxPacket, connectionId] = result?.rows[0] ?? [];
+  const [major = 0, minor = 0, patch = 0] = (version ?? '').split('.').map((part) => Number.parseInt(part, 10));
+  return {
+    flavor: version?.includes('MariaDB') ? 'mariadb' : 'mysql',
+    version: major * 10_000 + minor * 100 + patch,
+    maxPacketBytes: Number(maxPacket),
+    connectionId: Number(connectionId),
+  };
+}

@@ -1,0 +1,128 @@
+import { Fault, type FaultKind } from '../change/fault.ts';
+import { describeAddress, type MysqlAddress } from './address.ts';
+
+/** A fault that the server reported. */
+export class ServerFault extends Fault {
+  readonly errno: number;
+  /** The server's own words. */
+  readonly serverMessage: string;
+
+  constructor(errno: number, serverMessage: string, address: MysqlAddress) {
+    const { kind, code, next } = ERROR_CLASSES.find((entry) => entry.errnos.includes(errno)) ?? UNKNOWN_ERROR;
+    super({ kind, code, next, message: `${describeAddress(address)} answered: ${serverMessage} (error ${errno}).` });
+    this.errno = errno;
+    this.serverMessage = serverMessage;
+  }
+}
+
+export function hasErrno(error: unknown, ...errnos: number[]): error is ServerFault {
+  return error instanceof ServerFault && errnos.includes(error.errno);
+}
+
+interface ErrorClass {
+  readonly kind: FaultKind;
+  readonly code: string;
+  readonly next: string;
+  readonly errnos: readonly number[];
+}
+
+const ERROR_CLASSES: readonly ErrorClass[] = [
+  {
+    kind: 'transient',
+    code: 'server_busy',
+    next: 'Tandem keeps trying. If this lasts, look for a long transaction or a lock on that server.',
+    errnos: [1020, 1205, 1206, 1213, 1317, 1614, 1637, 1969, 3024, 3101],
+  },
+  {
+    kind: 'transient',
+    code: 'server_unavailable',
+    next: 'Tandem keeps trying. If this lasts, check that the server is up and has connections to spare.',
+    errnos: [
+      1037, 1038, 1040, 1041, 1047, 1053, 1135, 1152, 1158, 1159, 1160, 1161, 1184, 1203, 1226, 1927, 3169, 4031,
+    ],
+  },
+  {
+    kind: 'transient',
+    code: 'server_read_only',
+    next: 'Tandem keeps trying. Point the address at the primary, or make the server writable.',
+    errnos: [1290, 1792, 1836],
+  },
+  {
+    kind: 'transient',
+    code: 'server_disk_full',
+    next: 'Tandem keeps trying. Free some disk space on that server.',
+    errnos: [3, 1021, 1026, 1030, 1114, 1180, 1598],
+  },
+  {
+    kind: 'clash',
+    code: 'unique_clash',
+    next: 'Drop that unique index on the target, or change one of the rows on the source.',
+    errnos: [1022, 1062, 1169, 1586, 1859],
+  },
+  {
+    kind: 'row',
+    code: 'row_rejected',
+    next: 'Change the target so that it accepts the row.',
+    errnos: [
+      1048, 1118, 1138, 1172, 1197, 1242, 1263, 1264, 1265, 1267, 1270, 1271, 1292, 1300, 1301, 1364, 1365, 1366, 1367,
+      1406, 1411, 1416, 1441, 1451, 1452, 1526, 1591, 1644, 1690, 1748, 1918, 1977, 3037, 3140, 3141, 3144, 3146, 3156,
+      3157, 3548, 3616, 3617, 3643, 3751, 3752, 3819, 3854, 3903, 3904, 3905, 3906, 3907, 3988, 4025, 4078,
+    ],
+  },
+  {
+    kind: 'schema',
+    code: 'schema_changed',
+    next: 'Run `tandem check` to compare the two schemas.',
+    errnos: [1054, 1146, 1412, 1906, 3105],
+  },
+  {
+    kind: 'fatal',
+    code: 'login_refused',
+    next: "Correct the user or password in the config's URL, or in the variable that it names.",
+    errnos: [1045, 1129, 1130, 1251, 1698, 1820, 1862, 3118, 3159, 4151],
+  },
+  {
+    kind: 'fatal',
+    code: 'privilege_missing',
+    next: 'Run `tandem check`, which prints the GRANT statement to run.',
+    errnos: [1044, 1142, 1143, 1227],
+  },
+  {
+    kind: 'fatal',
+    code: 'database_missing',
+    next: "Correct the database name in the config's URL, or make it with CREATE DATABASE.",
+    errnos: [1049],
+  },
+];
+
+const UNKNOWN_ERROR = {
+  kind: 'fatal',
+  code: 'server_error',
+  next: 'Mend the cause on that server, then run `tandem resume`.',
+} as const;
+
+const TLS_CODE = /CERT|SSL|TLS|SIGNATURE/;
+
+/** Turns whatever the driver or the socket threw into a fault. */
+export function connectionFault(error: unknown, address: MysqlAddress): Fault {
+  if (error instanceof Fault) return error;
+  const { errno, code, message } = error as Partial<NodeJS.ErrnoException>;
+  if (errno !== undefined && errno > 0) return new ServerFault(errno, message ?? '', address);
+  // The driver gives every failed TLS handshake one code, a cut connection too.
+  if (TLS_CODE.test(code ?? '') && !/disconnected|ECONNRESET|EPIPE/.test(message ?? '')) {
+    return new Fault({
+      kind: 'fatal',
+      code: 'tls_failed',
+      message: `TLS with ${describeAddress(address)} failed: ${message}.`,
+      next: "Check ssl-mode and ssl-ca in the config's URL against the server's certificate.",
+      cause: error,
+    });
+  }
+  return new Fault({
+    kind: 'transient',
+    code: 'unreachable',
+    message: `Cannot reach ${describeAddress(address)}: ${message || code}.`,
+    next: "Check the host and port in the config's URL, and that the server is up.",
+    cause: error,
+  });
+}

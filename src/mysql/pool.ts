@@ -1,0 +1,37 @@
+import type { MysqlAddress } from './address.ts';
+import { Connection, type ConnectionOptions } from './connection.ts';
+
+/** Lends at most `size` connections, opened on demand. Aborting the signal closes them all. */
+export class Pool {
+  readonly address: MysqlAddress;
+  readonly signal: AbortSignal;
+  readonly #options: ConnectionOptions;
+  readonly #idle: Connection[] = [];
+  readonly #waiting: (() => void)[] = [];
+  #free: number;
+
+  constructor(address: MysqlAddress, size: number, signal: AbortSignal, options: ConnectionOptions = {}) {
+    this.address = address;
+    this.signal = signal;
+    this.#free = size;
+    this.#options = options;
+  }
+
+  /** `work` must leave the session as it found it, or close it. */
+  async use<T>(work: (connection: Connection) => Promise<T>): Promise<T> {
+    if (this.#free > 0) this.#free--;
+    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    let connection: Connection | undefined;
+    try {
+      do connection = this.#idle.pop();
+      while (connection && !connection.wire.isOpen);
+      connection ??= await Connection.open(this.address, this.signal, this.#options);
+      return await work(connection);
+    } finally {
+      if (connection?.wire.isOpen) this.#idle.push(connection);
+      const next = this.#waiting.shift();
+      if (next) next();
+      else this.#free++;
+    }
+  }
+}

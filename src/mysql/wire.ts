@@ -1,0 +1,178 @@
+import { connect, type Socket } from 'node:net';
+import { type ConnectionOptions, createConnection } from 'mysql2';
+import type { MysqlAddress } from './address.ts';
+import { connectionFault, ServerFault } from './errors.ts';
+
+/** The parts of mysql2 that carry raw packets. They are private to it, which is why its version is pinned. */
+interface Driver {
+  stream: Socket;
+  addCommand(command: { execute(packet: DriverPacket | undefined): boolean; onResult(error: Error): void }): void;
+  writePacket(packet: { buffer: Buffer; length(): number; writeHeader(sequenceId: number): void }): void;
+  _resetSequenceId(): void;
+  on(event: 'error' | 'end', listener: (error?: Error) => void): void;
+  connect(done: (error: Error | null) => void): void;
+}
+
+interface DriverPacket {
+  buffer: Buffer;
+  offset: number;
+  end: number;
+}
+
+/** Takes one packet of an answer, and says whether it was the last. The buffer's bytes are never reused. */
+export type PacketHandler = (buffer: Buffer, start: number, end: number) => boolean;
+
+const HEADER_BYTES = 4;
+const ERROR_PACKET = 0xff;
+const COM_QUIT = Buffer.from([1, 0, 0, 0, 1]);
+const CONNECT_TIMEOUT_MS = 10_000;
+
+/** A logged-in socket that carries one request at a time. mysql2 does the handshake, TLS and framing. */
+export class Wire {
+  readonly address: MysqlAddress;
+  readonly #socket: Socket;
+  readonly #driver: Driver;
+  #failure: unknown = null;
+  #reject: ((error: unknown) => void) | null = null;
+  #silenceMs = 0;
+  #unlisten = () => {};
+
+  private constructor(address: MysqlAddress, tls: boolean, multipleStatements: boolean) {
+    this.address = address;
+    this.#socket = connect({
+      host: address.host,
+      port: address.port,
+      noDelay: true,
+      keepAlive: true,
+      keepAliveInitialDelay: 10_000,
+    });
+    const { mode, ...certificates } = address.tls;
+    const options: ConnectionOptions = {
+      stream: this.#socket,
+      host: address.host,
+      port: address.port,
+      user: address.user,
+      password: address.password,
+      database: address.database,
+      connectTimeout: CONNECT_TIMEOUT_MS,
+      multipleStatements,
+      flags: ['-CLIENT_QUERY_ATTRIBUTES', '-LOCAL_FILES', '-SESSION_TRACK', '-IGNORE_SPACE'],
+    };
+    if (tls) {
+      options.ssl = {
+        ...certificates,
+        rejectUnauthorized: mode.startsWith('verify'),
+        verifyIdentity: mode === 'verify_identity',
+      };
+    }
+    this.#driver = createConnection(options) as unknown as Driver;
+    this.#driver.on('error', (error) => this.#fail(connectionFault(error, address)));
+  }
+
+  /** Aborting the signal closes the wire, then or later. */
+  static async open(address: MysqlAddress, multipleStatements: boolean, signal: AbortSignal): Promise<Wire> {
+    const attempt = (tls: boolean) => {
+      signal.throwIfAborted();
+      return new Wire(address, tls, multipleStatements).#login(signal);
+    };
+    try {
+      return await attempt(address.tls.mode !== 'disabled');
+    } catch (error) {
+      const cause = (error as Error).cause as NodeJS.ErrnoException | undefined;
+      if (address.tls.mode === 'preferred' && cause?.code === 'HANDSHAKE_NO_SSL_SUPPORT') return attempt(false);
+      throw error;
+    }
+  }
+
+  get isOpen(): boolean {
+    return this.#failure === null;
+  }
+
+  /**
+   * Sends `payload`, given as Bytes, and feeds the answer to `onPacket`. The wire closes if the server says nothing
+   * for `silenceMs` (0 waits for ever).
+   */
+  request(payload: string, silenceMs: number, onPacket: PacketHandler): Promise<void> {
+    return new Promise((resolve, reject) => {
+      if (this.#failure !== null) throw this.#failure;
+      if (this.#reject) throw new Error('a connection was given two requests at once');
+      this.#reject = reject;
+      this.#silenceMs = silenceMs;
+      this.resume();
+      const finish = (error?: unknown) => {
+        this.#reject = null;
+        this.#silenceMs = 0;
+        this.resume();
+        if (error) reject(error);
+        else resolve();
+        return true;
+      };
+      this.#driver.addCommand({
+        onResult: (error) => this.#fail(connectionFault(error, this.address)),
+        execute: (packet) => {
+          if (packet === undefined) return this.#send(payload);
+          if (this.#failure !== null) return false;
+          const { buffer, offset, end } = packet;
+          if (buffer[offset] === ERROR_PACKET) return finish(this.#serverFault(buffer.subarray(offset, end)));
+          return onPacket(buffer, offset, end) && finish();
+        },
+      });
+    });
+  }
+
+  /** Back-pressure. Packets that have arrived are still handed over, and silence does not count meanwhile. */
+  pause(): void {
+    this.#driver.stream.pause().setTimeout(0);
+  }
+
+  resume(): void {
+    this.#driver.stream.resume().setTimeout(this.#silenceMs);
+  }
+
+  close(reason: unknown = connectionFault(new Error('the connection was closed'), this.address)): void {
+    // Saying goodbye keeps "aborted connection" warnings out of the server's log.
+    if (this.isOpen && !this.#reject) this.#driver.stream.write(COM_QUIT);
+    this.#fail(reason);
+  }
+
+  async #login(signal: AbortSignal): Promise<Wire> {
+    const abort = () => this.close(signal.reason);
+    signal.addEventListener('abort', abort);
+    this.#unlisten = () => signal.removeEventListener('abort', abort);
+    await new Promise<void>((resolve, reject) => {
+      this.#reject = reject;
+      this.#driver.connect((error) => (error ? this.#fail(connectionFault(error, this.address)) : resolve()));
+    });
+    this.#reject = null;
+    const lose = (why: string) => this.#fail(connectionFault(new Error(why), this.address));
+    this.#driver.stream.on('timeout', () => lose(`it sent nothing for ${this.#silenceMs / 1000} s`));
+    this.#driver.stream.on('end', () => lose('it closed the connection'));
+    return this;
+  }
+
+  #send(payload: string): false {
+    const buffer = Buffer.allocUnsafe(HEADER_BYTES + payload.length);
+    buffer.write(payload, HEADER_BYTES, 'latin1');
+    this.#driver._resetSequenceId();
+    this.#driver.writePacket({
+      buffer,
+      length: () => buffer.length,
+      writeHeader: (sequenceId) => buffer.writeUInt32LE(payload.length + sequenceId * 2 ** 24),
+    });
+    return false;
+  }
+
+  #serverFault(packet: Buffer): ServerFault {
+    const hasSqlState = packet[3] === '#'.charCodeAt(0);
+    return new ServerFault(packet.readUInt16LE(1), packet.toString('utf8', hasSqlState ? 9 : 3), this.address);
+  }
+
+  #fail(reason: unknown): void {
+    if (this.#failure !== null) return;
+    this.#failure = reason;
+    this.#unlisten();
+    this.#driver.stream.destroy();
+    this.#socket.destroy();
+    this.#reject?.(reason);
+  }
+}

@@ -1,0 +1,11 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+
+/** Gives the run one scratch folder, and removes it afterwards. */
+export default function setup() {
+  if (process.env.TEST_SCRATCH) return;
+  const scratch = mkdtempSync(join(tmpdir(), 'tandem-'));
+  process.env.TEST_SCRATCH = scratch;
+  return () => rmSync(scratch, { recursive: true, force: true, maxRetries: 5 });
+}
