@@ -1,0 +1,79 @@
+import type { PipelineStatus, Problem } from '../../src/replicate/status.ts';
+
+export type { CopyProgress, PipelineState, PipelineStatus, Problem, TableStatus } from '../../src/replicate/status.ts';
+export { formatBytes, formatCount, formatDuration } from '../text/quantities.ts';
+export { visible } from '../text/visible.ts';
+
+/** Names the operator, percent-encoded. The socket's permissions decide who may act; this only labels the record. */
+export const USER_HEADER = 'tandem-user';
+
+/** The most entries or events in one answer. */
+export const PAGE_LIMIT = 1000;
+
+/** Something that needs a person. */
+export interface Alert extends Problem {
+  readonly pipeline: string;
+}
+
+/** `GET /v1/status` */
+export interface AgentStatus {
+  readonly version: string;
+  readonly pid: number;
+  /** The config file's absolute path. */
+  readonly config: string;
+  readonly uptime_ms: number;
+  /** Empty when nobody is needed. */
+  readonly alerts: readonly Alert[];
+  readonly pipelines: readonly PipelineStatus[];
+}
+
+/** `GET /v1/events?after_id&limit` gives an array of these, oldest first. */
+export interface AgentEvent {
+  readonly id: number;
+  readonly at_ms: number;
+  readonly pipeline: string | null;
+  /** Null for what the agent did by itself. */
+  readonly user: string | null;
+  readonly message: string;
+}
+
+/** `GET /v1/stream?after_id` sends these as server-sent events. The first is a status. */
+export type StreamMessage =
+  { readonly type: 'status'; readonly status: AgentStatus } | { readonly type: 'event'; readonly event: AgentEvent };
+
+export interface DlqQuery {
+  readonly pipeline?: string | undefined;
+  readonly table?: string | undefined;
+  readonly reason?: string | undefined;
+  readonly after_id?: number | undefined;
+  readonly limit?: number | undefined;
+}
+
+/** `GET /v1/dlq` with a `DlqQuery` gives an array of these, by rising id. */
+export interface DlqItem {
+  readonly id: number;
+  readonly pipeline: string;
+  readonly table: string;
+  readonly key: Readonly<Record<string, string | null>>;
+  readonly reason: string;
+  readonly error: string | null;
+}
+
+/** `POST /v1/pipelines/NAME/pause`, `resume`, `resync` (with `{ table }`) and `wait`. */
+export interface ActionResult {
+  readonly pipeline: string;
+  readonly message: string;
+}
+
+/** `POST /v1/reload`: pipeline names, by what became of them. */
+export interface ReloadResult {
+  readonly added: readonly string[];
+  readonly restarted: readonly string[];
+  readonly removed: readonly string[];
+  readonly unchanged: readonly string[];
+}
+
+/** The body of every failure. Status 409 means that the request was understood and the answer is no. */
+export interface ErrorBody {
+  readonly error: Problem;
+}

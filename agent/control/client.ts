@@ -1,0 +1,194 @@
+import { type IncomingMessage, request } from 'node:http';
+import { userInfo } from 'node:os';
+import { createInterface } from 'node:readline';
+import { json } from 'node:stream/consumers';
+import { Fault } from '../../src/change/fault.ts';
+import {
+  type ActionResult,
+  type AgentEvent,
+  type AgentStatus,
+  type DlqItem,
+  type DlqQuery,
+  type ErrorBody,
+  type Problem,
+  type ReloadResult,
+  type StreamMessage,
+  USER_HEADER,
+} from './api.ts';
+import { connectSocket, socketStateOf } from './socket-address.ts';
+
+/**
+ * - `refused`: the agent understood, and the answer is no.
+ * - `away`: no agent answered; one may be starting or restarting.
+ * - `failed`: anything else.
+ */
+export type ControlOutcome = 'refused' | 'away' | 'failed';
+
+/** All that a client throws, apart from the reason of a signal that it was given. */
+export class ControlFault extends Fault {
+  readonly outcome: ControlOutcome;
+
+  constructor(outcome: ControlOutcome, problem: Problem) {
+    super({ kind: outcome === 'away' ? 'transient' : 'fatal', ...problem });
+    this.outcome = outcome;
+  }
+}
+
+interface Call {
+  readonly method: 'GET' | 'POST';
+  readonly path: string;
+  readonly body?: object;
+  /** How long the agent may say nothing; 0 is for ever. */
+  readonly silenceMs: number;
+  readonly signal: AbortSignal | undefined;
+}
+
+const READ_SILENCE_MS = 10_000;
+/** An action may first have to drain a pipeline. */
+const ACTION_SILENCE_MS = 300_000;
+
+/** Talks to one agent. It holds no connection between calls, so it outlives restarts, and it never sends a call twice. */
+export class ControlClient {
+  readonly socketPath: string;
+
+  constructor(socketPath: string) {
+    this.socketPath = socketPath;
+  }
+
+  status(signal?: AbortSignal): Promise<AgentStatus> {
+    return this.#get('/status', signal);
+  }
+
+  dlq(query: DlqQuery, signal?: AbortSignal): Promise<DlqItem[]> {
+    return this.#get(`/dlq${queryString(query)}`, signal);
+  }
+
+  events(afterId: number, signal?: AbortSignal): Promise<AgentEvent[]> {
+    return this.#get(`/events${queryString({ after_id: afterId })}`, signal);
+  }
+
+  pause(pipeline: string, signal?: AbortSignal): Promise<ActionResult> {
+    return this.#post(pipelinePath(pipeline, 'pause'), {}, signal);
+  }
+
+  resume(pipeline: string, signal?: AbortSignal): Promise<ActionResult> {
+    return this.#post(pipelinePath(pipeline, 'resume'), {}, signal);
+  }
+
+  resync(pipeline: string, table: string | null, signal?: AbortSignal): Promise<ActionResult> {
+    return this.#post(pipelinePath(pipeline, 'resync'), { table }, signal);
+  }
+
+  reload(signal?: AbortSignal): Promise<ReloadResult> {
+    return this.#post('/reload', {}, signal);
+  }
+
+  /** Resolves once all that the source had committed is applied or parked. Only the signal limits it. */
+  wait(pipeline: string, signal: AbortSignal): Promise<ActionResult> {
+    return this.#answer({ method: 'POST', path: pipelinePath(pipeline, 'wait'), silenceMs: 0, signal });
+  }
+
+  /**
+   * A status at once, then every second and on each change, and every event after `afterEventId` (default: those from
+   * now on). It ends only by throwing: a `ControlFault` when the agent goes away, or the signal's reason.
+   */
+  async *stream(signal: AbortSignal, afterEventId?: number): AsyncGenerator<StreamMessage, never> {
+    const path = `/stream${queryString({ after_id: afterEventId })}`;
+    let response: IncomingMessage | undefined;
+    try {
+      response = await this.#send({ method: 'GET', path, silenceMs: READ_SILENCE_MS, signal });
+      for await (const line of createInterface({ input: response })) {
+        if (line.startsWith('data: ')) yield JSON.parse(line.slice('data: '.length)) as StreamMessage;
+      }
+      throw new Error('it closed the connection');
+    } catch (error) {
+      throw this.#explain(error, signal);
+    } finally {
+      response?.destroy();
+    }
+  }
+
+  #get<T>(path: string, signal: AbortSignal | undefined): Promise<T> {
+    return this.#answer({ method: 'GET', path, silenceMs: READ_SILENCE_MS, signal });
+  }
+
+  #post<T>(path: string, body: object, signal: AbortSignal | undefined): Promise<T> {
+    return this.#answer({ method: 'POST', path, body, silenceMs: ACTION_SILENCE_MS, signal });
+  }
+
+  async #answer<T>(call: Call): Promise<T> {
+    try {
+      return (await json(await this.#send(call))) as T;
+    } catch (error) {
+      throw this.#explain(error, call.signal);
+    }
+  }
+
+  async #send({ method, path, body, silenceMs, signal }: Call): Promise<IncomingMessage> {
+    const socket = await connectSocket(this.socketPath).catch((error: unknown) => {
+      throw socketStateOf(error) === 'denied' ? permissionDenied(this.socketPath) : noAgent(this.socketPath);
+    });
+    socket.setTimeout(silenceMs, () => socket.destroy(new Error(`it said nothing for ${silenceMs / 1000} s`)));
+    const headers = { 'content-type': 'application/json', [USER_HEADER]: encodeURIComponent(operatorName()) };
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      request({ method, path: `/v1${path}`, headers, signal, createConnection: () => socket }, resolve)
+        .on('error', reject)
+        .end(body && JSON.stringify(body));
+    });
+    if (response.statusCode === 200) return response;
+    const { error } = (await json(response)) as Partial<ErrorBody>;
+    if (typeof error?.message !== 'string') throw new SyntaxError('not a problem');
+    const outcome = response.statusCode === 409 ? 'refused' : response.statusCode === 503 ? 'away' : 'failed';
+    throw new ControlFault(outcome, error);
+  }
+
+  #explain(error: unknown, signal: AbortSignal | undefined): unknown {
+    if (signal?.aborted) return signal.reason;
+    if (error instanceof ControlFault) return error;
+    const { code, message } = error as NodeJS.ErrnoException;
+    if (error instanceof SyntaxError || code?.startsWith('HPE_')) {
+      return new ControlFault('failed', {
+        code: 'not_an_agent',
+        message: `What listens at ${this.socketPath} is not a Tandem agent.`,
+        next: 'Check the path given to --socket, or control.socket in the config.',
+      });
+    }
+    return new ControlFault('away', {
+      code: 'agent_lost',
+      message: `The agent at ${this.socketPath} did not finish its answer: ${message}.`,
+      next: "Look at the agent's log. Run `tandem status` before you repeat an action, which may have been done.",
+    });
+  }
+}
+
+export function noAgent(socketPath: string): ControlFault {
+  return new ControlFault('away', {
+    code: 'no_agent',
+    message: `No agent is running at ${socketPath}.`,
+    next: 'Start one with `tandem run`.',
+  });
+}
+
+export function permissionDenied(socketPath: string): ControlFault {
+  return new ControlFault('failed', {
+    code: 'permission_denied',
+    message: `Permission denied for the agent's socket, ${socketPath}.`,
+    next: "Run this as the agent's user, or join the group that control.group names in its config.",
+  });
+}
+
+export function operatorName(): string {
+  try {
+    return process.env.SUDO_USER || userInfo().username;
+  } catch {
+    // A container may run under an id that has no account.
+    return `uid ${process.getuid?.()}`;
+  }
+}
+
+const pipelinePath = (pipeline: string, action: string) => `/pipelines/${encodeURIComponent(pipeline)}/${action}`;
+
+function queryString(query: object): string {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  return `?${new URLSearchParams(given.map(([name, value]): [string, string] => [name, String(value)]))}`;
+}

@@ -1,0 +1,38 @@
+import { closeSync, constants, openSync } from 'node:fs';
+import { connect, type Socket } from 'node:net';
+import { basename, dirname } from 'node:path';
+
+const MAX_ADDRESS_BYTES = 103;
+
+/**
+ * A name for `path` that fits a socket address, valid until disposed. A longer one would be cut short without a word,
+ * so it goes through an open handle on its folder.
+ */
+export function socketAddress(path: string): Disposable & { readonly name: string } {
+  if (Buffer.byteLength(path) <= MAX_ADDRESS_BYTES) return { name: path, [Symbol.dispose]() {} };
+  const folder = openSync(dirname(path), constants.O_RDONLY | constants.O_DIRECTORY);
+  const name = `/proc/${process.pid}/fd/${folder}/${basename(path)}`;
+  if (Buffer.byteLength(name) <= MAX_ADDRESS_BYTES) return { name, [Symbol.dispose]: () => closeSync(folder) };
+  closeSync(folder);
+  throw Object.assign(new Error('its file name is too long'), { code: 'ENAMETOOLONG' });
+}
+
+export async function connectSocket(path: string): Promise<Socket> {
+  using address = socketAddress(path);
+  return await new Promise((resolve, reject) => {
+    const socket: Socket = connect({ path: address.name }, () => resolve(socket)).on('error', reject);
+  });
+}
+
+export type SocketState = 'listening' | 'absent' | 'denied';
+
+export function socketStateOf(error: unknown): SocketState {
+  const { code } = error as NodeJS.ErrnoException;
+  if (code === 'EACCES' || code === 'EPERM') return 'denied';
+  // A full backlog: somebody listens, but is not accepting.
+  return code === 'EAGAIN' ? 'listening' : 'absent';
+}
+
+export function probeSocket(path: string): Promise<SocketState> {
+  return connectSocket(path).then((socket) => socket.destroy() && 'listening', socketStateOf);
+}
