@@ -29,8 +29,17 @@ export type LastWriter = 'none' | 'this' | 'another';
 export interface Sink {
   /** Writes nothing. Throws a transient fault while another agent holds the lease. */
   lastWriter(): Promise<LastWriter>;
-  /** Takes the lease and keeps it until the sink is closed. A write without it commits nothing. */
-  acquire(): Promise<void>;
+  /**
+   * Takes the lease; a write without it commits nothing. Throws a gap fault if the target lacks the last `receipt`
+   * that was saved, and so has lost writes.
+   */
+  acquire(receipt: number): Promise<void>;
+  /**
+   * Renews the lease, and gives a receipt that the target keeps only if it keeps every earlier write. Gives null
+   * when it cannot vouch for the writes since the last receipt, which must then be made again.
+   */
+  confirm(): Promise<number | null>;
+  release(): Promise<void>;
   writer(): SinkWriter;
   /** 0 when there are no stamps. */
   highestStamp(tables: readonly string[]): Promise<number>;

@@ -1,0 +1,55 @@
+import { type Fault, isFault } from './fault.ts';
+import type { Runtime } from './runtime.ts';
+
+const FIRST_DELAY_MS = 50;
+const LONGEST_DELAY_MS = 3000;
+
+export function backoffMs(failures: number, runtime: Runtime): number {
+  return Math.min(FIRST_DELAY_MS * 2 ** failures, LONGEST_DELAY_MS) * (0.5 + runtime.random() / 2);
+}
+
+/** Retries transient faults without end, and knows what is failing now. */
+export class Retries {
+  readonly #runtime: Runtime;
+  readonly #failing = new Map<object, Fault>();
+
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+  }
+
+  get trouble(): Fault | null {
+    return this.#failing.values().next().value ?? null;
+  }
+
+  /** Work that runs for long calls `recovered` once it makes progress. */
+  async run<T>(signal: AbortSignal, work: (recovered: () => void) => Promise<T>): Promise<T> {
+    let failures = 0;
+    const recovered = () => {
+      failures = 0;
+      if (this.#failing.delete(work) && this.#failing.size === 0) this.#runtime.log.info({}, 'Recovered');
+    };
+    try {
+      for (;;) {
+        signal.throwIfAborted();
+        try {
+          const result = await work(recovered);
+          recovered();
+          return result;
+        } catch (error) {
+          if (signal.aborted || !isFault(error, 'transient', 'schema')) throw error;
+          // A deadlock or a stale connection that one more try mends is no news.
+          if (failures > 0) this.#report(work, error);
+          await this.#runtime.sleep(backoffMs(failures++, this.#runtime), signal);
+        }
+      }
+    } finally {
+      this.#failing.delete(work);
+    }
+  }
+
+  #report(work: object, fault: Fault): void {
+    const known = this.#failing.values().some(({ code }) => code === fault.code);
+    if (!known) this.#runtime.log.warn({ code: fault.code, next: fault.next }, fault.message);
+    this.#failing.set(work, fault);
+  }
+}

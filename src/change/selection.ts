@@ -1,0 +1,30 @@
+import picomatch from 'picomatch';
+import type { PipelineSettings, TableRules } from './settings.ts';
+
+export const LEASE_TABLE = '_tandem_lease';
+
+/** The working copies of gh-ost and pt-online-schema-change. */
+const SCRATCH_TABLE = /^_+.+_(gho|ghc|ghk|del|new|old)$/;
+
+export interface Selection {
+  /** Null for a table that the pipeline does not copy. */
+  rulesFor(table: string): TableRules | null;
+  /** Whether a glob would take the table, were it not named like an online schema change's working copy. */
+  isScratch(table: string): boolean;
+}
+
+export function selectTables({ tables, schema }: Pick<PipelineSettings, 'tables' | 'schema'>): Selection {
+  const named = new Map(tables.map(({ pattern, rules }) => [pattern, rules]));
+  const globs = tables.map(({ pattern, rules }) => ({
+    rules,
+    matches: picomatch(pattern, { dot: true, bash: true, nonegate: true }),
+  }));
+  const byGlob = (table: string) => globs.find(({ matches }) => matches(table))?.rules ?? null;
+  // A mirror replays the whole swap. Manual mode never drops a table, so these would stay on the target for good.
+  const isScratch = (table: string) =>
+    schema === 'manual' && SCRATCH_TABLE.test(table) && !named.has(table) && byGlob(table) !== null;
+  return {
+    isScratch,
+    rulesFor: (table) => (table === LEASE_TABLE || isScratch(table) ? null : (named.get(table) ?? byGlob(table))),
+  };
+}

@@ -1,0 +1,62 @@
+/** Lets tasks wait for a condition that others change. */
+export class Wakeup {
+  readonly #waiters = new Set<() => void>();
+
+  notify(): void {
+    for (const check of this.#waiters) check();
+  }
+
+  until(condition: () => boolean, signal: AbortSignal): Promise<void> {
+    if (signal.aborted) return Promise.reject(signal.reason);
+    if (condition()) return Promise.resolve();
+    return new Promise((resolve, reject) => {
+      const check = () => {
+        if (!signal.aborted && !condition()) return;
+        this.#waiters.delete(check);
+        signal.removeEventListener('abort', check);
+        if (signal.aborted) reject(signal.reason);
+        else resolve();
+      };
+      this.#waiters.add(check);
+      signal.addEventListener('abort', check);
+    });
+  }
+}
+
+/** A signal that aborts with any of its parents, by hand, or at the end of a `using` block. */
+export class Scope extends AbortController implements Disposable {
+  constructor(...parents: AbortSignal[]) {
+    super();
+    for (const parent of parents) {
+      if (parent.aborted) this.abort(parent.reason);
+      else parent.addEventListener('abort', () => this.abort(parent.reason), { signal: this.signal });
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.abort();
+  }
+}
+
+/** Stops waiting when the signal aborts; the work itself goes on. */
+export function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal.reason);
+    if (signal.aborted) abort();
+    else signal.addEventListener('abort', abort);
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  });
+}
+
+export type Task = (signal: AbortSignal) => Promise<unknown>;
+
+/** Runs tasks side by side. The first failure aborts the others, and is thrown once all have ended. */
+export async function together(signal: AbortSignal, tasks: readonly Task[]): Promise<void> {
+  using scope = new Scope(signal);
+  await Promise.all(tasks.map((task) => task(scope.signal).catch((error) => scope.abort(error))));
+  scope.signal.throwIfAborted();
+}
+
+export function* chunks<T>(items: readonly T[], size: number): Generator<T[]> {
+  for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
+}

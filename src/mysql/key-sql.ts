@@ -1,0 +1,83 @@
+import type { Key } from '../change/key.ts';
+import { type Column, findColumn, type KeyedShape, pick, type TableSchema } from '../change/table.ts';
+import type { Bytes, Row, Value } from '../change/value.ts';
+import { chunks } from '../change/waiting.ts';
+import type { ServerFacts } from './connection.ts';
+import { quoteBytes, quoteName } from './sql.ts';
+import { literalWriter } from './values/literal.ts';
+
+const LIST_LENGTH = 2000;
+/** The server tries each row that it finds against every alternative, so these lists stay short. */
+const ALTERNATIVES = 100;
+
+/** A text column's bytes in the charset that its values are spelt in, free of any collation. */
+export const exactText = (column: Column, reference: Bytes): Bytes =>
+  `CAST(CONVERT(${reference} USING ${column.charset}) AS BINARY)`;
+
+/** Conditions that together find the rows with exactly these keys, through the key's index. */
+export function* keyConditions(shape: KeyedShape, keys: readonly Key[], server: ServerFacts): Generator<Bytes> {
+  const columns = pick(shape.columns, shape.key);
+  for (const some of chunks(keys, columns.length === 1 ? LIST_LENGTH : ALTERNATIVES)) {
+    yield tupleCondition(columns, some, server, true);
+  }
+}
+
+/** Finds rows that equal one of the tuples: byte for byte if `exact`, else by the server's collation. */
+export function tupleCondition(
+  columns: readonly Column[],
+  tuples: readonly Row[],
+  server: ServerFacts,
+  exact = false,
+): Bytes {
+  const tests = columns.map((column) => {
+    const name = quoteName(column.name);
+    const literal = literalWriter(column, server);
+    return (values: readonly Value[]): Bytes => {
+      const present = values.filter((value) => value !== null);
+      if (present.length === 0) return 'FALSE';
+      const equal = `${name} IN (${present.map((value) => literal(value)).join(',')})`;
+      if (!exact || column.kind !== 'text') return equal;
+      return `${equal} AND ${exactText(column, name)} IN (${present.map((value) => `_binary${quoteBytes(value)}`).join(',')})`;
+    };
+  });
+  const [only] = tests;
+  if (only && tests.length === 1) return `(${only(tuples.map((tuple) => tuple[0] ?? null))})`;
+  return `(${tuples.map((tuple) => tests.map((test, index) => test([tuple[index] ?? null])).join(' AND ')).join(' OR ')})`;
+}
+
+/** `WHERE … ORDER BY …` for the rows after a key, in the order of the server that `schema` describes. */
+export function scanTail(
+  shape: KeyedShape,
+  schema: TableSchema | undefined,
+  after: Key | null,
+  server: ServerFacts,
+  filter: Bytes = 'TRUE',
+): Bytes {
+  const columns = pick(shape.columns, shape.key);
+  const order = `ORDER BY ${columns.map(({ name }) => quoteName(name)).join(',')}`;
+  if (after === null) return `WHERE ${filter} ${order}`;
+  const later = columns.reduceRight((rest, column, index) => {
+    const name = quoteName(column.name);
+    const value = orderLiteral(
+      column,
+      (schema && findColumn(schema, column.name)) ?? column,
+      after[index] ?? null,
+      server,
+    );
+    return rest ? `(${name} > ${value} OR ${name} = ${value} AND ${rest})` : `${name} > ${value}`;
+  }, '');
+  return `WHERE ${filter} AND ${later} ${order}`;
+}
+
+const WIDE_COMMAS: Record<string, Bytes> = { ucs2: '\0,', utf16: '\0,', utf16le: ',\0', utf32: '\0\0\0,' };
+
+/** ENUM and SET sort by number but compare with text as text, so their cursor must be the number. */
+function orderLiteral(column: Column, stored: Column, value: Value, server: ServerFacts): Bytes {
+  if (value === null) return 'NULL';
+  if (stored.kind === 'enum') return String(stored.labels.indexOf(value) + 1);
+  if (stored.kind !== 'set') return literalWriter(column, server)(value);
+  const members = value.split(WIDE_COMMAS[stored.charset ?? ''] ?? ',');
+  return String(
+    stored.labels.reduce((bits, label, bit) => (members.includes(label) ? bits | (1n << BigInt(bit)) : bits), 0n),
+  );
+}

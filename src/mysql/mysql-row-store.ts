@@ -1,0 +1,80 @@
+import type { Catalog } from '../change/catalog.ts';
+import type { Key } from '../change/key.ts';
+import type { RowMatch, RowStore } from '../change/row-store.ts';
+import { type KeyedShape, pick } from '../change/table.ts';
+import type { Bytes, Row } from '../change/value.ts';
+import type { Connection } from './connection.ts';
+import { keyConditions, scanTail, tupleCondition } from './key-sql.ts';
+import type { Pool } from './pool.ts';
+import { quoteName } from './sql.ts';
+import { selectList } from './values/select.ts';
+
+/** Reads the rows with exactly these keys, in one or more statements. */
+export async function readRows(
+  connection: Connection,
+  shape: KeyedShape,
+  keys: readonly Key[],
+  suffix: Bytes = '',
+): Promise<Row[]> {
+  const select = selectList(shape.columns, connection.server);
+  let rows: Row[] = [];
+  for (const condition of keyConditions(shape, keys, connection.server)) {
+    rows = rows.concat(
+      await connection.rows(`SELECT ${select.sql} FROM ${quoteName(shape.name)} WHERE ${condition}${suffix}`),
+    );
+  }
+  return select.finish(rows);
+}
+
+export class MysqlRowStore implements RowStore {
+  readonly #pool: Pool;
+  readonly #catalog: Catalog;
+  readonly #side: 'source' | 'target';
+  readonly #locksReads = new WeakMap<Connection, boolean>();
+
+  constructor(pool: Pool, catalog: Catalog, side: 'source' | 'target') {
+    this.#pool = pool;
+    this.#catalog = catalog;
+    this.#side = side;
+  }
+
+  read(shape: KeyedShape, keys: readonly Key[]): Promise<Row[]> {
+    return this.#reading((connection, suffix) => readRows(connection, shape, keys, suffix));
+  }
+
+  keysAfter(shape: KeyedShape, after: Key | null, limit: number, match?: RowMatch): Promise<Key[]> {
+    return this.#reading(async (connection, suffix) => {
+      const { server } = connection;
+      const select = selectList(pick(shape.columns, shape.key), server);
+      const filter = match && tupleCondition(match.columns, match.tuples, server);
+      const tail = scanTail(shape, this.#catalog.tables.get(shape.name), after, server, filter);
+      const sql = `SELECT ${select.sql} FROM ${quoteName(shape.name)} ${tail} LIMIT ${limit}${suffix}`;
+      return select.finish(await connection.rows(sql));
+    });
+  }
+
+  /** Runs `work` in one transaction, so that all its statements see one moment. */
+  #reading<T>(work: (connection: Connection, suffix: Bytes) => Promise<T>): Promise<T> {
+    return this.#pool.use(async (connection) => {
+      const locks = await this.#mustLock(connection);
+      await connection.run(`SET TRANSACTION ISOLATION LEVEL ${locks ? 'READ COMMITTED' : 'REPEATABLE READ'}`);
+      await connection.run('BEGIN');
+      try {
+        return await work(connection, locks ? ' FOR SHARE' : '');
+      } finally {
+        if (connection.wire.isOpen) await connection.run('ROLLBACK');
+      }
+    });
+  }
+
+  /** MySQL without GTIDs cannot tell which logged commits are visible yet, so its reads wait for them by locking. */
+  async #mustLock(connection: Connection): Promise<boolean> {
+    if (this.#side === 'target' || connection.server.flavor === 'mariadb') return false;
+    let locks = this.#locksReads.get(connection);
+    if (locks === undefined) {
+      locks = (await connection.rows('SELECT @@gtid_mode'))[0]?.[0] !== 'ON';
+      this.#locksReads.set(connection, locks);
+    }
+    return locks;
+  }
+}

@@ -1,0 +1,48 @@
+import type { LastWriter, Sink, SinkWriter } from '../../change/sink.ts';
+import { findColumn } from '../../change/table.ts';
+import { Connection } from '../connection.ts';
+import { quoteName } from '../sql.ts';
+import { MysqlWriter, type WriterContext } from './mysql-writer.ts';
+
+export class MysqlSink implements Sink {
+  readonly #context: WriterContext;
+
+  constructor(context: WriterContext) {
+    this.#context = context;
+  }
+
+  lastWriter(): Promise<LastWriter> {
+    return this.#context.lease.lastWriter();
+  }
+
+  acquire(receipt: number): Promise<void> {
+    return this.#context.lease.acquire(receipt);
+  }
+
+  confirm(): Promise<number | null> {
+    return this.#context.lease.confirm();
+  }
+
+  release(): Promise<void> {
+    return this.#context.lease.release();
+  }
+
+  writer(): SinkWriter {
+    return new MysqlWriter(this.#context);
+  }
+
+  async highestStamp(tables: readonly string[]): Promise<number> {
+    const { address, catalog, stamp, signal } = this.#context;
+    if (stamp.commitTime === null) return 0;
+    using connection = await Connection.open(address, signal);
+    let highest = 0;
+    for (const table of tables) {
+      const schema = catalog.tables.get(table);
+      if (!schema || !findColumn(schema, stamp.commitTime)) continue;
+      // A full scan unless the column has an index, so it may take any time.
+      const rows = await connection.rows(`SELECT MAX(${quoteName(stamp.commitTime)}) FROM ${quoteName(table)}`, 0);
+      highest = Math.max(highest, Number(rows[0]?.[0] ?? 0));
+    }
+    return highest;
+  }
+}

@@ -1,0 +1,175 @@
+import type { Catalog } from '../../change/catalog.ts';
+import { Fault } from '../../change/fault.ts';
+import { type Key, keyId } from '../../change/key.ts';
+import type { StampColumns } from '../../change/settings.ts';
+import type { SinkWriter, Write } from '../../change/sink.ts';
+import { type KeyedShape, narrowShape } from '../../change/table.ts';
+import type { MysqlAddress } from '../address.ts';
+import { type Connection, SQL_MODE } from '../connection.ts';
+import { hasErrno } from '../errors.ts';
+import { readRows } from '../mysql-row-store.ts';
+import { Pool } from '../pool.ts';
+import { findHolders } from './holders.ts';
+import type { Lease } from './lease.ts';
+import { Script } from './script.ts';
+import { GUARD_ERRNO, TableStatements } from './table-statements.ts';
+import { deleteKeys, writeTable } from './table-writes.ts';
+
+export interface WriterContext {
+  readonly address: MysqlAddress;
+  readonly catalog: Catalog;
+  readonly stamp: StampColumns;
+  readonly lease: Lease;
+  readonly signal: AbortSignal;
+}
+
+/** The server ends a frozen writer's transaction before its lease can pass to another agent. */
+const IDLE_TRANSACTION_S = 20;
+
+const SETUP = [
+  // No gap locks, so lanes do not block one another.
+  'SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED',
+  `SET autocommit = 0, foreign_key_checks = 0, unique_checks = 1
+    /*M! , idle_transaction_timeout = ${IDLE_TRANSACTION_S}, in_predicate_conversion_threshold = 0 */`,
+];
+
+export class MysqlWriter implements SinkWriter {
+  readonly #context: WriterContext;
+  readonly #pool: Pool;
+  readonly #statements = new WeakMap<KeyedShape, TableStatements>();
+
+  constructor(context: WriterContext) {
+    this.#context = context;
+    this.#pool = new Pool(context.address, 1, context.signal, { multipleStatements: true, setup: SETUP });
+  }
+
+  write(writes: readonly Write[]): Promise<void> {
+    return this.#commit(writes, writeTable);
+  }
+
+  /** Removes the rows that are in the way and inserts them anew, with the cells that only the target has. */
+  exchange(writes: readonly Write[]): Promise<void> {
+    return this.#commit(writes, async (script, table, some) => {
+      await script.flush();
+      const inTheWay = new Set((await findHolders(script, table, some)).map(({ key }) => keyId(key)));
+      const moves = ({ key, row }: Write) => row !== null && inTheWay.has(keyId(key));
+      const keys = some.filter(moves).map(({ key }) => key);
+      const own = table.schema.columns.filter(
+        (column) => !column.generated && !table.written.some(({ target }) => target === column),
+      );
+      const keyShape = narrowShape(table.shape, []);
+      const width = keyShape.columns.length;
+      const rows = await readRows(
+        script.connection,
+        { ...keyShape, columns: [...keyShape.columns, ...own] },
+        keys,
+        ' FOR UPDATE',
+      );
+      const ownCells = new Map(rows.map((row) => [keyId(row.slice(0, width)), row.slice(width)]));
+      const { columns, copied } = table.shape;
+      const kept = [...table.written.map(({ index }) => index), ...own.map((_, at) => columns.length + at)];
+      const shape = { ...table.shape, columns: [...columns, ...own], copied: own.length > 0 ? kept : copied };
+      const moved = some.filter(moves).map((write) => {
+        const row = [...(write.row ?? []), ...(ownCells.get(keyId(write.key)) ?? own.map(() => null))];
+        return { ...write, shape, row };
+      });
+      deleteKeys(script, table, keys);
+      await writeTable(
+        script,
+        table,
+        some.filter((write) => !moves(write)),
+      );
+      await writeTable(script, this.#table(shape, script.connection), moved);
+    });
+  }
+
+  holders(writes: readonly Write[]): Promise<Key[][]> {
+    return this.#transaction(async (script) => {
+      const found = new Map(writes.map((write): [Write, Key[]] => [write, []]));
+      for (const [shape, some] of Map.groupBy(writes, (write) => write.shape)) {
+        for (const { write, key } of await findHolders(script, this.#table(shape, script.connection), some))
+          found.get(write)?.push(key);
+      }
+      await rollBack(script.connection);
+      return [...found.values()];
+    });
+  }
+
+  async #commit(writes: readonly Write[], writeSome: typeof writeTable): Promise<void> {
+    try {
+      await this.#transaction(async (script) => {
+        const { connection } = script;
+        // MySQL has no limit for idle transactions alone.
+        const limitsIdle = connection.server.flavor === 'mysql';
+        if (limitsIdle) script.add(`SET wait_timeout = ${IDLE_TRANSACTION_S}`);
+        for (const [shape, some] of Map.groupBy(writes, (write) => write.shape)) {
+          await writeSome(script, this.#table(shape, connection), some);
+        }
+        script.add(this.#context.lease.fence);
+        if ((await script.flush())?.rows.length !== 1) throw LEASE_LAPSED;
+        // Sent apart, so that a request that we gave up on cannot commit behind our back.
+        script.add(limitsIdle ? 'COMMIT; SET wait_timeout = DEFAULT' : 'COMMIT');
+        await script.flush();
+      });
+    } catch (error) {
+      if (error === LEASE_LAPSED) await this.#context.lease.renew();
+      throw hasErrno(error, GUARD_ERRNO) && error.serverMessage.includes('~') ? await this.#clash(writes) : error;
+    }
+  }
+
+  #transaction<T>(work: (script: Script) => Promise<T>): Promise<T> {
+    return this.#pool.use(async (connection) => {
+      try {
+        return await work(new Script(connection));
+      } catch (error) {
+        await rollBack(connection).catch(() => connection.close());
+        throw error;
+      }
+    });
+  }
+
+  /** The guard's own error does not name the index, so that is looked up once the row is known. */
+  async #clash(writes: readonly Write[]): Promise<Fault> {
+    const [only] = writes;
+    const holders =
+      only && writes.length === 1
+        ? await this.#transaction(async (script) => {
+            const found = await findHolders(script, this.#table(only.shape, script.connection), writes);
+            await rollBack(script.connection);
+            return found;
+          })
+        : [];
+    const index = holders.find((holder) => holder.index !== null)?.index;
+    return new Fault({
+      kind: 'clash',
+      code: 'unique_clash',
+      message: `Duplicate entry for ${index ? `unique index '${index}'` : 'a unique index'}: another row on the target holds the value.`,
+      next: 'Drop that unique index on the target, or change one of the rows on the source.',
+    });
+  }
+
+  #table(shape: KeyedShape, connection: Connection): TableStatements {
+    const schema = this.#context.catalog.tables.get(shape.name);
+    if (!schema) {
+      const message = `The target has no table ${shape.name}.`;
+      throw new Fault({ kind: 'schema', code: 'schema_changed', message, next: 'Tandem creates it again.' });
+    }
+    let table = this.#statements.get(shape);
+    if (table?.schema !== schema) {
+      table = new TableStatements(shape, schema, this.#context.stamp, connection.server);
+      this.#statements.set(shape, table);
+    }
+    return table;
+  }
+}
+
+const LEASE_LAPSED = new Fault({
+  kind: 'transient',
+  code: 'lease_lapsed',
+  message: 'The lease on the target had run out, so a write was taken back.',
+  next: 'Tandem renews it and writes again.',
+});
+
+function rollBack(connection: Connection): Promise<unknown> {
+  return connection.run(`ROLLBACK; SET sql_mode = '${SQL_MODE}'`);
+}

@@ -1,0 +1,111 @@
+import Sqlite from 'better-sqlite3';
+import { type ZodType, z } from 'zod';
+import { Fault } from '../change/fault.ts';
+import { MIGRATIONS } from './migrations.ts';
+
+/** "TNDM": tells Tandem's file from any other SQLite file. */
+const APPLICATION_ID = 0x544e444d;
+
+type Parameter = string | number | null;
+
+/** The state file. Every commit is on disk when it returns, and every failure is a fault that names the file. */
+export class Database {
+  readonly #path: string;
+  readonly #sqlite: Sqlite.Database;
+  readonly #statements = new Map<string, Sqlite.Statement<Parameter[]>>();
+
+  constructor(path: string, options: { readonly: boolean } = { readonly: false }) {
+    this.#path = path;
+    this.#sqlite = this.#guard(() => new Sqlite(path, options));
+    try {
+      if (!options.readonly) this.#guard(() => this.#migrate());
+    } catch (error) {
+      this.#sqlite.close();
+      throw error;
+    }
+  }
+
+  /** Gives the number of rows changed. */
+  run(sql: string, ...parameters: Parameter[]): number {
+    return this.#guard(() => this.#prepare(sql).run(...parameters).changes);
+  }
+
+  all<Row>(sql: string, ...parameters: Parameter[]): Row[] {
+    return this.#guard(() => this.#prepare(sql).all(...parameters) as Row[]);
+  }
+
+  get<Row>(sql: string, ...parameters: Parameter[]): Row | undefined {
+    return this.#guard(() => this.#prepare(sql).get(...parameters) as Row | undefined);
+  }
+
+  transaction<T>(work: () => T): T {
+    return this.#guard(this.#sqlite.transaction(work));
+  }
+
+  parse<T>(schema: ZodType<T>, json: string): T {
+    return this.#guard(() => schema.parse(JSON.parse(json)));
+  }
+
+  close(): void {
+    this.#sqlite.close();
+  }
+
+  #prepare(sql: string): Sqlite.Statement<Parameter[]> {
+    let statement = this.#statements.get(sql);
+    if (!statement) {
+      statement = this.#sqlite.prepare<Parameter[]>(sql);
+      this.#statements.set(sql, statement);
+    }
+    return statement;
+  }
+
+  #migrate(): void {
+    const read = (pragma: string) => this.#sqlite.pragma(pragma, { simple: true });
+    const version = Number(read('user_version'));
+    const ours = read('application_id') === APPLICATION_ID || read('schema_version') === 0;
+    if (!ours) throw this.#damaged('it belongs to another program');
+    if (version > MIGRATIONS.length) {
+      throw new Fault({
+        kind: 'fatal',
+        code: 'state_too_new',
+        message: `${this.#path} has format ${version}, and this Tandem knows formats up to ${MIGRATIONS.length}.`,
+        next: 'Run the newer Tandem that wrote it.',
+      });
+    }
+    const verdict = read('quick_check(1)');
+    if (verdict !== 'ok') throw this.#damaged(String(verdict).replaceAll('\n', ' '));
+    this.#sqlite.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216');
+    if (version === MIGRATIONS.length) return;
+    this.transaction(() => {
+      for (const migration of MIGRATIONS.slice(version)) this.#sqlite.exec(migration);
+      this.#sqlite.exec(`PRAGMA user_version = ${MIGRATIONS.length}; PRAGMA application_id = ${APPLICATION_ID}`);
+    });
+  }
+
+  #guard<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (error) {
+      if (error instanceof z.ZodError || error instanceof SyntaxError) throw this.#damaged('a record cannot be read');
+      if (!(error instanceof Sqlite.SqliteError)) throw error;
+      if (/CORRUPT|NOTADB/.test(error.code)) throw this.#damaged(error.message);
+      if (!/FULL|IOERR|CANTOPEN|READONLY|PERM/.test(error.code)) throw error;
+      throw new Fault({
+        kind: 'fatal',
+        code: 'state_unwritable',
+        message: `Cannot write ${this.#path}: ${error.message}. The disk may be full.`,
+        next: 'Free some space or mend the permissions there, then run `tandem resume`. Nothing has been lost.',
+        cause: error,
+      });
+    }
+  }
+
+  #damaged(detail: string): Fault {
+    return new Fault({
+      kind: 'fatal',
+      code: 'state_damaged',
+      message: `The state file ${this.#path} is damaged: ${detail}.`,
+      next: 'Restore its folder from a backup. Or move the folder away, start Tandem, and run `tandem resync` for each pipeline.',
+    });
+  }
+}

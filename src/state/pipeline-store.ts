@@ -1,0 +1,99 @@
+import type { Database } from './database.ts';
+import { MarkStore } from './mark-store.ts';
+import {
+  type CascadeRecord,
+  cascadeRecord,
+  type PipelineRecord,
+  pipelineRecord,
+  type TableRecord,
+  tableRecord,
+} from './records.ts';
+
+const NEW_TABLE: TableRecord = tableRecord.parse({});
+
+/** One pipeline's records. Reads come from memory; a change is on disk before it shows. */
+export class PipelineStore {
+  readonly name: string;
+  readonly marks: MarkStore;
+  readonly #database: Database;
+  #record: PipelineRecord;
+  #tables = new Map<string, TableRecord>();
+
+  constructor(database: Database, name: string) {
+    this.name = name;
+    this.#database = database;
+    this.marks = new MarkStore(database, name);
+    const stored = database.get<{ record: string }>('SELECT record FROM pipelines WHERE name = ?', name);
+    this.#record = database.parse(pipelineRecord, stored?.record ?? '{}');
+    const tables = 'SELECT tbl, record FROM tables WHERE pipeline = ?';
+    for (const { tbl, record } of database.all<{ tbl: string; record: string }>(tables, name)) {
+      this.#tables.set(tbl, database.parse(tableRecord, record));
+    }
+  }
+
+  get record(): PipelineRecord {
+    return this.#record;
+  }
+
+  get tables(): ReadonlyMap<string, TableRecord> {
+    return this.#tables;
+  }
+
+  update(change: Partial<PipelineRecord>): void {
+    const record = { ...this.#record, ...change };
+    this.#database.run('INSERT OR REPLACE INTO pipelines VALUES (?, ?)', this.name, JSON.stringify(record));
+    this.#record = record;
+  }
+
+  /** Makes the record if there is none. */
+  updateTable(table: string, change: Partial<TableRecord>): void {
+    const record = { ...(this.#tables.get(table) ?? NEW_TABLE), ...change };
+    const json = JSON.stringify(record);
+    if (json !== JSON.stringify(this.#tables.get(table))) {
+      this.#database.run('INSERT OR REPLACE INTO tables VALUES (?, ?, ?)', this.name, table, json);
+    }
+    this.#tables.set(table, record);
+  }
+
+  forgetTable(table: string): void {
+    this.#database.run('DELETE FROM tables WHERE pipeline = ? AND tbl = ?', this.name, table);
+    this.#tables.delete(table);
+  }
+
+  transaction(work: () => void): void {
+    const [record, tables] = [this.#record, new Map(this.#tables)];
+    try {
+      this.#database.transaction(work);
+    } catch (error) {
+      [this.#record, this.#tables] = [record, tables];
+      throw error;
+    }
+  }
+
+  queueCascades(cascades: readonly CascadeRecord[]): void {
+    this.#database.transaction(() => {
+      for (const cascade of cascades) {
+        this.#database.run('INSERT INTO cascades (pipeline, record) VALUES (?, ?)', this.name, JSON.stringify(cascade));
+      }
+    });
+  }
+
+  /** The first and last id in the queue. Ids only grow. */
+  cascadeIds(): { first: number; last: number } | null {
+    const sql = `SELECT (SELECT min(id) FROM cascades WHERE pipeline = ?) AS first,
+      (SELECT max(id) FROM cascades WHERE pipeline = ?) AS last`;
+    const ids = this.#database.get<{ first: number | null; last: number }>(sql, this.name, this.name);
+    return ids?.first ? { first: ids.first, last: ids.last } : null;
+  }
+
+  cascadesUpTo(lastId: number, limit: number): { id: number; cascade: CascadeRecord }[] {
+    const sql = 'SELECT id, record FROM cascades WHERE pipeline = ? AND id <= ? ORDER BY id LIMIT ?';
+    return this.#database
+      .all<{ id: number; record: string }>(sql, this.name, lastId, limit)
+      .map(({ id, record }) => ({ id, cascade: this.#database.parse(cascadeRecord, record) }));
+  }
+
+  finishCascades(lastId: number): void {
+    this.#database.run('DELETE FROM cascades WHERE pipeline = ? AND id <= ?', this.name, lastId);
+  }
+}

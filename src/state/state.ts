@@ -1,0 +1,84 @@
+import { existsSync, mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import Sqlite from 'better-sqlite3';
+import { Fault } from '../change/fault.ts';
+import { Database } from './database.ts';
+import { DlqStore } from './dlq-store.ts';
+import { EventStore } from './event-store.ts';
+import { PipelineStore } from './pipeline-store.ts';
+
+const STATE_FILE = 'state.db';
+
+/** All that an agent remembers. */
+export class State {
+  readonly folder: string;
+  /** Names this state as the holder of a lease. */
+  readonly id: string;
+  readonly events: EventStore;
+  readonly dlq: DlqStore;
+  readonly #database: Database;
+  readonly #unlock: () => void;
+
+  constructor(database: Database, folder: string, nowMs: () => number, unlock = () => {}) {
+    this.folder = folder;
+    this.#database = database;
+    this.#unlock = unlock;
+    this.id = database.get<{ id: string }>('SELECT id FROM identity')?.id ?? '';
+    this.events = new EventStore(database, nowMs);
+    this.dlq = new DlqStore(database, nowMs);
+  }
+
+  static open(folder: string, nowMs: () => number): State {
+    const lock = lockFolder(folder);
+    try {
+      return new State(new Database(join(folder, STATE_FILE)), folder, nowMs, () => lock.close());
+    } catch (error) {
+      lock.close();
+      throw error;
+    }
+  }
+
+  /** Safe beside a running agent. */
+  static hasRun(folder: string, pipeline: string): boolean {
+    const path = join(folder, STATE_FILE);
+    if (!existsSync(path)) return false;
+    const database = new Database(path, { readonly: true });
+    try {
+      return new PipelineStore(database, pipeline).record.sourceName !== null;
+    } finally {
+      database.close();
+    }
+  }
+
+  pipeline(name: string): PipelineStore {
+    return new PipelineStore(this.#database, name);
+  }
+
+  close(): void {
+    this.#database.close();
+    this.#unlock();
+  }
+}
+
+/** The system lets go of SQLite's lock when the process dies, so it is never stale. */
+function lockFolder(folder: string): Sqlite.Database {
+  let lock: Sqlite.Database | undefined;
+  try {
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    lock = new Sqlite(join(folder, 'lock'), { timeout: 1000 });
+    return lock.exec('PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE');
+  } catch (error) {
+    lock?.close();
+    const busy = error instanceof Sqlite.SqliteError && error.code === 'SQLITE_BUSY';
+    throw new Fault({
+      kind: 'fatal',
+      code: busy ? 'state_in_use' : 'state_unwritable',
+      message: busy
+        ? `Another Tandem is already running with the state folder ${folder}.`
+        : `Cannot use the state folder ${folder}: ${(error as Error).message}.`,
+      next: busy
+        ? 'See it with `tandem status`, or give this one another state_dir.'
+        : 'Mend its permissions, or set state_dir to a folder that this user can write.',
+    });
+  }
+}
