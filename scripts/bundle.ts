@@ -1,14 +1,23 @@
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 
 const root = join(import.meta.dirname, '..');
 
+interface BundleOptions {
+  /** Relative to the checkout. */
+  readonly entryPoint?: string;
+  /** `installed` leaves SQLite to npm, so that the bundle runs on any kind of machine. */
+  readonly sqlite?: 'bundled' | 'installed';
+}
+
 /** Bundles the program, with its native addon, into `folder`. Gives the entry file. */
-export async function bundle(folder: string): Promise<string> {
+export async function bundle(folder: string, options: BundleOptions = {}): Promise<string> {
+  const { entryPoint = 'agent/main.ts', sqlite = 'bundled' } = options;
   const entry = join(folder, 'main.mjs');
   await build({
     absWorkingDir: root,
-    entryPoints: ['agent/main.ts'],
+    entryPoints: [entryPoint],
     outfile: entry,
     bundle: true,
     platform: 'node',
@@ -20,11 +29,19 @@ export async function bundle(folder: string): Promise<string> {
     // React's development build leaks.
     define: { 'process.env.NODE_ENV': '"production"' },
     alias: {
-      'better-sqlite3': `better-sqlite3/linux-${process.arch}`,
+      ...(sqlite === 'bundled' && { 'better-sqlite3': `better-sqlite3/${process.platform}-${process.arch}` }),
       'react-devtools-core': './scripts/empty-module.ts',
     },
+    external: sqlite === 'installed' ? ['better-sqlite3'] : [],
     loader: { '.node': 'copy' },
     logLevel: 'error',
   });
   return entry;
+}
+
+// What bin/tandem runs.
+if (import.meta.main) {
+  const folder = join(root, 'dist/npm');
+  rmSync(folder, { recursive: true, force: true });
+  await bundle(folder, { sqlite: 'installed' });
 }

@@ -3,29 +3,39 @@
 # conda-forge's x86_64 build serves both architectures: Arm runs it under qemu.
 set -euo pipefail
 
-scripts=$(cd "$(dirname "$0")" && pwd)
+scripts=$(cd "$(dirname "$0")" && pwd -P)
 tools=$(dirname "$scripts")/.tools
 prefix=$tools/conda
 packages=(mysql-server=8.4.2)
-launcher=()
 
-if [[ $(uname -m) == aarch64 ]]; then
-  "$scripts/install-debian.sh" qemu-x86_64=qemu-user
-  export CONDA_OVERRIDE_GLIBC=2.28
-  packages+=("sysroot_linux-64=$CONDA_OVERRIDE_GLIBC")
-  launcher=("$tools/bin/qemu-x86_64" -cpu max -L "$prefix/x86_64-conda-linux-gnu/sysroot")
+case $(uname -sm) in
+  "Linux x86_64") ;;
+  "Linux aarch64")
+    "$scripts/install-debian.sh" qemu-x86_64=qemu-user
+    export CONDA_OVERRIDE_GLIBC=2.28
+    packages+=("sysroot_linux-64=$CONDA_OVERRIDE_GLIBC")
+    ;;
+  *) echo "The MySQL tests need Linux on x86_64 or Arm. For the others, run: npm test" >&2; exit 1 ;;
+esac
+
+if [[ $(cat "$prefix/.packages" 2>/dev/null) != "${packages[*]}" ]]; then
+  if ! command -v micromamba >/dev/null; then
+    echo 'MySQL is installed with micromamba, which is missing. Run: "$SHELL" <(curl -L micro.mamba.pm/install.sh)' >&2
+    exit 1
+  fi
+  echo "Installing ${packages[*]} into .tools/conda" >&2
+  # micromamba refuses a folder that an interrupted run left.
+  rm -rf "$prefix"
+  # It also writes to the home folder, so it gets its own, and only reads the user's settings.
+  [[ -f ${HOME:-}/.condarc ]] && export CONDARC=${CONDARC:-$HOME/.condarc}
+  [[ -f ${HOME:-}/.mambarc ]] && export MAMBARC=${MAMBARC:-$HOME/.mambarc}
+  mkdir -p "$tools/mamba-home"
+  HOME=$tools/mamba-home micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$prefix" \
+    --platform linux-64 --override-channels --channel conda-forge "${packages[@]}" >&2 || {
+    echo "Could not install MySQL. To see why, run: micromamba search -c conda-forge ${packages[0]}" >&2
+    exit 1
+  }
+  echo "${packages[*]}" >"$prefix/.packages"
 fi
-
-[[ $(cat "$prefix/.packages" 2>/dev/null) == "${packages[*]}" ]] && exit 0
-if ! command -v micromamba >/dev/null; then
-  echo "MySQL is installed with micromamba, which is missing. Get it with: conda install micromamba" >&2
-  exit 1
-fi
-
-echo "Installing ${packages[*]} into .tools/conda" >&2
-micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$prefix" \
-  --platform linux-64 --override-channels --channel conda-forge "${packages[@]}"
 mkdir -p "$tools/bin"
-printf '#!/usr/bin/env bash\nexec %s"$@"\n' "$(printf '%q ' "${launcher[@]}" "$prefix/bin/mysqld")" >"$tools/bin/mysqld"
-chmod +x "$tools/bin/mysqld"
-echo "${packages[*]}" >"$prefix/.packages"
+ln -sfn ../../scripts/run-conda.sh "$tools/bin/mysqld"

@@ -1,56 +1,72 @@
 #!/usr/bin/env bash
-# Unpacks Debian packages, and the libraries that they need, under .tools/debian.
+# Links each program into .tools/bin: the system's if it has one, else a Debian package unpacked under .tools/debian.
 # Nothing is installed on the system, so it needs no root. Safe to run again.
 # usage: install-debian.sh PROGRAM=PACKAGE...
 set -euo pipefail
 
-tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
-root=$tools/debian
-mkdir -p "$tools/bin" "$root"
+tools=$(cd "$(dirname "$0")/.." && pwd -P)/.tools
+mkdir -p "$tools/bin"
+
+# Status 126 and above: not there, built for another machine, or short of a library.
+starts() { "$1" --help </dev/null &>/dev/null || (($? < 126)); }
+
+link_unpacked() { ln -sfn ../../scripts/run-debian.sh "$tools/bin/$1" && starts "$tools/bin/$1"; }
+
+link_system() {
+  local found
+  while read -r found; do
+    if [[ ! ${found%/*} -ef $tools/bin ]] && starts "$found"; then
+      ln -sfn "$found" "$tools/bin/$1"
+      return
+    fi
+  done < <(PATH=$PATH:/usr/sbin:/usr/libexec type -aP "$1")
+  return 1
+}
 
 programs=() packages=()
 for pair in "$@"; do
-  [[ -x $tools/bin/${pair%%=*} ]] && continue
-  programs+=("${pair%%=*}")
-  packages+=("${pair#*=}")
+  program=${pair%%=*}
+  [[ -L $tools/bin/$program ]] && starts "$tools/bin/$program" && continue
+  link_unpacked "$program" || link_system "$program" || {
+    programs+=("$program")
+    [[ " ${packages[*]-} " == *" ${pair#*=} "* ]] || packages+=("${pair#*=}")
+  }
 done
 ((${#programs[@]})) || exit 0
 
-find_program() { PATH=$1/usr/sbin:$1/usr/bin:$2 type -P "$3"; }
-
-if ! command -v apt-get >/dev/null; then
-  for program in "${programs[@]}"; do
-    found=$(find_program "" "$PATH" "$program") || {
-      echo "$program is missing. Install it with your package manager, such as: sudo dnf install ${packages[*]/%-core/}" >&2
-      exit 1
-    }
-    ln -sf "$found" "$tools/bin/$program"
-  done
-  exit 0
-fi
+give_up() {
+  local names="${packages[*]%-core}"
+  local line="sudo apt-get install $names"
+  if command -v dnf >/dev/null; then
+    line="sudo dnf install ${names/mariadb-client/mariadb}"
+  elif command -v brew >/dev/null; then
+    names=${names/ mariadb-client/}
+    line="brew install ${names/mariadb-server/mariadb}"
+  fi
+  echo "Could not install ${programs[*]} into .tools. Run: $line" >&2
+  exit 1
+}
+command -v apt-get >/dev/null || give_up
 
 echo "Unpacking ${packages[*]} into .tools/debian" >&2
 apt=$tools/apt
-mkdir -p "$apt/lists/partial" "$apt/cache/archives/partial"
-options=(-qq -o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" -o Debug::NoLocking=1
-  -o "APT::Sandbox::User=$(id -un)")
-# Some images hook a clean-up of the system's cache to every update, which only root may run.
-apt-get "${options[@]}" update 2>"$apt/update.log" || { cat "$apt/update.log" >&2; exit 1; }
-apt-get "${options[@]}" install --yes --download-only --reinstall --no-install-recommends "${packages[@]}"
+mkdir -p "$apt/lists/partial" "$apt/cache/archives/partial" "$tools/debian"
+# The system's hooks write outside this folder.
+printf '#clear APT::Update::%s;\n' Pre-Invoke Post-Invoke Post-Invoke-Success >"$apt/no-hooks.conf"
+private_apt() {
+  apt-get -qq -c "$apt/no-hooks.conf" -o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" \
+    -o Debug::NoLocking=1 -o APT::Sandbox::User=root "$@" &>>"$apt/log"
+}
+: >"$apt/log"
+# One broken repository fails the update, though the others may have all that is needed.
+private_apt update || true
+private_apt install --yes --download-only --reinstall --no-install-recommends "${packages[@]}" || {
+  tail -n 5 "$apt/log" >&2
+  give_up
+}
 for archive in "$apt"/cache/archives/*.deb; do
-  dpkg -x "$archive" "$root"
+  # The C library must stay the one that the system's loader belongs to.
+  [[ $archive == */libc6_* ]] || dpkg -x "$archive" "$tools/debian"
   rm "$archive"
 done
-
-libraries=$root/usr/lib/$(uname -m)-linux-gnu
-for program in "${programs[@]}"; do
-  path=$(find_program "$root" "" "$program")
-  cat >"$tools/bin/$program" <<WRAPPER
-#!/usr/bin/env bash
-export LD_LIBRARY_PATH=$(printf %q "$libraries:$root/lib/$(uname -m)-linux-gnu")
-export LUA_PATH=$(printf %q "$root/usr/share/sysbench/?.lua;;")
-export PERL5LIB=$(printf %q "$root/usr/share/perl5:$(echo "$libraries"/perl5/*)")
-exec $(printf %q "$path") "\$@"
-WRAPPER
-  chmod +x "$tools/bin/$program"
-done
+for program in "${programs[@]}"; do link_unpacked "$program" || give_up; done

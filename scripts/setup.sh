@@ -1,8 +1,35 @@
 #!/usr/bin/env bash
-# Installs what a fresh clone lacks: npm packages, MariaDB and the test tools.
+# Installs what a clone lacks: the npm packages, then each named tool. Everything goes into git-ignored folders.
+# usage: setup.sh [mariadb | sysbench | tmux | mysql]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
+mkdir -p .tools/bin
 
-[[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --no-audit --no-fund
-scripts/install-debian.sh mariadbd=mariadb-server-core mariadb-install-db=mariadb-server-core \
-  mariadb=mariadb-client-core sysbench=sysbench tmux=tmux
+# Two commands that start together must not install over each other.
+if command -v flock >/dev/null; then
+  exec 9>.tools/lock
+  flock 9
+fi
+
+has_node_24() { PATH=$PWD/node_modules/.bin:$PATH node -e 'process.exit(parseInt(process.versions.node) < 24 ? 1 : 0)'; }
+
+if [[ package-lock.json -nt node_modules/.package-lock.json ]] || ! has_node_24 2>/dev/null; then
+  echo "Installing npm packages into node_modules" >&2
+  [[ -w ${HOME:-} ]] || export npm_config_cache=$PWD/.tools/npm
+  # The packages that ask for a newer Node run on the one that comes with them.
+  npm install --no-save --include=dev --include=optional --no-audit --no-fund --no-engine-strict --loglevel=error >&2
+  touch node_modules/.package-lock.json
+  has_node_24 || { echo "Tandem needs Node 24 on this system. Run: nvm install 24" >&2; exit 1; }
+fi
+
+debian=() conda=false
+for tool in "$@"; do
+  case $tool in
+    mariadb) debian+=(mariadbd=mariadb-server-core mariadb-install-db=mariadb-server-core mariadb=mariadb-client-core) ;;
+    sysbench | tmux) debian+=("$tool=$tool") ;;
+    mysql) conda=true ;;
+    *) echo "setup.sh knows no tool named $tool" >&2; exit 2 ;;
+  esac
+done
+((${#debian[@]} == 0)) || scripts/install-debian.sh "${debian[@]}"
+! $conda || scripts/install-conda.sh

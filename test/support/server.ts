@@ -1,6 +1,6 @@
 import { type ChildProcess, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, renameSync, rmSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { userInfo } from 'node:os';
 import { join } from 'node:path';
@@ -44,10 +44,10 @@ function template(kind: Flavor): string {
     execFileSync(tool('mysqld'), [...options, '--initialize-insecure', '--skip-log-bin'], { stdio: 'pipe' });
     rmSync(join(draft, 'auto.cnf'));
   } else {
-    const unpacked = tool('../debian/usr');
-    const basedir = existsSync(unpacked) ? [`--basedir=${realpathSync(unpacked)}`] : [];
     const rest = ['--auth-root-authentication-method=normal', '--skip-test-db', '--force'];
-    execFileSync(tool('mariadb-install-db'), [...options, ...basedir, ...rest], { stdio: 'pipe' });
+    // With --user it would change the owner of files in a system MariaDB.
+    const anyUser = options.filter((option) => !option.startsWith('--user='));
+    execFileSync(tool('mariadb-install-db'), [...anyUser, ...rest], { stdio: 'pipe' });
   }
   try {
     renameSync(draft, folder);

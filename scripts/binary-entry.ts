@@ -1,0 +1,2 @@
+import './private-addons.ts';
+import '../agent/main.ts';

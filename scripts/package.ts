@@ -1,0 +1,45 @@
+import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import options from '@yao-pkg/pkg/lib-es5/options.js';
+import sea from '@yao-pkg/pkg/lib-es5/sea.js';
+import { bundle } from './bundle.ts';
+
+// usage: package.ts [FOLDER]    Makes FOLDER/tandem, by default dist/tandem, around the Node that runs this script.
+
+/** pkg looks up the home folder at every start, which throws for a user who has none. Tandem never uses the result. */
+function dropHomeLookup(binary: string): void {
+  const lookup = 'path.join(homedir(), ".cache")';
+  const bytes = readFileSync(binary);
+  const offset = bytes.indexOf(lookup);
+  if (offset < 0) throw new Error("pkg's start-up code has changed; see whether it still needs a home folder.");
+  bytes.write('"/nonexistent"'.padEnd(lookup.length), offset);
+  writeFileSync(binary, bytes);
+}
+
+if (process.platform !== 'linux') {
+  console.error('The binary is built on Linux. For a package that runs here, run: npm pack');
+  process.exit(2);
+}
+
+const folder = resolve(process.argv[2] ?? join(import.meta.dirname, '../dist'));
+mkdirSync(folder, { recursive: true });
+const draft = mkdtempSync(join(folder, 'draft-'));
+try {
+  const entry = await bundle(draft, { entryPoint: 'scripts/binary-entry.ts' });
+  const output = join(draft, 'tandem');
+  const pkg = { assets: ['*.node'] };
+  // pkg's command line would download a Node; its API takes the running one.
+  options.default.set(pkg);
+  await sea.seaEnhanced(entry, {
+    useLocalNode: true,
+    targets: [{ nodeRange: 'node24', platform: 'linux', arch: process.arch, output }],
+    marker: { toplevel: true, config: { pkg }, base: draft, configPath: join(draft, 'package.json') },
+    params: { seaMode: true },
+  });
+  dropHomeLookup(output);
+  // A rename also replaces a binary that is running.
+  renameSync(output, join(folder, 'tandem'));
+} finally {
+  rmSync(draft, { recursive: true });
+}
+console.log(`Made ${join(folder, 'tandem')}`);

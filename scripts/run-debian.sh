@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs the unpacked Debian program that it is linked as in .tools/bin. It stores no path, so the checkout can move.
+root=$(dirname "$(readlink -f "$0")")/../.tools/debian
+name=${0##*/}
+program=$(PATH=$root/usr/sbin:$root/usr/bin type -P "$name") || exit 127
+
+machine=$(uname -m)-linux-gnu
+export LD_LIBRARY_PATH=$root/usr/lib/$machine:$root/lib/$machine
+case $name in
+  sysbench) export LUA_PATH="$root/usr/share/sysbench/?.lua;;" ;;
+  mariadb-install-db)
+    # It splits its base folder at spaces, so it gets a relative one. Other paths must be absolute.
+    cd "$root" && set -- "$@" --basedir=usr
+    ;;
+esac
+exec "$program" "$@"
