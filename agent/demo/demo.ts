@@ -1,0 +1,62 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { formatCount, formatDuration, type PipelineStatus, visible } from '../control/api.ts';
+import type { ControlClient } from '../control/client.ts';
+import { startPlayground } from './playground.ts';
+import { Workspace } from './workspace.ts';
+
+const ENDING_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
+
+function statusLine({ name, state, lag_ms, changes_per_s, dlq, snapshot, problem }: PipelineStatus): string {
+  const facts = [
+    `${name} ${state}`,
+    lag_ms !== null && `lag ${formatDuration(lag_ms)}`,
+    `${formatCount(changes_per_s)} changes/s`,
+    `DLQ ${formatCount(dlq.open)}`,
+    snapshot && `${formatCount(snapshot.rows_done)} rows copied`,
+    problem && `${problem.message} ${problem.next}`,
+  ];
+  return visible(facts.filter(Boolean).join(', '));
+}
+
+async function printStatus(client: ControlClient, signal: AbortSignal): Promise<never> {
+  for (;;) {
+    // An agent that has ended is reported by the workspace, with its log.
+    const status = await client.status(signal).catch(() => null);
+    for (const pipeline of status?.pipelines ?? []) console.log(statusLine(pipeline));
+    await sleep(1000, undefined, { signal });
+  }
+}
+
+async function play(workspace: Workspace, signal: AbortSignal): Promise<void> {
+  console.log('Starting a private source and target, a shop and an agent…');
+  const client = await startPlayground(workspace, signal);
+  const note = `Try: mariadb --defaults-file=${workspace.folder}/source.cnf (or target.cnf)`;
+  if (process.stdin.isTTY && process.stdout.isTTY) {
+    const { openConsole } = await import('../../ui/open-console.tsx');
+    await openConsole(client, { readOnly: false, signal, host: { note, quitLabel: 'end the demo' } });
+  } else {
+    console.log(`${visible(note)}\nCtrl-C ends the demo.`);
+    await printStatus(client, signal);
+  }
+}
+
+/** Runs the playground until the visitor leaves, and leaves nothing behind. */
+export async function runDemo(): Promise<void> {
+  const left = new AbortController();
+  const leave = () => left.abort();
+  for (const name of ENDING_SIGNALS) process.on(name, leave);
+  // Nobody reads any more, as after `| head`.
+  process.stdout.on('error', leave);
+  {
+    await using workspace = new Workspace();
+    const signal = AbortSignal.any([left.signal, workspace.failed]);
+    try {
+      await play(workspace, signal);
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+    // Ctrl-C also reaches the children, so their end is then no failure.
+    if (!left.signal.aborted) workspace.failed.throwIfAborted();
+  }
+  console.log('The demo has ended, and its servers and files are gone.');
+}

@@ -1,0 +1,125 @@
+import { format } from 'mysql2';
+import { INSERTED_COLUMNS } from './shop-schema.ts';
+import { MEMOS, METHODS, PRODUCTS, REGIONS } from './shop-words.ts';
+
+type Row = (string | number | null)[];
+
+interface Order {
+  readonly id: number;
+  readonly customerId: number;
+  readonly cents: number;
+  readonly method: string;
+  status: 'placed' | 'paid' | 'shipped' | 'delivered' | 'cancelled';
+}
+
+/** New orders come faster the fewer are open, so about this many are open at once. */
+const OPEN_ORDERS = 100;
+
+const money = (cents: number) => (cents / 100).toFixed(2);
+
+const insert = (table: keyof typeof INSERTED_COLUMNS, rows: Row[]) =>
+  format(`INSERT INTO ${table} (${INSERTED_COLUMNS[table]}) VALUES ?`, [rows]);
+
+const payment = ({ id, method, cents }: Order, kind: 'charge' | 'refund'): Row => [id, kind, method, money(cents)];
+
+/** A shop's business as SQL. The same seed gives the same statements. */
+export class Shop {
+  #state: number;
+  #customers = 0;
+  #orders = 0;
+  readonly #open: Order[] = [];
+
+  constructor(seed: number) {
+    this.#state = seed;
+  }
+
+  /** Fills an empty schema with the catalogue, customers and their delivered orders. */
+  history(customers: number, orders: number): string[] {
+    const people = Array.from({ length: customers }, () => this.#newCustomer());
+    const past = Array.from({ length: orders }, () => this.#newOrder('delivered'));
+    const catalogue = PRODUCTS.map(({ name, cents }, n) => [n + 1, name, money(cents)]);
+    const orderRows = past.map(({ row }) => row);
+    const itemRows = past.flatMap(({ items }) => items);
+    const charges = past.map(({ order }) => payment(order, 'charge'));
+    return [
+      insert('products', catalogue),
+      insert('customers', people),
+      insert('orders', orderRows),
+      insert('order_items', itemRows),
+      insert('payments', charges),
+    ];
+  }
+
+  /** The statements of the next transaction. */
+  next(): string[] {
+    if (this.#chance(0.03)) return [insert('customers', [this.#newCustomer()])];
+    const index = this.#below(Math.round(OPEN_ORDERS * 1.35));
+    const waiting = this.#open[index];
+    if (!waiting) {
+      const { order, row, items } = this.#newOrder('placed');
+      this.#open.push(order);
+      return [insert('orders', [row]), insert('order_items', items)];
+    }
+    const statements = this.#advance(waiting);
+    if (waiting.status === 'delivered' || waiting.status === 'cancelled') this.#open.splice(index, 1);
+    return statements;
+  }
+
+  #advance(order: Order): string[] {
+    const { id, customerId, cents } = order;
+    const become = (status: Order['status']) => {
+      order.status = status;
+      return `UPDATE orders SET status = '${status}' WHERE id = ${id}`;
+    };
+    if (order.status === 'placed') {
+      if (!this.#chance(0.08)) return [become('paid'), insert('payments', [payment(order, 'charge')])];
+      // An order that was never paid is removed, and its items go by cascade.
+      return [become('cancelled'), `DELETE FROM orders WHERE id = ${id}`];
+    }
+    if (order.status === 'paid') {
+      if (this.#chance(0.06)) return [become('cancelled'), insert('payments', [payment(order, 'refund')])];
+      const sold = `SELECT product_id AS id, SUM(quantity) AS quantity FROM order_items WHERE order_id = ${id} GROUP BY 1`;
+      return [become('shipped'), `UPDATE products JOIN (${sold}) AS items USING (id) SET sold = sold + quantity`];
+    }
+    const points = Math.ceil(cents / 100);
+    return [become('delivered'), `UPDATE customers SET points = points + ${points} WHERE id = ${customerId}`];
+  }
+
+  #newCustomer(): Row {
+    const id = ++this.#customers;
+    const { names, separator, cities } = this.#pick(REGIONS);
+    return [id, names.map((part) => this.#pick(part)).join(separator), `customer${id}@example.com`, this.#pick(cities)];
+  }
+
+  #newOrder(status: Order['status']): { order: Order; row: Row; items: Row[] } {
+    const id = ++this.#orders;
+    let cents = 0;
+    const items = Array.from({ length: 1 + this.#below(4) }, (_, n) => {
+      const product = this.#pick(PRODUCTS);
+      const quantity = 1 + this.#below(3);
+      cents += product.cents * quantity;
+      return [id, n + 1, PRODUCTS.indexOf(product) + 1, quantity];
+    });
+    const order = { id, customerId: 1 + this.#below(this.#customers), cents, method: this.#pick(METHODS), status };
+    const memo = this.#chance(0.2) ? this.#pick(MEMOS) : null;
+    return { order, row: [id, order.customerId, money(cents), memo, status], items };
+  }
+
+  /** From 0 up to 1, by a linear congruential step. */
+  #random(): number {
+    this.#state = (Math.imul(this.#state, 1_664_525) + 1_013_904_223) >>> 0;
+    return this.#state / 2 ** 32;
+  }
+
+  #chance(share: number): boolean {
+    return this.#random() < share;
+  }
+
+  #below(limit: number): number {
+    return Math.floor(this.#random() * limit);
+  }
+
+  #pick<T>(choices: readonly T[]): T {
+    return choices[this.#below(choices.length)] as T;
+  }
+}

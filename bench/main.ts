@@ -1,0 +1,64 @@
+import { rmSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { Argument, Command, InvalidArgumentError } from 'commander';
+import { packagedBinary } from '../test/support/binary.ts';
+import { scratchFolder } from '../test/support/scratch.ts';
+import { describeMachine, describeResults } from './report.ts';
+import type { BenchOptions, Trial, Workload } from './workload.ts';
+import { catchUp, writeOnly } from './workloads/catch-up.ts';
+
+const WORKLOADS: Record<string, Workload> = {
+  'catch-up': catchUp(writeOnly),
+};
+
+async function measure(workload: Workload, options: BenchOptions, runs: number): Promise<void> {
+  await using contest = await workload(options);
+  console.log(contest.description);
+  const trials = new Map([contest.tandem, ...contest.peers].map((entrant) => [entrant, [] as Trial[]]));
+  // Entrants take turns, so that a slow spell of the machine falls on all of them.
+  for (let run = 1; run <= runs; run++) {
+    for (const [entrant, done] of trials) {
+      const trial = await entrant.run();
+      done.push(trial);
+      console.error(`  run ${run} of ${runs}: ${entrant.name}, ${trial.seconds.toFixed(2)} s`);
+    }
+  }
+  console.log(describeResults(contest, trials));
+}
+
+function parseRuns(text: string): number {
+  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('Give a whole number above zero.');
+  return Number(text);
+}
+
+const command = new Command('npm run bench --')
+  .description('Measures the packaged binary beside its peers, and checks every copy.')
+  .addArgument(new Argument('[workloads...]', 'default: all').choices(Object.keys(WORKLOADS)))
+  .option('--runs <count>', 'runs of each entrant (default: 3, or 1 with --quick)', parseRuns)
+  .option('--quick', 'a small size, for development')
+  .option('--binary <file>', 'measure this binary instead of building one')
+  .parse();
+const { quick = false, runs = quick ? 1 : 3, binary } = command.opts();
+
+const scratch = scratchFolder('tandem-bench');
+process.env.TEST_SCRATCH = scratch;
+
+function finish(status: number): never {
+  // Added last, so that it runs after the hooks that kill the servers.
+  process.on('exit', () => rmSync(scratch, { recursive: true, force: true, maxRetries: 5 }));
+  process.exit(status);
+}
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => finish(130));
+
+try {
+  console.log(describeMachine(scratch));
+  const options = { quick, binary: binary ? resolve(binary) : await packagedBinary() };
+  for (const name of command.args.length > 0 ? command.args : Object.keys(WORKLOADS)) {
+    console.log(`\n${name}${quick ? ' (quick size: the figures say little)' : ''}`);
+    await measure(WORKLOADS[name], options, runs);
+  }
+  finish(0);
+} catch (error) {
+  console.error(error);
+  finish(1);
+}
