@@ -30,7 +30,7 @@ export interface AgentStatus {
 /** `GET /v1/events?after_id&limit` gives an array of these, oldest first. */
 export interface AgentEvent {
   readonly id: number;
-  readonly at_ms: number;
+  readonly time_ms: number;
   readonly pipeline: string | null;
   /** Null for what the agent did by itself. */
   readonly user: string | null;
@@ -57,6 +57,7 @@ export interface DlqItem {
   readonly key: Readonly<Record<string, string | null>>;
   readonly reason: string;
   readonly error: string | null;
+  readonly opened_ms: number;
 }
 
 /** `POST /v1/pipelines/NAME/pause`, `resume`, `resync` (with `{ table }`) and `wait`. */

@@ -36,3 +36,9 @@ export function socketStateOf(error: unknown): SocketState {
 export function probeSocket(path: string): Promise<SocketState> {
   return connectSocket(path).then((socket) => socket.destroy() && 'listening', socketStateOf);
 }
+
+/** The name under which an agent binds its socket, whatever the config calls it. */
+export const boundPath = (socket: string): string => `${socket}.tandem-${process.pid}`;
+
+/** The socket that a bound name stands for, or undefined if it is not an agent's. */
+export const socketOfBoundPath = (bound: string): string | undefined => /^(\/.+)\.tandem-\d+$/.exec(bound)?.[1];

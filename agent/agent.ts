@@ -1,0 +1,184 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from 'pino';
+import { asFault, Fault } from '../src/change/fault.ts';
+import type { State } from '../src/state/state.ts';
+import { alertsOf } from './alerts.ts';
+import { type Config, loadConfig, type PipelineConfig } from './config/config.ts';
+import type { AgentStatus, ReloadResult } from './control/api.ts';
+import { Supervisor } from './pipeline/supervisor.ts';
+import { systemRuntime } from './system-runtime.ts';
+import { unknownPipeline } from './unknown-pipeline.ts';
+import { VERSION } from './version.ts';
+
+interface Entry {
+  readonly config: PipelineConfig;
+  readonly supervisor: Supervisor;
+  /** Set once a reload has begun to stop it. Resolves when its successor, if any, is in place. */
+  replaced: Promise<void> | null;
+}
+
+/** The pipelines of one config file, kept in step with it. */
+export class Agent {
+  readonly state: State;
+  readonly log: Logger;
+  readonly #entries = new Map<string, Entry>();
+  #config: Config;
+  /** Reloads take turns. Never rejects. */
+  #reloading: Promise<unknown> = Promise.resolve();
+  #stopping = false;
+
+  constructor(config: Config, state: State, log: Logger) {
+    this.#config = config;
+    this.state = state;
+    this.log = log;
+  }
+
+  /** Resolves to true if no pipeline at all could start. */
+  async start(): Promise<boolean> {
+    const first = this.#config.pipelines.map((pipeline) => this.#launch(pipeline));
+    const refusals = await Promise.all(first.map(({ supervisor }) => supervisor.refusal));
+    const untouched = first.every(({ replaced }) => !replaced) && this.#entries.size === first.length;
+    return untouched && refusals.every((refusal) => refusal !== null);
+  }
+
+  status(): AgentStatus {
+    const pipelines = this.#config.pipelines.flatMap(
+      ({ settings }) => this.#entries.get(settings.name)?.supervisor.status() ?? [],
+    );
+    return {
+      version: VERSION,
+      pid: process.pid,
+      config: this.#config.file,
+      uptime_ms: Math.round(performance.now()),
+      alerts: pipelines.flatMap((pipeline) => alertsOf(pipeline, this.#config.alerts)),
+      pipelines,
+    };
+  }
+
+  /** Throws for a name that the config lacks. */
+  requirePipeline(name: string): void {
+    this.#entry(name);
+  }
+
+  /** Hands `action` the pipeline's supervisor, and never one that a reload is stopping. */
+  async steer<T>(name: string, action: (supervisor: Supervisor) => Promise<T>): Promise<T> {
+    for (;;) {
+      if (this.#stopping) throw stopping();
+      const { supervisor, replaced } = this.#entry(name);
+      if (!replaced) return action(supervisor);
+      await replaced;
+    }
+  }
+
+  /** Carries on across a reload. */
+  async wait(name: string, signal: AbortSignal): Promise<void> {
+    for (;;) {
+      const entry = this.#entry(name);
+      try {
+        return await this.steer(name, (supervisor) => supervisor.wait(signal));
+      } catch (error) {
+        if (this.#stopping) throw stopping();
+        if (signal.aborted || !entry.replaced) throw error;
+        await entry.replaced;
+      }
+    }
+  }
+
+  /** Keeps what an operator did. */
+  record(user: string, pipeline: string | null, message: string): void {
+    this.log.info({ pipeline: pipeline ?? undefined, user }, message);
+    try {
+      this.state.events.record({ pipeline, user, message });
+    } catch (error) {
+      // The action is done, so it must not be reported as failed.
+      this.log.error({ err: error }, 'That action could not be recorded in the state.');
+    }
+  }
+
+  /** A file that cannot be used changes nothing. */
+  reload(user: string): Promise<ReloadResult> {
+    const done = this.#reloading.then(() => this.#apply(this.#readConfig(), user));
+    this.#reloading = done.catch((error: unknown) => {
+      const { code, message, next } = asFault(error);
+      this.log.error({ code, next, user }, `The config was not reloaded. ${message.replaceAll('\n', ' ')}`);
+    });
+    return done;
+  }
+
+  /** Drains every pipeline. */
+  async stop(): Promise<void> {
+    this.#stopping = true;
+    await Promise.all([...this.#entries.values()].map((entry) => entry.replaced ?? this.#drain(entry)));
+    await this.#reloading;
+  }
+
+  #readConfig(): Config {
+    if (this.#stopping) throw stopping();
+    const next = loadConfig(this.#config.file, process.env);
+    const { stateDir, socket, group } = this.#config;
+    if (next.stateDir === stateDir && next.socket === socket && next.group === group) return next;
+    throw new Fault({
+      kind: 'fatal',
+      code: 'restart_needed',
+      message: `${next.stateDir === stateDir ? 'control' : 'state_dir'} cannot change while the agent runs.`,
+      next: 'Restart the agent, or undo that change and reload again.',
+    });
+  }
+
+  async #apply(next: Config, user: string): Promise<ReloadResult> {
+    const wanted = new Map(next.pipelines.map((pipeline) => [pipeline.settings.name, pipeline]));
+    const before = [...this.#entries.keys()];
+    const isSame = (name: string) => isDeepStrictEqual(this.#entries.get(name)?.config, wanted.get(name));
+    const result = {
+      added: [...wanted.keys()].filter((name) => !this.#entries.has(name)),
+      restarted: before.filter((name) => wanted.has(name) && !isSame(name)),
+      removed: before.filter((name) => !wanted.has(name)),
+      unchanged: before.filter(isSame),
+    };
+    const outgoing = [...result.restarted, ...result.removed].map((name) => this.#entry(name));
+    // All stop before any starts: a renamed pipeline writes to its predecessor's target.
+    const swap = Promise.all(outgoing.map((entry) => this.#drain(entry))).then(() => {
+      if (this.#stopping) return;
+      this.#config = next;
+      for (const name of result.removed) this.#entries.delete(name);
+      for (const [name, pipeline] of wanted) if (!isSame(name)) this.#launch(pipeline);
+    });
+    for (const entry of outgoing) entry.replaced = swap;
+    await swap;
+    if (this.#stopping) throw stopping();
+    const changes = (['added', 'restarted', 'removed'] as const)
+      .filter((what) => result[what].length > 0)
+      .map((what) => `${what} ${result[what].join(', ')}`);
+    this.record(user, null, `Reloaded the config: ${changes.join('; ') || 'no pipeline changed'}.`);
+    return result;
+  }
+
+  #launch(config: PipelineConfig): Entry {
+    const { name } = config.settings;
+    const supervisor = new Supervisor(config, this.state, systemRuntime(this.log.child({ pipeline: name })));
+    const entry = { config, supervisor, replaced: null };
+    this.#entries.set(name, entry);
+    return entry;
+  }
+
+  async #drain({ config, supervisor }: Entry): Promise<void> {
+    await supervisor.stop().catch((error: unknown) => {
+      this.log.error({ pipeline: config.settings.name, err: error }, 'It did not stop cleanly.');
+    });
+  }
+
+  #entry(name: string): Entry {
+    const entry = this.#entries.get(name);
+    if (!entry) throw unknownPipeline(name, [...this.#entries.keys()]);
+    return entry;
+  }
+}
+
+function stopping(): Fault {
+  return new Fault({
+    kind: 'transient',
+    code: 'agent_stopping',
+    message: 'The agent is stopping.',
+    next: 'Try again once it has been restarted.',
+  });
+}

@@ -1,0 +1,76 @@
+import { asFault } from '../../src/change/fault.ts';
+import type { Finding } from '../../src/change/finding.ts';
+import { State } from '../../src/state/state.ts';
+import { loadConfig, type PipelineConfig } from '../config/config.ts';
+import { DEFAULT_CONFIG } from '../config/places.ts';
+import { inspectPipeline } from '../pipeline/inspect.ts';
+import { plural } from '../text/quantities.ts';
+import type { Page } from '../text/terminal.ts';
+import { unknownPipeline } from '../unknown-pipeline.ts';
+import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
+
+export interface Inspection {
+  readonly findings: readonly Finding[];
+  readonly tables: readonly string[];
+  readonly filledTables: readonly string[];
+}
+
+export async function check(options: GlobalOptions, only: string | undefined): Promise<Exit> {
+  const config = loadConfig(options.config ?? DEFAULT_CONFIG, process.env);
+  const chosen = config.pipelines.filter(({ settings }) => only === undefined || settings.name === only);
+  const names = config.pipelines.map(({ settings }) => settings.name);
+  if (only !== undefined && chosen.length === 0) throw unknownPipeline(only, names);
+
+  const pipelines = await Promise.all(
+    chosen.map(async (pipeline) => {
+      const { name } = pipeline.settings;
+      const { findings, tables } = await inspect(pipeline, State.hasRun(config.stateDir, name));
+      return { name, tables, findings };
+    }),
+  );
+  const ok = !pipelines.some(({ findings }) => hasErrors(findings));
+  await report(options, { ok, pipelines }, (page) =>
+    pipelines.flatMap((found, at) => [...(at > 0 ? [''] : []), ...renderFindings(found.name, found, page)]),
+  );
+  return ok ? EXIT.fine : EXIT.no;
+}
+
+/** A failure to look is a finding too, so that it hides no other pipeline's. */
+export async function inspect(pipeline: PipelineConfig, hasRun: boolean): Promise<Inspection> {
+  const done = new AbortController();
+  try {
+    return await inspectPipeline(pipeline, hasRun, done.signal);
+  } catch (error) {
+    const { code, message, next } = asFault(error);
+    return { findings: [{ level: 'error', code, message, next, sql: null }], tables: [], filledTables: [] };
+  } finally {
+    done.abort();
+  }
+}
+
+export const hasErrors = (findings: readonly Finding[]): boolean => findings.some(({ level }) => level === 'error');
+
+export function renderFindings(
+  name: string,
+  { findings, tables }: Omit<Inspection, 'filledTables'>,
+  page: Page,
+): string[] {
+  const errors = findings.filter(({ level }) => level === 'error');
+  const warnings = findings.filter(({ level }) => level === 'warning');
+  const verdict =
+    errors.length > 0
+      ? page.paint('red', `not ready, ${plural(errors.length, 'error')}`)
+      : page.paint('green', `ready, ${plural(tables.length, 'table')}`);
+  return [
+    `${page.paint('bold', name)}: ${verdict}${warnings.length > 0 ? `, ${plural(warnings.length, 'warning')}` : ''}`,
+    ...[...errors, ...warnings].flatMap(({ level, message, next, sql }) => [
+      '',
+      level === 'error'
+        ? page.paragraph('  Error    ', message, 'red')
+        : page.paragraph('  Warning  ', message, 'yellow'),
+      page.paragraph('  Next     ', next),
+      // Not wrapped, so that it can be pasted.
+      ...(sql?.split(/(?<=;)\n/) ?? []).map((statement) => `           ${page.paint('cyan', statement)}`),
+    ]),
+  ];
+}

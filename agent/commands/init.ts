@@ -1,0 +1,113 @@
+import { lstatSync, mkdirSync, writeFileSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import { Fault } from '../../src/change/fault.ts';
+import { PIPELINE_NAME, PIPELINE_NAME_RULE, type PipelineConfig } from '../config/config.ts';
+import { fieldsFor } from '../config/fields.ts';
+import { BadValue } from '../config/mistake.ts';
+import { parseMysqlUrl, withPasswordVariable } from '../config/mysql-url.ts';
+import { pipelineSchema } from '../config/pipeline-schema.ts';
+import { DEFAULT_CONFIG } from '../config/places.ts';
+import { starterConfig } from '../config/starter.ts';
+import { plural } from '../text/quantities.ts';
+import { hasErrors, inspect, renderFindings } from './check.ts';
+import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
+
+interface InitOptions extends GlobalOptions {
+  readonly source: string;
+  readonly target: string;
+  readonly name?: string;
+}
+
+/** Without a look at both servers, the file could be wrong about a filled target. */
+const CANNOT_LOOK = [
+  'unreachable',
+  'login_refused',
+  'tls_failed',
+  'database_missing',
+  'server_unavailable',
+  'internal',
+];
+
+export async function init(options: InitOptions): Promise<Exit> {
+  const file = options.config ?? DEFAULT_CONFIG;
+  if (lstatSync(file, { throwIfNoEntry: false })) throw configExists(file);
+  const source = prepareUrl('source', options.source, file);
+  const target = prepareUrl('target', options.target, file);
+  const name = options.name ?? (PIPELINE_NAME.test(source.database) ? source.database : 'main');
+  if (!PIPELINE_NAME.test(name)) throw badOption(`--name may have ${PIPELINE_NAME_RULE}.`);
+  const env = { ...process.env, ...source.secrets, ...target.secrets };
+
+  const pipelineWith = (stage?: string): PipelineConfig => {
+    const schema = pipelineSchema(fieldsFor({ env, folder: dirname(file) }));
+    const result = schema.safeParse({ source: source.url, target: target.url, stage });
+    if (result.success) return result.data(name);
+    throw badOption(result.error.issues.map(({ path, message }) => `--${path.join('.')} ${message}`).join(' '));
+  };
+  const first = await inspect(pipelineWith(), false);
+  const blind = first.findings.find(({ code }) => CANNOT_LOOK.includes(code));
+  if (blind) {
+    const next = 'Check that server and its URL, then run `tandem init` again. No file was written.';
+    throw new Fault({ kind: 'fatal', code: blind.code, message: blind.message, next });
+  }
+  const filled = first.filledTables.length > 0;
+  const { findings, tables } = filled ? await inspect(pipelineWith('verify'), false) : first;
+  write(file, starterConfig({ name, source: source.url, target: target.url, tables, filled }));
+
+  const variables = Object.keys({ ...source.secrets, ...target.secrets });
+  const flag = options.config === undefined ? '' : ` -c ${shellWord(file)}`;
+  const answer = { file: resolve(file), pipeline: name, stage: filled ? 'verify' : null, variables, tables, findings };
+  await report(options, answer, (page) => [
+    page.paint(null, `Wrote ${file}.`),
+    ...(filled ? [page.paragraph('', filledNote(first.filledTables.length))] : []),
+    '',
+    ...renderFindings(name, { findings, tables }, page),
+    '',
+    'Next:',
+    ...variables.map((variable) => `  export ${variable}='…'`),
+    ...(hasErrors(findings) ? [page.paint(null, `  tandem check${flag}     # once the errors above are mended`)] : []),
+    page.paint(null, `  tandem run${flag}`),
+  ]);
+  return EXIT.fine;
+}
+
+/** Gives the URL as the file will hold it, and the password that was taken out of it. */
+function prepareUrl(side: 'source' | 'target', given: string, file: string) {
+  const variable = `${side.toUpperCase()}_PASSWORD`;
+  try {
+    const { database, password } = parseMysqlUrl(given, { env: process.env, folder: '.' });
+    const { url, moved } = withPasswordVariable(given.trim(), variable, process.env);
+    // Paths were typed relative to this folder, and the file's are relative to its own.
+    const anchored = url.replace(/(?<=[?&]ssl[-_](?:ca|cert|key)=)[^/$&][^&]*/gi, (path) =>
+      resolve(dirname(file)) === process.cwd()
+        ? path
+        : `${encodeURI(process.cwd()).replace(/[$&]/g, encodeURIComponent)}/${path}`,
+    );
+    return { url: anchored, database, secrets: moved ? { [variable]: password || process.env[variable] } : {} };
+  } catch (error) {
+    throw error instanceof BadValue ? badOption(`--${side} ${error.message}`) : error;
+  }
+}
+
+function write(file: string, text: string): void {
+  try {
+    mkdirSync(dirname(file), { recursive: true });
+    writeFileSync(file, text, { flag: 'wx' });
+  } catch (error) {
+    const message = `Cannot write ${file}: ${(error as Error).message.split(',')[0]}.`;
+    throw new Fault({ kind: 'fatal', code: 'config_unwritable', message, next: 'Name another file with -c.' });
+  }
+}
+
+const filledNote = (count: number) =>
+  `The target already has rows in ${plural(count, 'table')}, so the file says \`stage: verify\`: Tandem will write nothing there until you change that.`;
+
+const shellWord = (word: string) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+function configExists(file: string): Fault {
+  const message = `${file} already exists, and init never overwrites a file.`;
+  return new Fault({ kind: 'fatal', code: 'config_exists', message, next: 'Edit it, or name a new file with -c.' });
+}
+
+function badOption(message: string): Fault {
+  return new Fault({ kind: 'fatal', code: 'usage', message, next: 'Correct it and run `tandem init` again.' });
+}

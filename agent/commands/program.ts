@@ -1,0 +1,136 @@
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { parseDurationMs } from '../config/duration.ts';
+import { suggest } from '../text/nearest.ts';
+import { visible } from '../text/visible.ts';
+import { VERSION } from '../version.ts';
+import type { Exit } from './command.ts';
+import { showConsole } from './console.ts';
+import { listDlq } from './dlq-list.ts';
+import { status } from './status.ts';
+import { reload, steer } from './steer.ts';
+import { wait } from './wait.ts';
+
+// Commands that need SQLite, a driver or Ink are imported on use, so that clients start fast and need no writable home.
+
+export function createProgram(finish: (exit: Exit) => void): Command {
+  /** Hands a command all of its options, global ones included, and then its arguments. */
+  const action = <Options, Operands extends unknown[]>(
+    run: (options: Options, ...operands: Operands) => Promise<Exit>,
+  ) =>
+    async function (this: Command) {
+      finish(await run(this.optsWithGlobals() as Options, ...(this.processedArgs as Operands)));
+    };
+
+  const program = new Command('tandem')
+    .description("Copies a live database's changes to another. With no command, opens the console.")
+    .version(VERSION)
+    .option('-c, --config <file>', 'the config file (default: tandem.yaml)')
+    .option('--socket <path>', "a running agent's control socket")
+    .option('--json', 'print the answer as JSON')
+    .configureHelp({ showGlobalOptions: true })
+    .addHelpText('after', '\nExit status: 0 fine, 1 the answer is no, 2 could not run.')
+    .configureOutput({ outputError: (text, write) => write(text.split('\n').map(safeToShow).join('\n')) })
+    .exitOverride();
+
+  program
+    .command('console', { isDefault: true })
+    .description('watch a running agent')
+    .option('--read-only', 'allow no changes')
+    .action(action(showConsole));
+  program
+    .command('demo')
+    .description('a private playground with real servers, traffic and the console')
+    .action(async () => (await import('../demo/demo.ts')).runDemo());
+  program
+    .command('init')
+    .description('look at both servers and write a commented config file')
+    .requiredOption('--source <url>', 'mysql://USER:PASSWORD@HOST:PORT/DATABASE')
+    .requiredOption('--target <url>', 'the same, for the copy')
+    .option('--name <name>', "the pipeline's name (default: the source database's)")
+    .action(action(async (options: never) => (await import('./init.ts')).init(options)));
+  program
+    .command('check [pipeline]')
+    .description('test settings, privileges, keys and schemas; print the fixes')
+    .action(action(async (options: never, name?: string) => (await import('./check.ts')).check(options, name)));
+  program
+    .command('run')
+    .description('run the agent; SIGTERM drains, SIGHUP reloads')
+    .addOption(
+      new Option('--log-level <level>', 'the least to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
+    )
+    .addOption(new Option('--log-format <format>', 'default: text on a terminal, else json').choices(['text', 'json']))
+    .action(action(async (options: never) => (await import('./run.ts')).run(options)));
+  program
+    .command('status')
+    .description("show each pipeline's state, lag, rate and DLQ")
+    .option('--check', 'exit 1 when a person is needed')
+    .action(action(status));
+  program
+    .command('wait [pipeline]')
+    .description('return once all that the source has committed is applied or parked')
+    .addOption(
+      new Option('--timeout <duration>', 'give up after this long; 0 never does')
+        .argParser(duration)
+        .default(60_000, '60s'),
+    )
+    .action(action(wait));
+  program
+    .command('pause <pipeline>')
+    .description('stop writing until resumed, also across restarts')
+    .action(action((options: never, name: string) => steer(options, (client) => client.pause(name))));
+  program
+    .command('resume <pipeline>')
+    .description('carry on after a pause or a stop')
+    .action(action((options: never, name: string) => steer(options, (client) => client.resume(name))));
+  program
+    .command('resync <pipeline>')
+    .description('copy again in place, and remove target rows that the source lacks')
+    .option('--table <table>', 'only this table', once)
+    .addOption(new Option('-y, --yes').hideHelp())
+    .action(
+      action((options: { table?: string; json?: boolean }, name: string) =>
+        steer(options, (client) => client.resync(name, options.table ?? null)),
+      ),
+    );
+  program.command('reload').description('apply the config file; only changed pipelines restart').action(action(reload));
+
+  program
+    .command('dlq')
+    .description('work with the rows that are parked')
+    .command('list [pipeline]')
+    .description('list unresolved entries, oldest first')
+    .option('--table <table>', 'only this table', once)
+    .option('--reason <reason>', 'only this reason', once)
+    .option('--limit <count>', 'at most this many', count)
+    .action(action(listDlq));
+
+  // Any unknown word would otherwise be taken for an argument of the default command.
+  return program.hook('preSubcommand', (_, chosen) => {
+    const [word] = program.args;
+    if (word === undefined || word.startsWith('-') || word === chosen.name()) return;
+    const names = program.commands.map((command) => command.name());
+    program.error(`error: unknown command '${word}'. ${suggest(word, names)}`);
+  });
+}
+
+function duration(text: string): number {
+  try {
+    return parseDurationMs(text);
+  } catch (error) {
+    throw new InvalidArgumentError(`It ${(error as Error).message}`);
+  }
+}
+
+function count(text: string): number {
+  if (!/^[1-9]\d{0,14}$/.test(text)) throw new InvalidArgumentError('It must be a whole number above zero.');
+  return Number(text);
+}
+
+/** Otherwise the last would silently win. */
+function once(value: string, earlier: string | undefined): string {
+  if (earlier !== undefined) throw new InvalidArgumentError('Give this option once.');
+  return value;
+}
+
+/** A usage error repeats what was typed, which may be a URL with its password. */
+const safeToShow = (line: string) => visible(line.replace(/(:\/\/[^:/@\s]*):.*@/, '$1:…@'));

@@ -1,0 +1,58 @@
+import { constants } from 'node:os';
+import { getRequestListener } from '@hono/node-server';
+import type { Logger } from 'pino';
+import { asFault } from '../../src/change/fault.ts';
+import { State } from '../../src/state/state.ts';
+import { Agent } from '../agent.ts';
+import { loadConfig } from '../config/config.ts';
+import { DEFAULT_CONFIG } from '../config/places.ts';
+import { listen } from '../control/listen.ts';
+import { controlRoutes } from '../control/routes.ts';
+import { createLogger, type LogOptions } from '../log.ts';
+import { nowMs } from '../system-runtime.ts';
+import { VERSION } from '../version.ts';
+import { EXIT, type Exit, type GlobalOptions } from './command.ts';
+
+export async function run(options: GlobalOptions & LogOptions): Promise<Exit> {
+  const log = createLogger(options.json ? { logFormat: 'json', ...options } : options, process.stderr);
+  const stopAsked = stopSignal(log);
+  const config = loadConfig(options.config ?? DEFAULT_CONFIG, process.env);
+
+  await using held = new AsyncDisposableStack();
+  const state = held.adopt(State.open(config.stateDir, nowMs), (opened) => opened.close());
+  const agent = new Agent(config, state, log);
+  // The agent has logged a reload that failed.
+  process.on('SIGHUP', () => agent.reload('SIGHUP').catch(() => {}));
+  held.use(await listen(config, getRequestListener(controlRoutes(agent).fetch), log));
+  process.removeAllListeners('uncaughtException').on('uncaughtException', (error) => {
+    log.error(
+      { code: 'internal', err: error, next: 'Start it again; it carries on from its checkpoint.' },
+      asFault(error).message,
+    );
+    process.exit(EXIT.failed);
+  });
+
+  log.info({ version: VERSION, pid: process.pid, config: config.file, socket: config.socket }, 'Tandem is running.');
+  const refused = agent.start().then((allRefused) => (allRefused ? EXIT.failed : stopAsked));
+  const exit = await Promise.race([refused, stopAsked]);
+  await agent.stop();
+  if (exit === EXIT.fine) log.info({}, 'Stopped.');
+  return exit;
+}
+
+/** Resolves at the first SIGTERM or SIGINT. A second ends the process at once, which is as safe as a crash. */
+function stopSignal(log: Logger): Promise<Exit> {
+  let asked = false;
+  return new Promise((resolve) => {
+    const onSignal = (signal: 'SIGTERM' | 'SIGINT') => {
+      if (asked) {
+        log.warn({ signal }, 'Stopping at once. The next start carries on from the last checkpoint.');
+        process.exit(128 + constants.signals[signal]);
+      }
+      asked = true;
+      log.info({ signal }, 'Finishing the writes in hand. A second signal stops at once.');
+      resolve(EXIT.fine);
+    };
+    process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
+  });
+}

@@ -1,0 +1,90 @@
+import { type ControlClient, ControlFault } from '../control/client.ts';
+import { sleep } from '../system-runtime.ts';
+import { formatDuration, plural } from '../text/quantities.ts';
+import { attach, hasRunAt, here, localPlaces, type Whereabouts } from './attach.ts';
+import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
+
+const RETRY_MS = 50;
+/** How long an agent of ./tandem.yaml has to show itself before another on this machine is taken for the one meant. */
+const LOCAL_GRACE_MS = 5000;
+
+interface WaitOptions extends GlobalOptions {
+  /** In milliseconds; 0 is for ever. */
+  readonly timeout: number;
+}
+
+export async function wait(options: WaitOptions, pipeline: string | undefined, where = here()): Promise<Exit> {
+  const deadline = new AbortController();
+  const { signal } = deadline;
+  if (options.timeout > 0)
+    void sleep(options.timeout, signal).then(
+      () => deadline.abort(),
+      () => {},
+    );
+  const startedMs = performance.now();
+  let client: ControlClient | undefined;
+  let absence: unknown;
+  try {
+    while (!signal.aborted) {
+      try {
+        client ??= await attachPatiently(options, where, performance.now() - startedMs);
+        if (client) {
+          const names =
+            pipeline === undefined ? (await client.status(signal)).pipelines.map(({ name }) => name) : [pipeline];
+          await Promise.all(names.map((name) => client?.wait(name, signal)));
+          return await reportCaughtUp(options, client, names);
+        }
+      } catch (error) {
+        if (signal.aborted) break;
+        if (!(error instanceof ControlFault && error.outcome === 'away')) throw error;
+        absence = error;
+      }
+      await sleep(RETRY_MS, signal).catch(() => {});
+    }
+  } finally {
+    deadline.abort();
+  }
+  throw await timedOut(options.timeout, client, pipeline, absence);
+}
+
+async function attachPatiently(options: WaitOptions, where: Whereabouts, waitedMs: number) {
+  const graceMs = Math.min(LOCAL_GRACE_MS, (options.timeout || Number.POSITIVE_INFINITY) / 2);
+  const unnamed = options.config === undefined && options.socket === undefined;
+  const local = unnamed && waitedMs < graceMs ? localPlaces(where) : null;
+  return local && !hasRunAt(local) ? undefined : attach(options, where);
+}
+
+async function reportCaughtUp(options: WaitOptions, client: ControlClient, names: readonly string[]): Promise<Exit> {
+  // The answer is already known, and stands even if the agent has stopped since.
+  const statuses = (await client.status().catch(() => null))?.pipelines ?? [];
+  const pipelines = names.map((name) => ({
+    name,
+    dlq_open: statuses.find((found) => found.name === name)?.dlq.open ?? null,
+  }));
+  await report(options, { caught_up: true, pipelines }, (page) =>
+    pipelines.map(({ name, dlq_open }) =>
+      page.paint(null, `${name}: Caught up${dlq_open ? `, with ${plural(dlq_open, 'row')} in the DLQ` : ''}.`),
+    ),
+  );
+  return EXIT.fine;
+}
+
+async function timedOut(
+  timeoutMs: number,
+  client: ControlClient | undefined,
+  only: string | undefined,
+  absence: unknown,
+) {
+  const status = await client?.status(AbortSignal.timeout(1000)).catch(() => null);
+  if (!status && absence) return absence;
+  const pipelines = status?.pipelines.filter(({ name }) => only === undefined || name === only) ?? [];
+  const states = pipelines.map(({ name, state, lag_ms, problem }) => {
+    const lag = lag_ms ? `, ${formatDuration(lag_ms)} behind` : '';
+    return `${name} is ${state}${lag}.${problem ? ` ${problem.message}` : ''}`;
+  });
+  return new ControlFault('refused', {
+    code: 'timed_out',
+    message: `Timed out after ${formatDuration(timeoutMs)}. ${states.join(' ') || 'The agent is not answering.'}`,
+    next: pipelines.find(({ problem }) => problem)?.problem?.next ?? 'See `tandem status`, or give a longer --timeout.',
+  });
+}

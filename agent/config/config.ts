@@ -1,0 +1,122 @@
+import { dirname, resolve } from 'node:path';
+import { z } from 'zod';
+import type { PipelineSettings } from '../../src/change/settings.ts';
+import type { MysqlAddress } from '../../src/mysql/address.ts';
+import { alternatives, nearest } from '../text/nearest.ts';
+import { type ConfigDocument, readDocument } from './document.ts';
+import { type Fields, fieldsFor, MISSING, named, section } from './fields.ts';
+import { configFault, type Mistake } from './mistake.ts';
+import { pipelineSchema, sameServer } from './pipeline-schema.ts';
+import { type Places, resolvePlaces } from './places.ts';
+import type { Environment } from './variables.ts';
+
+export interface CheckSettings {
+  readonly verify: { readonly enabled: boolean; readonly delayMs: number };
+  readonly repair: { readonly auto: boolean; readonly afterMs: number; readonly recheckAfterMs: number };
+  readonly forceSync: boolean;
+}
+
+/** Plain data, so two can be compared. */
+export interface PipelineConfig {
+  readonly settings: PipelineSettings;
+  readonly checks: CheckSettings;
+  readonly source: MysqlAddress;
+  readonly target: MysqlAddress;
+  readonly serverId: number | null;
+}
+
+export interface AlertLimits {
+  readonly lagMs: number;
+  readonly dlqAgeMs: number;
+}
+
+export interface Config extends Places {
+  /** Absolute. */
+  readonly file: string;
+  /** Whose members may use the socket. */
+  readonly group: string | null;
+  readonly alerts: AlertLimits;
+  readonly pipelines: readonly PipelineConfig[];
+}
+
+export const PIPELINE_NAME = /^[\p{L}\p{N}_][\p{L}\p{M}\p{N}_.-]{0,63}$/u;
+export const PIPELINE_NAME_RULE = 'up to 64 letters, digits, _, . and -';
+
+function configSchema(field: Fields) {
+  const name = z.string().regex(PIPELINE_NAME, `is not a valid name. Use ${PIPELINE_NAME_RULE}.`);
+  return section({
+    state_dir: field.text.optional(),
+    control: section({ socket: field.text.optional(), group: field.text.optional() }),
+    alerts: section({ lag: field.durationMs.default(1000), dlq_age: field.durationMs.default(3_600_000) }),
+    pipelines: named(name, pipelineSchema(field), "a map from each pipeline's name to its source and target"),
+  });
+}
+
+/** Throws one Fault that lists every mistake. */
+export function loadConfig(file: string, env: Environment): Config {
+  const document = readDocument(file);
+  if (!document.sound) throw configFault(file, document.mistakes);
+  if (document.value === null) {
+    throw configFault(file, [
+      { line: 1, message: 'The file is empty. It needs pipelines, each with a source and a target.' },
+    ]);
+  }
+  const result = configSchema(fieldsFor({ env, folder: dirname(file) })).safeParse(document.value);
+  if (!result.success) throw configFault(file, [...document.mistakes, ...explain(result.error.issues, document)]);
+
+  const { state_dir, control, alerts } = result.data;
+  const pipelines = [...result.data.pipelines].map(([name, complete]) => complete(name));
+  const mistakes = [...document.mistakes, ...sharedServerIds(pipelines, document)];
+  if (mistakes.length > 0) throw configFault(file, mistakes);
+  return {
+    file: resolve(file),
+    ...resolvePlaces(file, { stateDir: state_dir, socket: control.socket, shared: control.group !== undefined }),
+    group: control.group ?? null,
+    alerts: { lagMs: alerts.lag, dlqAgeMs: alerts.dlq_age },
+    pipelines,
+  };
+}
+
+/** Two readers with one id evict each other. */
+function sharedServerIds(pipelines: readonly PipelineConfig[], document: ConfigDocument): Mistake[] {
+  const withId = pipelines.filter(({ serverId }) => serverId !== null);
+  return withId.flatMap((pipeline) => {
+    const first = withId.find(
+      (other) => other.serverId === pipeline.serverId && sameServer(other.source, pipeline.source),
+    );
+    if (first === pipeline) return [];
+    const path = ['pipelines', pipeline.settings.name, 'server_id'];
+    const message = `${path.join('.')} is also used by ${first?.settings.name} on that source. Give each its own.`;
+    return [{ line: document.lineOf(path), message }];
+  });
+}
+
+function explain(issues: readonly z.core.$ZodIssue[], document: ConfigDocument): Mistake[] {
+  const mistakes: Mistake[] = [];
+  const misspelt = new Set<string>();
+  for (const issue of issues) {
+    if (issue.code !== 'unrecognized_keys') continue;
+    const known = issue.message.split(' ');
+    for (const key of issue.keys) {
+      const line = document.lineOf([...issue.path, key]);
+      const meant = nearest(key, known);
+      if (meant) misspelt.add(spell([...issue.path, meant]));
+      const shown =
+        isShowable(key) && (meant || !document.mayHoldSecret(line) || /^(source|target|changes)$/.test(key));
+      const where = issue.path.length === 0 ? 'at the top level' : `in ${spell(issue.path)}`;
+      const advice = meant ? `Did you mean ${meant}?` : `Check its indentation, or use ${alternatives(known)}.`;
+      mistakes.push({ line, message: `Unknown setting ${shown ? `"${key}" ` : ''}${where}. ${advice}` });
+    }
+  }
+  for (const { code, path, message } of issues) {
+    if (code === 'unrecognized_keys' || (message === MISSING && misspelt.has(spell(path)))) continue;
+    mistakes.push({ line: document.lineOf(path), message: `${spell(path) || 'The config'} ${message}` });
+  }
+  return mistakes;
+}
+
+/** A slip of the hand can turn a URL into a name. */
+const isShowable = (name: string) => name.length <= 64 && !/[:@]/.test(name);
+
+const spell = (path: readonly PropertyKey[]) =>
+  path.map((key) => (isShowable(String(key)) ? String(key) : '…')).join('.');

@@ -1,0 +1,104 @@
+import { z } from 'zod';
+import { alternatives, nearest } from '../text/nearest.ts';
+import { isPlainMap } from './document.ts';
+import { parseDurationMs } from './duration.ts';
+import { BadValue } from './mistake.ts';
+import { parseMysqlUrl, type Surroundings } from './mysql-url.ts';
+import { substitute } from './variables.ts';
+
+export const MISSING = 'is missing.';
+
+/** A map with fixed names, which may be left out or empty. The message of an unknown name is the list of known ones. */
+export function section<Shape extends z.ZodRawShape>(shape: Shape) {
+  const names = Object.keys(shape);
+  const error = ({ code }: { code?: string }) =>
+    code === 'unrecognized_keys'
+      ? names.join(' ')
+      : `must be a map of "name: value" lines, with ${alternatives(names)}.`;
+  return z.preprocess((value) => value ?? {}, z.strictObject(shape, { error }));
+}
+
+/** A map whose names the user chooses. */
+export function named<Value extends z.ZodType>(name: z.ZodType<string>, value: Value, example: string) {
+  const error = ({ input }: { input?: unknown }) => (input === undefined ? MISSING : `must be ${example}.`);
+  const toMap = (input: unknown) => (isPlainMap(input) ? new Map(Object.entries(input)) : input);
+  return z.preprocess(toMap, z.map(name, value, { error }).min(1, { error: `must be ${example}.` }));
+}
+
+/** A setting that `parse` reads, or refuses with a `BadValue`. */
+export function parsed<T>(parse: (input: unknown) => T) {
+  return z.unknown().transform((input, context): T => {
+    try {
+      return parse(input);
+    } catch (error) {
+      if (!(error instanceof BadValue)) throw error;
+      context.addIssue({ code: 'custom', message: error.message });
+      return z.NEVER;
+    }
+  });
+}
+
+function scalar(input: unknown): string {
+  if (typeof input === 'string') return input;
+  if (input === undefined) throw new BadValue(MISSING);
+  throw new BadValue(
+    input === null ? 'has no value.' : `must be one value, not a ${Array.isArray(input) ? 'list' : 'map'}.`,
+  );
+}
+
+const FLAGS: Readonly<Record<string, boolean>> = {
+  true: true,
+  yes: true,
+  on: true,
+  false: false,
+  no: false,
+  off: false,
+};
+
+/** The kinds of value that a setting can have. Each accepts variables. */
+export function fieldsFor(surroundings: Surroundings) {
+  const text = (input: unknown) => {
+    const value = substitute(scalar(input), surroundings.env);
+    if (value.trim() === '') throw new BadValue('is empty.');
+    if (value.includes('\0')) throw new BadValue('holds a zero byte.');
+    return value;
+  };
+  const word = (input: unknown) => text(input).trim().toLowerCase();
+  const names = (input: unknown) => (Array.isArray(input) ? input : [input]).map(text);
+
+  return {
+    text: parsed(text),
+    url: parsed((input) => parseMysqlUrl(scalar(input), surroundings)),
+    durationMs: parsed((input) => parseDurationMs(text(input))),
+    /** A list of column names, or just one. */
+    columns: parsed((input) => {
+      const columns = names(input);
+      if (typeof input === 'string' && input.includes(',')) throw new BadValue('needs brackets around a list: [a, b].');
+      if (new Set(columns.map((name) => name.toLowerCase())).size < columns.length) {
+        throw new BadValue('names a column twice.');
+      }
+      return columns;
+    }),
+    flag: parsed((input) => {
+      const value = FLAGS[word(input)];
+      if (typeof value !== 'boolean') throw new BadValue('must be true or false.');
+      return value;
+    }),
+    integer: (min: number, max: number) =>
+      parsed((input) => {
+        const digits = word(input);
+        if (/^\d+$/.test(digits) && Number(digits) >= min && Number(digits) <= max) return Number(digits);
+        throw new BadValue(`must be a whole number from ${min} to ${max}.`);
+      }),
+    choice: <const Choice extends string>(choices: readonly Choice[]) =>
+      parsed((input) => {
+        const given = word(input);
+        const choice = choices.find((known) => known === given);
+        if (choice) return choice;
+        const meant = nearest(given, choices);
+        throw new BadValue(`must be ${alternatives(choices)}.${meant ? ` Did you mean ${meant}?` : ''}`);
+      }),
+  };
+}
+
+export type Fields = ReturnType<typeof fieldsFor>;

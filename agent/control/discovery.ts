@@ -1,0 +1,105 @@
+import { existsSync, lstatSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { SHARED_FOLDER } from '../config/places.ts';
+import { probeSocket, socketOfBoundPath, socketStateOf } from './socket-address.ts';
+
+export interface Identity {
+  readonly uid: number;
+  readonly gids: readonly number[];
+}
+
+/** Where to look for agents, and as whom. */
+export interface Machine {
+  /** The text of /proc/net/unix. */
+  socketTable(): string;
+  readonly sharedFolder: string;
+  readonly me: Identity;
+}
+
+export interface Sighting {
+  readonly socket: string;
+  /** An `untrusted` socket may be a stranger's, and is never connected to. */
+  readonly standing: 'usable' | 'denied' | 'untrusted';
+}
+
+interface Ownership {
+  readonly uid: number;
+  readonly gid: number;
+  readonly mode: number;
+}
+
+const SOCKET_TABLE = '/proc/net/unix';
+
+export const thisMachine = (): Machine => ({
+  socketTable: () => (existsSync(SOCKET_TABLE) ? readFileSync(SOCKET_TABLE, 'utf8') : ''),
+  sharedFolder: SHARED_FOLDER,
+  me: { uid: process.geteuid?.() ?? -1, gids: process.getgroups?.() ?? [] },
+});
+
+/** Root, a system account, one of systemd's dynamic users or `nobody`: only an administrator starts those. */
+export const isFamiliar = (uid: number, me: Identity): boolean =>
+  uid === me.uid || uid < 1000 || (uid >= 61_184 && uid <= 65_534);
+
+/** The socket's owner must be known to this user, and nobody else may be able to put another in its place. */
+export function isTrusted(
+  socket: Ownership,
+  folders: readonly Ownership[],
+  me: Identity,
+  inSharedFolder: boolean,
+): boolean {
+  // Only a member of a group can give a file to it.
+  const sharedWithMe = (socket.mode & 0o060) === 0o060 && me.gids.includes(socket.gid);
+  if (!(isFamiliar(socket.uid, me) || sharedWithMe || inSharedFolder)) return false;
+  return folders.every(({ uid, mode }) => {
+    const anyoneCanRename = (mode & 0o1002) === 0o002;
+    return !anyoneCanRename && (uid === socket.uid || isFamiliar(uid, me));
+  });
+}
+
+/** The agents that are listening on this machine. */
+export async function findAgents(machine: Machine): Promise<Sighting[]> {
+  const sockets = new Set([...listeningSockets(machine), ...socketsIn(machine.sharedFolder)].map(realLocation));
+  const sightings = await Promise.all([...sockets].sort().map((socket) => sight(socket, machine)));
+  return sightings.flat();
+}
+
+async function sight(socket: string, { me, sharedFolder }: Machine): Promise<Sighting[]> {
+  try {
+    const stats = lstatSync(socket);
+    if (!stats.isSocket()) return [];
+    const folders = foldersAbove(socket).map((folder) => statSync(folder));
+    const inSharedFolder = dirname(socket) === dirname(realLocation(join(sharedFolder, 'x')));
+    if (!isTrusted(stats, folders, me, inSharedFolder)) return [{ socket, standing: 'untrusted' }];
+  } catch (error) {
+    return socketStateOf(error) === 'denied' ? [{ socket, standing: 'denied' }] : [];
+  }
+  const state = await probeSocket(socket);
+  return state === 'absent' ? [] : [{ socket, standing: state === 'listening' ? 'usable' : 'denied' }];
+}
+
+function listeningSockets(machine: Machine): string[] {
+  // Num, RefCount, Protocol, Flags (this one means listening), Type, St, Inode, Path.
+  const rows = machine.socketTable().matchAll(/^\w+: \w+ \w+ 00010000 \w+ \w+ +\d+ (.+)$/gm);
+  return [...rows].flatMap(([, bound = '']) => socketOfBoundPath(bound) ?? []);
+}
+
+/** An agent in another network namespace is not in the table. */
+function socketsIn(folder: string): string[] {
+  try {
+    const entries = readdirSync(folder, { withFileTypes: true });
+    return entries.filter((entry) => entry.isSocket()).map(({ name }) => join(folder, name));
+  } catch (error) {
+    return socketStateOf(error) === 'denied' ? [join(folder, 'tandem.sock')] : [];
+  }
+}
+
+function realLocation(socket: string): string {
+  try {
+    return join(realpathSync.native(dirname(socket)), basename(socket));
+  } catch {
+    return socket;
+  }
+}
+
+const foldersAbove = (path: string): string[] =>
+  path === dirname(path) ? [] : [dirname(path), ...foldersAbove(dirname(path))];

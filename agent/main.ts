@@ -1,0 +1,43 @@
+import { CommanderError } from 'commander';
+import { asFault } from '../src/change/fault.ts';
+import { problemOf } from '../src/replicate/status.ts';
+import { EXIT, type Exit, type GlobalOptions } from './commands/command.ts';
+import { createProgram } from './commands/program.ts';
+import { ControlFault } from './control/client.ts';
+import { Page } from './text/terminal.ts';
+import { visibleJson } from './text/visible.ts';
+
+let exit: Exit = EXIT.fine;
+const program = createProgram((result) => {
+  exit = result;
+});
+
+function explain(error: unknown): Exit {
+  // Commander has printed its own message.
+  if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.fine : EXIT.failed;
+  const fault = asFault(error);
+  const page = new Page(process.stderr);
+  const causes = fault.code === 'config_invalid' ? fault.message.split('\n') : [fault.message];
+  const lines = [
+    ...causes.map((cause) => page.paragraph('Error: ', cause, 'red')),
+    page.paragraph('Next:  ', fault.next),
+  ];
+  process.stderr.write(`${lines.join('\n')}\n`);
+  if (program.opts<GlobalOptions>().json)
+    process.stdout.write(`${visibleJson(JSON.stringify({ error: problemOf(fault) }))}\n`);
+  return error instanceof ControlFault && error.outcome === 'refused' ? EXIT.no : EXIT.failed;
+}
+
+process.on('uncaughtException', (error) => process.exit(explain(error)));
+// A reader such as `head` may leave early. An agent outlives whatever reads its log.
+process.stdout.on('error', ({ code }: NodeJS.ErrnoException) => code !== 'EPIPE' && process.exit(EXIT.failed));
+process.stderr.on('error', () => {});
+
+await program.parseAsync().catch((error: unknown) => {
+  if ((error as NodeJS.ErrnoException | null)?.code !== 'EPIPE') exit = explain(error);
+});
+// A connection to a hung server must not keep a finished command alive.
+await Promise.all(
+  [process.stdout, process.stderr].map((stream) => new Promise((flushed) => stream.write('', flushed))),
+);
+process.exit(exit);

@@ -1,0 +1,44 @@
+import { styleText } from 'node:util';
+import { visible } from './visible.ts';
+
+export interface Terminal {
+  readonly isTTY?: boolean;
+  readonly columns?: number;
+}
+
+export type Tone = 'bold' | 'dim' | 'red' | 'yellow' | 'green' | 'cyan';
+
+export const usesColour = ({ isTTY }: Terminal): boolean =>
+  Boolean(isTTY) && !process.env.NO_COLOR && process.env.TERM !== 'dumb';
+
+const MAX_COLUMNS = 100;
+
+/** Lays out text for one stream. Every piece of data passes through `paint` or `paragraph`, which make it visible. */
+export class Page {
+  readonly #colour: boolean;
+  /** A pipe gets whole sentences, which can be searched. */
+  readonly #columns: number;
+
+  constructor(terminal: Terminal) {
+    this.#colour = usesColour(terminal);
+    this.#columns = terminal.isTTY ? Math.min(terminal.columns || 80, MAX_COLUMNS) : Number.POSITIVE_INFINITY;
+  }
+
+  paint(tone: Tone | null, text: string): string {
+    return tone && this.#colour ? styleText(tone, visible(text), { validateStream: false }) : visible(text);
+  }
+
+  /** `text` after `label`, wrapped under its own first word. */
+  paragraph(label: string, text: string, labelTone: Tone | null = 'dim'): string {
+    const lines: string[] = [];
+    for (const word of visible(text).split(' ')) {
+      const last = lines.at(-1);
+      if (last === undefined || label.length + cells(last) + 1 + cells(word) > this.#columns) lines.push(word);
+      else lines[lines.length - 1] = `${last} ${word}`;
+    }
+    return this.paint(labelTone, label) + lines.join(`\n${' '.repeat(label.length)}`);
+  }
+}
+
+const WIDE = /[\p{sc=Hangul}\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]/gu;
+const cells = (text: string) => text.length + (text.match(WIDE)?.length ?? 0);

@@ -1,0 +1,11 @@
+import { Fault } from '../src/change/fault.ts';
+import { suggest } from './text/nearest.ts';
+
+export function unknownPipeline(name: string, names: readonly string[]): Fault {
+  return new Fault({
+    kind: 'fatal',
+    code: 'unknown_pipeline',
+    message: `There is no pipeline named ${name}.`,
+    next: suggest(name, names),
+  });
+}
