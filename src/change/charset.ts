@@ -1,0 +1,77 @@
+import iconv from 'iconv-lite';
+import { type Bytes, utf8Bytes } from './value.ts';
+
+/**
+ * Starts a cell that a target holds but the source column's charset cannot spell; UTF-8 follows. Not a byte, so the
+ * cell equals no value of the source, yet it still finds its row.
+ */
+export const FOREIGN_TEXT = '\u0102';
+
+/** The servers' charsets under the names of the same encodings. Those that are missing can be read only as ASCII. */
+const ENCODINGS: Readonly<Record<string, string>> = {
+  armscii8: 'armscii8',
+  big5: 'big5',
+  cp1250: 'cp1250',
+  cp1251: 'cp1251',
+  cp1256: 'cp1256',
+  cp1257: 'cp1257',
+  cp850: 'cp850',
+  cp852: 'cp852',
+  cp866: 'cp866',
+  cp932: 'cp932',
+  eucjpms: 'eucjp',
+  euckr: 'euckr',
+  gb18030: 'gb18030',
+  gb2312: 'gb2312',
+  gbk: 'gbk',
+  greek: 'iso88597',
+  hebrew: 'iso88598',
+  hp8: 'hproman8',
+  koi8r: 'koi8r',
+  koi8u: 'koi8u',
+  latin1: 'cp1252',
+  latin2: 'iso88592',
+  latin5: 'iso88599',
+  latin7: 'iso885913',
+  macce: 'maccenteuro',
+  macroman: 'macroman',
+  sjis: 'shiftjis',
+  tis620: 'tis620',
+  ucs2: 'utf16be',
+  ujis: 'eucjp',
+  utf16: 'utf16be',
+  utf16le: 'utf16le',
+  utf32: 'utf32be',
+  utf8mb3: 'utf8',
+  utf8mb4: 'utf8',
+};
+
+function encodingOf(charset: string | null): iconv.Encoding {
+  const name = ENCODINGS[charset ?? ''] ?? 'ascii';
+  return iconv.encodingExists(name) ? name : 'ascii';
+}
+
+const decode = (bytes: Bytes, charset: string | null): string =>
+  iconv.decode(Buffer.from(bytes, 'latin1'), encodingOf(charset), { stripBOM: false });
+
+const encode = (text: string, charset: string | null): Bytes =>
+  Buffer.from(iconv.encode(text, encodingOf(charset), { addBOM: false })).toString('latin1');
+
+/** Null unless the text gives the same bytes back, so that two values never read alike. */
+export function decodeText(bytes: Bytes, charset: string | null): string | null {
+  const text = decode(bytes, charset);
+  const unassigned = text.includes('\ufffd') && !/^(utf|ucs|gb18030)/.test(charset ?? '');
+  return !unassigned && text.isWellFormed() && encode(text, charset) === bytes ? text : null;
+}
+
+/** Null when the charset lacks one of the characters. */
+export function encodeText(text: string, charset: string | null): Bytes | null {
+  if ((charset === 'utf8mb3' || charset === 'ucs2') && utf8Bytes(text).match(/[\xf0-\xf4]/)) return null;
+  const bytes = encode(text, charset);
+  return decodeText(bytes, charset) === text ? bytes : null;
+}
+
+const WIDE_COMMAS: Readonly<Record<string, Bytes>> = { ucs2: '\0,', utf16: '\0,', utf16le: ',\0', utf32: '\0\0\0,' };
+
+/** What stands between the labels of a SET. */
+export const commaIn = (charset: string | null): Bytes => WIDE_COMMAS[charset ?? ''] ?? ',';
