@@ -1,0 +1,97 @@
+import { Cursor, findKeywords, hasKeywords } from './cursor.ts';
+import type { Names } from './names.ts';
+import type { Alteration } from './reading.ts';
+import type { Token } from './tokens.ts';
+
+/** What one clause of an ALTER TABLE may do to the table's own rows. */
+export type Impact = Partial<Pick<Alteration, 'changes' | 'retyped' | 'droppedConstraints'>>;
+
+const HARMLESS: Impact = {};
+const UNKNOWN: Impact = { changes: 'values', retyped: 'all' };
+const ROWS: Impact = { changes: 'rows' };
+
+const INDEX_WORDS = new Set('CHECK CONSTRAINT FOREIGN FULLTEXT INDEX KEY PRIMARY SPATIAL UNIQUE'.split(' '));
+const ROW_KEEPING_ENGINES = /^(InnoDB|MyISAM|Aria|RocksDB|TokuDB|MEMORY|HEAP)$/i;
+const HARMLESS_OPTIONS = new Set(
+  `ALGORITHM AUTOEXTEND_SIZE AUTO_INCREMENT AVG_ROW_LENGTH CHARSET CHECKSUM COLLATE COMMENT COMPRESSION DELAY_KEY_WRITE
+  ENCRYPTED ENCRYPTION ENCRYPTION_KEY_ID KEY_BLOCK_SIZE LOCK MAX_ROWS MIN_ROWS PACK_KEYS PAGE_CHECKSUM PAGE_COMPRESSED
+  PAGE_COMPRESSION_LEVEL ROW_FORMAT STATS_AUTO_RECALC STATS_PERSISTENT STATS_SAMPLE_PAGES TABLESPACE TABLE_CHECKSUM
+  TRANSACTIONAL`.split(/\s+/),
+);
+
+/** Whether a clause of a CREATE TABLE, or what follows ADD, defines a column. */
+export function isColumn([first, second]: readonly Token[]): boolean {
+  const start = `${first?.keyword} ${second?.keyword}`;
+  return !INDEX_WORDS.has(first?.keyword ?? '') && !/^(PERIOD FOR|VECTOR (KEY|INDEX)|SYSTEM VERSIONING)$/.test(start);
+}
+
+/** The definitions in an ADD, MODIFY or CHANGE clause: each starts with the column's new name. */
+export function definedColumns(clause: readonly Token[]): Token[][] {
+  const cursor = new Cursor(clause);
+  const verb = cursor.next()?.keyword;
+  if ((verb !== 'ADD' && verb !== 'MODIFY' && verb !== 'CHANGE') || cursor.keyword === 'PARTITION') return [];
+  cursor.take('COLUMN');
+  cursor.takeCondition();
+  if (verb === 'CHANGE') cursor.next();
+  return (cursor.keyword === '(' ? cursor.takeList() : [cursor.rest()]).filter(isColumn);
+}
+
+function optionsImpact(cursor: Cursor): Impact {
+  while (!cursor.done) {
+    cursor.take('DEFAULT');
+    const option = cursor.take('CHARACTER', 'SET') ? 'CHARSET' : (cursor.next()?.value.toUpperCase() ?? '');
+    cursor.take('=');
+    const value = cursor.next()?.value ?? '';
+    if (option === 'ENGINE' && !ROW_KEEPING_ENGINES.test(value)) return ROWS;
+    if (option !== 'ENGINE' && !HARMLESS_OPTIONS.has(option)) return option === 'UNION' ? ROWS : UNKNOWN;
+  }
+  return HARMLESS;
+}
+
+function dropImpact(cursor: Cursor, names: Names): Impact {
+  if (cursor.take('SYSTEM', 'VERSIONING')) return ROWS;
+  if (!cursor.take('FOREIGN', 'KEY') && !cursor.takeAny('CONSTRAINT', 'CHECK')) return HARMLESS;
+  cursor.takeCondition();
+  return { droppedConstraints: [names.text(cursor.next())] };
+}
+
+function columnsImpact(clause: readonly Token[], names: Names, strict: boolean): Impact {
+  const retyped = definedColumns(clause).map(([name]) => names.text(name));
+  if (retyped.length > 0) return { changes: 'values', retyped };
+  if (clause[0]?.keyword !== 'ADD' || hasKeywords(clause, 'SYSTEM', 'VERSIONING')) return UNKNOWN;
+  // A new primary key makes its columns NOT NULL, and a lax server then turns each NULL into a zero.
+  const cursor = new Cursor(clause);
+  if (strict || !cursor.seek('PRIMARY', 'KEY') || !cursor.seek('(')) return HARMLESS;
+  cursor.at--;
+  return { changes: 'values', retyped: cursor.takeList().map(([name]) => names.text(name)) };
+}
+
+/** A clause that is not about partitions, tablespaces or the table's name. `strict` is the statement's sql_mode. */
+export function clauseImpact(whole: readonly Token[], names: Names, strict: boolean): Impact {
+  // A new partitioning follows the last clause with no comma, and fails if it has no place for some row.
+  const ends = [findKeywords(whole, ['PARTITION', 'BY']), findKeywords(whole, ['REMOVE', 'PARTITIONING'])];
+  const clause = whole.slice(0, Math.min(whole.length, ...ends.filter((end) => end >= 0)));
+  const cursor = new Cursor(clause);
+  switch (cursor.next()?.keyword) {
+    case 'ADD':
+    case 'MODIFY':
+    case 'CHANGE':
+      return columnsImpact(clause, names, strict);
+    case 'DROP':
+      return dropImpact(cursor, names);
+    case 'RENAME':
+      if (!cursor.take('COLUMN')) return HARMLESS;
+      return { changes: 'values', retyped: [names.text(clause.at(-1))] };
+    case 'ALTER':
+    case 'FORCE':
+    case 'ENABLE':
+    case 'DISABLE':
+    case 'ORDER':
+      return HARMLESS;
+    case 'WITH':
+    case 'WITHOUT':
+      return cursor.take('VALIDATION') ? HARMLESS : UNKNOWN;
+    default:
+      return optionsImpact(new Cursor(clause));
+  }
+}

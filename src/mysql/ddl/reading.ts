@@ -1,0 +1,24 @@
+import type { SchemaChange, TableEffect } from '../../change/change-log.ts';
+import type { Token } from './tokens.ts';
+
+/** What was understood of one statement. */
+export interface Reading {
+  readonly summary: string;
+  readonly effects: readonly TableEffect[];
+  readonly database?: SchemaChange['database'];
+  readonly changesViews?: boolean;
+  /** The statement for the target, or what to do in its place. */
+  readonly replay: readonly Token[] | 'mirror_defaults' | 'none' | { readonly refused: string };
+}
+
+export type Alteration = Extract<TableEffect, { action: 'alter' }>;
+
+export const alteration = (table: string, changes: Alteration['changes']): Alteration => ({
+  action: 'alter',
+  table,
+  changes,
+  retyped: [],
+  droppedConstraints: [],
+});
+
+export const CROSSES_DATABASES = { refused: 'it involves a table of another database' } as const;

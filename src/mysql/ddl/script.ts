@@ -1,0 +1,24 @@
+import { z } from 'zod';
+
+const SCRIPT = z.discriminatedUnion('action', [
+  z.object({
+    action: z.literal('run'),
+    /** Bytes in the client's charset. It changes tables of the database that it is run in, and no others. */
+    sql: z.string(),
+    sqlMode: z.string().regex(/^\d+$/),
+    clientCharset: z.string(),
+    timeZone: z.string().nullable(),
+    flavor: z.enum(['mariadb', 'mysql']),
+    version: z.number(),
+  }),
+  /** Take the database's defaults as they are on the source now. */
+  z.object({ action: z.literal('mirror_defaults') }),
+  z.object({ action: z.literal('none') }),
+  /** Holds nothing of the statement, which may have a password in it. */
+  z.object({ action: z.literal('refuse'), reason: z.string() }),
+]);
+
+/** What `SchemaChange.script` holds, as JSON. */
+export type Script = z.infer<typeof SCRIPT>;
+
+export const parseScript = (script: string): Script => SCRIPT.parse(JSON.parse(script));

@@ -1,0 +1,110 @@
+import { hash } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import type { Catalog, Schemas } from '../../change/catalog.ts';
+import { Fault } from '../../change/fault.ts';
+import type { TableSchema } from '../../change/table.ts';
+import { type Bytes, utf8Text } from '../../change/value.ts';
+import { describeAddress } from '../address.ts';
+import type { Connection } from '../connection.ts';
+import type { Pool } from '../pool.ts';
+import { quoteName, quoteText } from '../sql.ts';
+import { revealGeneratedKeys } from './generated-keys.ts';
+import { listTables, readDetails, type TableFacts } from './table-facts.ts';
+import { toTableSchema } from './table-schema.ts';
+
+interface Described {
+  readonly fingerprint: string;
+  readonly schema: TableSchema;
+}
+
+const MOST_READINGS = 20;
+const ABSENT = '';
+
+const fingerprintOf = (facts: TableFacts | undefined): string =>
+  facts ? hash('sha256', JSON.stringify(facts), 'base64') : ABSENT;
+
+export class MysqlCatalog implements Catalog {
+  readonly #pool: Pool;
+  #described = new Map<Bytes, Described>();
+  #tables: Schemas = new Map();
+  #turn: Promise<unknown> = Promise.resolve();
+
+  constructor(pool: Pool) {
+    this.#pool = pool;
+  }
+
+  get tables(): Schemas {
+    return this.#tables;
+  }
+
+  describe(): Promise<Schemas> {
+    const result = this.#turn.then(async () => {
+      this.#described = await this.#pool.use((connection) => this.#read(connection));
+      const schemas = [...this.#described.values()].map(({ schema }) => schema);
+      this.#tables = new Map(schemas.sort((a, b) => (a.name < b.name ? -1 : 1)).map((schema) => [schema.name, schema]));
+      return this.#tables;
+    });
+    this.#turn = result.catch(() => {});
+    return result;
+  }
+
+  async hasRows(table: string): Promise<boolean> {
+    const rows = await this.#pool.use((connection) => connection.rows(`SELECT 1 FROM ${quoteName(table)} LIMIT 1`));
+    return rows.length > 0;
+  }
+
+  async estimateRows(): Promise<ReadonlyMap<string, number>> {
+    const sql = `SELECT TABLE_NAME, TABLE_ROWS FROM information_schema.TABLES
+      WHERE TABLE_SCHEMA = ${quoteText(this.#pool.address.database)} AND TABLE_TYPE <> 'VIEW'`;
+    const rows = await this.#pool.use((connection) => connection.textRows(sql));
+    return new Map(rows.map(([table, count]) => [table ?? '', Number(count)]));
+  }
+
+  async identifiesRows(table: string, columns: readonly string[]): Promise<boolean> {
+    const names = columns.map(quoteName);
+    const sql = `SELECT COUNT(*) = COUNT(DISTINCT ${names}) FROM ${quoteName(table)}`;
+    // COUNT(DISTINCT) leaves out rows with a NULL. It reads the whole table, and is silent meanwhile.
+    const [row] = await this.#pool.use((connection) => connection.rows(sql, 0));
+    return row?.[0] === '1';
+  }
+
+  /**
+   * A reading takes several queries, between which a table can change. So a table's facts count only if they are
+   * the ones last described, or come out the same twice running.
+   */
+  async #read(connection: Connection): Promise<Map<Bytes, Described>> {
+    await revealGeneratedKeys(connection);
+    const settled = new Map<Bytes, Described>();
+    let doubted = new Map([...this.#described].map(([name, { fingerprint }]) => [name, fingerprint]));
+    for (let reading = 1; reading <= MOST_READINGS; reading++) {
+      const tables = await listTables(connection, doubted.keys());
+      // A table that first shows later was made after this call began. Waiting for those might never end.
+      for (const name of tables.keys())
+        if (settled.has(name) || (reading > 2 && !doubted.has(name))) tables.delete(name);
+      await readDetails(connection, tables);
+      const before = doubted;
+      doubted = new Map();
+      for (const name of new Set([...tables.keys(), ...before.keys()])) {
+        const facts = tables.get(name);
+        const fingerprint = fingerprintOf(facts);
+        if (fingerprint !== before.get(name)) doubted.set(name, fingerprint);
+        else if (facts) settled.set(name, await this.#adopt(connection, name, facts, fingerprint));
+      }
+      if (doubted.size === 0) return settled;
+    }
+    const [restless = ''] = doubted.keys();
+    throw new Fault({
+      kind: 'transient',
+      code: 'schema_unsteady',
+      message: `Table ${utf8Text(restless)} on ${describeAddress(this.#pool.address)} changed each time it was read.`,
+      next: 'Tandem keeps trying. If this lasts, look for a job that alters that table without pause.',
+    });
+  }
+
+  async #adopt(connection: Connection, name: Bytes, facts: TableFacts, fingerprint: string): Promise<Described> {
+    const last = this.#described.get(name);
+    if (last?.fingerprint === fingerprint) return last;
+    const schema = await toTableSchema(connection, facts);
+    return { fingerprint, schema: last && isDeepStrictEqual(last.schema, schema) ? last.schema : schema };
+  }
+}

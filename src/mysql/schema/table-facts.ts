@@ -1,0 +1,139 @@
+import { LEASE_TABLE } from '../../change/selection.ts';
+import { type Bytes, type Row, utf8Text } from '../../change/value.ts';
+import type { Connection } from '../connection.ts';
+import { printedTokens } from '../ddl/tokens.ts';
+import { hasErrno, ServerFault } from '../errors.ts';
+import { quoteBytes, quoteName, quoteText } from '../sql.ts';
+import { hexLiteral, hidesLabels, probeLabels } from './labels.ts';
+import { foreignKeyRule, isForeignKey, NO_SUCH_TABLE, parseDefinition, readConstraint } from './table-definition.ts';
+
+/** What the server said of one table, unparsed. Each row starts with the table's name. */
+export interface TableFacts {
+  /** Type, engine, and why the server cannot open it. */
+  readonly table: Row;
+  /** Position, name, data type, type, charset, collation, octets, scale, nullable, has a default, extra. */
+  readonly columns: Row[];
+  /** Position, index, column, prefix. */
+  readonly uniqueParts: Row[];
+  /** Position, constraint, column, the parent's database if it is another, parent, parent column. */
+  readonly foreignParts: Row[];
+  /** Constraint, delete rule, update rule. */
+  readonly foreignRules: Row[];
+  /** Column, then its true labels. Only for columns whose printed type hides them. */
+  readonly labels: Row[];
+}
+
+/** By the table's name, in UTF-8. */
+export type FactsByTable = Map<Bytes, TableFacts>;
+
+// MariaDB leaves out a table that it could not lock, and only warns.
+const SKIPPED_TABLE = [1205, 1213, 1317, 1684, 1969];
+const LOCK_WAIT_TIMEOUT = 1205;
+const TABLE_CHANGED = [NO_SUCH_TABLE, 1054, 1265, 1412];
+const MOST_NAMES_IN_A_FILTER = 200;
+
+async function completeRows(connection: Connection, sql: Bytes): Promise<Row[]> {
+  const [result] = await connection.run(sql);
+  if (result && result.warnings > 0) {
+    const warnings = await connection.textRows('SHOW WARNINGS');
+    const skipped = warnings.find(([, errno]) => SKIPPED_TABLE.includes(Number(errno)));
+    if (skipped) throw new ServerFault(LOCK_WAIT_TIMEOUT, skipped[2] ?? '', connection.wire.address);
+  }
+  return result?.rows ?? [];
+}
+
+/** The base tables, without details. An `expected` table is missing only if the server says so when asked by name. */
+export async function listTables(connection: Connection, expected: Iterable<Bytes>): Promise<FactsByTable> {
+  const tables: FactsByTable = new Map();
+  const list = async (filter: Bytes) => {
+    const sql = `SELECT TABLE_NAME, TABLE_TYPE, ENGINE, IF(ENGINE IS NULL, TABLE_COMMENT, NULL) FROM information_schema.TABLES
+      WHERE TABLE_SCHEMA = ${quoteText(connection.wire.address.database)} ${filter}`;
+    for (const table of await completeRows(connection, sql)) {
+      const [name, type] = table;
+      if (!name || name === LEASE_TABLE || (type !== 'BASE TABLE' && type !== 'SYSTEM VERSIONED')) continue;
+      tables.set(name, { table, columns: [], uniqueParts: [], foreignParts: [], foreignRules: [], labels: [] });
+    }
+  };
+  await list('');
+  // MariaDB lists a folder without a lock, and so misses a table in the middle of a swap by RENAME.
+  for (const name of expected) if (!tables.has(name)) await list(`AND TABLE_NAME = ${quoteBytes(name)}`);
+  return tables;
+}
+
+/** Fills in listed tables. The queries do not see one moment, so the caller confirms what changed. */
+export async function readDetails(connection: Connection, tables: FactsByTable): Promise<void> {
+  if (tables.size === 0) return;
+  const database = quoteText(connection.wire.address.database);
+  // By bytes: MariaDB would fold a list of 't' and 'T' into one name.
+  const names = [...tables.keys()].map(hexLiteral);
+  const named = names.length > MOST_NAMES_IN_A_FILTER ? '' : `AND CAST(TABLE_NAME AS BINARY) IN (${names})`;
+  const collect = async (field: Exclude<keyof TableFacts, 'table'>, sql: Bytes) => {
+    for (const row of await completeRows(connection, `${sql} ${named}`)) tables.get(row[0] ?? '')?.[field].push(row);
+  };
+  await collect(
+    'columns',
+    `SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME,
+      CHARACTER_OCTET_LENGTH, COALESCE(DATETIME_PRECISION, NUMERIC_SCALE), IS_NULLABLE, COLUMN_DEFAULT IS NOT NULL, EXTRA
+    FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ${database}`,
+  );
+  await collect(
+    'uniqueParts',
+    `SELECT TABLE_NAME, SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME, SUB_PART
+    FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ${database} AND NON_UNIQUE = 0`,
+  );
+  await collect(
+    'foreignParts',
+    `SELECT TABLE_NAME, ORDINAL_POSITION, CONSTRAINT_NAME, COLUMN_NAME,
+      IF(HEX(REFERENCED_TABLE_SCHEMA) = HEX(TABLE_SCHEMA), NULL, REFERENCED_TABLE_SCHEMA),
+      REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME
+    FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = ${database} AND REFERENCED_TABLE_NAME IS NOT NULL`,
+  );
+  if (connection.server.flavor === 'mariadb') await readPrintedRules(connection, tables);
+  else {
+    await collect(
+      'foreignRules',
+      `SELECT TABLE_NAME, CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE
+      FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = ${database}`,
+    );
+  }
+  for (const [name, facts] of tables) {
+    facts.columns.sort(byPosition);
+    for (const parts of [facts.uniqueParts, facts.foreignParts])
+      parts.sort((a, b) => byCell(a, b, 2) || byPosition(a, b));
+    facts.foreignRules.sort((a, b) => byCell(a, b, 1));
+    await readHiddenLabels(connection, name, facts);
+  }
+}
+
+const byPosition = (a: Row, b: Row): number => Number(a[1]) - Number(b[1]);
+
+const byCell = (a: Row, b: Row, at: number): number => (a[at] === b[at] ? 0 : (a[at] ?? '') < (b[at] ?? '') ? -1 : 1);
+
+/** MariaDB hides REFERENTIAL_CONSTRAINTS from a user who has only SELECT. One block asks for many definitions at once. */
+async function readPrintedRules(connection: Connection, tables: FactsByTable): Promise<void> {
+  const children = [...tables].filter(([, facts]) => facts.foreignParts.length > 0).map(([name]) => name);
+  for (let from = 0; from < children.length; from += MOST_NAMES_IN_A_FILTER) {
+    const shows = children
+      .slice(from, from + MOST_NAMES_IN_A_FILTER)
+      .map((name) => `SHOW CREATE TABLE ${quoteName(utf8Text(name))};`);
+    const block = `BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR ${NO_SUCH_TABLE}, 1142 BEGIN END; ${shows.join(' ')} END`;
+    for (const [name, sql] of (await connection.run(block)).flatMap((result) => result.rows)) {
+      for (const clause of parseDefinition(printedTokens(sql ?? '', connection.server)).clauses.filter(isForeignKey)) {
+        const rules = [foreignKeyRule(clause, 'DELETE'), foreignKeyRule(clause, 'UPDATE')];
+        tables.get(name ?? '')?.foreignRules.push([name ?? '', readConstraint(clause)?.name ?? '', ...rules]);
+      }
+    }
+  }
+}
+
+async function readHiddenLabels(connection: Connection, table: Bytes, facts: TableFacts): Promise<void> {
+  for (const [, , name, dataType, type] of facts.columns) {
+    if ((dataType !== 'enum' && dataType !== 'set') || !name || !type || !hidesLabels(type)) continue;
+    try {
+      const labels = await probeLabels(connection, { table: utf8Text(table), name: utf8Text(name), type });
+      if (labels) facts.labels.push([table, name, ...labels]);
+    } catch (error) {
+      if (!hasErrno(error, ...TABLE_CHANGED, 1142, 1143)) throw error;
+    }
+  }
+}
