@@ -45,7 +45,9 @@ export function Console({ client, options }: { readonly client: ControlClient; r
 
   return (
     <Box flexDirection="column" width={columns} height={rows} overflow="hidden">
-      {!fits && <Text>{`Too small: the console needs ${MIN_COLUMNS}×${MIN_ROWS}. q leaves.`}</Text>}
+      {!fits && (
+        <Text>{`Too small at ${columns}×${rows}: the console needs ${MIN_COLUMNS}×${MIN_ROWS}. q leaves.`}</Text>
+      )}
       <Box display={fits ? 'flex' : 'none'} flexDirection="column">
         <Box height={1} flexShrink={0} columnGap={2}>
           <Box flexShrink={0}>

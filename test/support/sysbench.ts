@@ -37,11 +37,16 @@ export class Sysbench {
   background(transactionsPerS: number) {
     const { child, ended } = this.#start('run', ['--threads=2', '--time=0', `--rate=${transactionsPerS}`]);
     ended.catch(() => {});
-    const stop = () => {
+    const kill = () => {
       child.kill('SIGKILL');
       return ended;
     };
-    return { stop, [Symbol.asyncDispose]: stop };
+    // A commit that it had sent may outlive it, and holds its tables until it is done.
+    const stop = async () => {
+      await kill();
+      await this.#db.query(`LOCK TABLES ${this.tables.map((table) => `${table} WRITE`)}; UNLOCK TABLES`);
+    };
+    return { stop, [Symbol.asyncDispose]: kill };
   }
 
   #start(command: string, args: string[]) {

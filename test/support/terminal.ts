@@ -26,6 +26,15 @@ stty -g >"$folder/modes-after"
 echo $status >"$folder/status"
 read -r _`;
 
+/** False also for a process that has ended and waits to be reaped. */
+export function isRunning(pid: number): boolean {
+  try {
+    return !readFileSync(`/proc/${pid}/stat`, 'utf8').includes(') Z ');
+  } catch {
+    return false;
+  }
+}
+
 /** One program in a real terminal: tmux, on a socket of its own. */
 export class Terminal {
   readonly #folder = scratchFolder('tty');

@@ -69,24 +69,29 @@ interface SummaryProps {
   readonly alerts: readonly Problem[];
   /** Its place in a list that is too long for the screen. */
   readonly place: string | null;
-  readonly width: number;
   readonly height: number;
 }
 
 /** Where room is short the facts go first, then the end of the problem. The next step stays. */
-export function PipelineSummary({ pipeline, alerts, place, width, height }: SummaryProps) {
-  const all = [pipeline.problem, ...alerts, ...pipeline.tables.map(({ problem }) => problem)].filter((p) => p !== null);
-  const [problem] = all;
-  const others = new Set(all.map(({ message }) => message)).size - 1;
+export function PipelineSummary({ pipeline, alerts, place, height }: SummaryProps) {
+  const problem = alerts[0] ?? pipeline.problem;
+  const others = alerts.length - 1;
   const title = `${visible(pipeline.name)}${place ? ` (${place})` : ''}`;
   return (
     <Box flexDirection="column" height={height} flexShrink={0} overflow="hidden">
-      <Box height={1} flexShrink={0} width={width} overflow="hidden">
-        <Box flexShrink={0}>
+      <Box height={1} flexShrink={0} columnGap={1}>
+        <Text wrap="truncate-end">
           <Text dimColor>── </Text>
           <Text bold>{title}</Text>
-          <Text dimColor> {'─'.repeat(width)}</Text>
-        </Box>
+        </Text>
+        <Box
+          flexGrow={1}
+          borderStyle="single"
+          borderDimColor
+          borderBottom={false}
+          borderLeft={false}
+          borderRight={false}
+        />
       </Box>
       {problem && (
         <>

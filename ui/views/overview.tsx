@@ -75,7 +75,6 @@ function Overview({ status: { pipelines, alerts }, isStale, isActive, width, hei
         pipeline={selected}
         alerts={alerts.filter(({ pipeline }) => pipeline === selected.name)}
         place={pipelines.length > pageSize ? `${index + 1} of ${pipelines.length}` : null}
-        width={width}
         height={height - pageSize - 2}
       />
     </Box>

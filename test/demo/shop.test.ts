@@ -1,0 +1,30 @@
+import { expect, test } from 'vitest';
+import { Shop } from '../../agent/demo/shop.ts';
+import { SHOP_SCHEMA } from '../../agent/demo/shop-schema.ts';
+import { Server } from '../support/server.ts';
+
+function business(seed: number): string[] {
+  const shop = new Shop(seed);
+  return [...shop.history(50, 100), ...Array.from({ length: 3000 }, () => shop.next().join(';'))];
+}
+
+test('the seed alone decides the traffic', () => {
+  expect(business(7)).toEqual(business(7));
+  expect(business(7)).not.toEqual(business(8));
+});
+
+test('a strict server takes every statement, and the books balance', async () => {
+  await using server = await Server.start(['--sql-mode=TRADITIONAL']);
+  const db = await server.database();
+  for (const sql of [SHOP_SCHEMA, ...business(1)]) await db.query(sql);
+
+  const statuses = await db.rows('SELECT DISTINCT status FROM orders ORDER BY status');
+  expect(statuses.flat()).toEqual(['placed', 'paid', 'shipped', 'delivered', 'cancelled']);
+  expect(await db.value('SELECT MAX(id) - COUNT(*) FROM orders')).not.toBe(0);
+  expect(await db.value("SELECT COUNT(*) FROM customers WHERE name RLIKE '^[가-힣]{3}$'")).toBeGreaterThan(10);
+  const unbalanced = await db.rows(`SELECT id FROM orders o WHERE
+    total <> (SELECT SUM(price * quantity) FROM order_items JOIN products p ON p.id = product_id WHERE order_id = o.id)
+    OR IF(status IN ('placed', 'cancelled'), 0, total) <>
+      (SELECT COALESCE(SUM(IF(kind = 'charge', amount, -amount)), 0) FROM payments WHERE order_id = o.id)`);
+  expect(unbalanced).toEqual([]);
+});
