@@ -11,10 +11,13 @@ export function backoffMs(failures: number, runtime: Runtime): number {
 /** Retries transient faults without end, and knows what is failing now. */
 export class Retries {
   readonly #runtime: Runtime;
+  readonly #redescribe: () => Promise<unknown>;
   readonly #failing = new Map<object, Fault>();
 
-  constructor(runtime: Runtime) {
+  /** `redescribe` runs before another try at work that met a changed table. */
+  constructor(runtime: Runtime, redescribe: () => Promise<unknown>) {
     this.#runtime = runtime;
+    this.#redescribe = redescribe;
   }
 
   get trouble(): Fault | null {
@@ -24,6 +27,7 @@ export class Retries {
   /** Work that runs for long calls `recovered` once it makes progress. */
   async run<T>(signal: AbortSignal, work: (recovered: () => void) => Promise<T>): Promise<T> {
     let failures = 0;
+    let stale = false;
     const recovered = () => {
       failures = 0;
       if (this.#failing.delete(work) && this.#failing.size === 0) this.#runtime.log.info({}, 'Recovered');
@@ -32,11 +36,13 @@ export class Retries {
       for (;;) {
         signal.throwIfAborted();
         try {
+          if (stale) await this.#redescribe();
           const result = await work(recovered);
           recovered();
           return result;
         } catch (error) {
           if (signal.aborted || !isFault(error, 'transient', 'schema')) throw error;
+          stale = error.kind === 'schema';
           // A deadlock or a stale connection that one more try mends is no news.
           if (failures > 0) this.#report(work, error);
           await this.#runtime.sleep(backoffMs(failures++, this.#runtime), signal);

@@ -25,3 +25,5 @@ export interface PipelineSettings {
   /** Null when the config states none. */
   readonly stage: Stage | null;
 }
+
+export const writesTarget = ({ stage }: PipelineSettings): boolean => stage !== 'off' && stage !== 'verify';

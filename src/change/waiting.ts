@@ -48,6 +48,8 @@ export function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> 
   });
 }
 
+export const aborted = (signal: AbortSignal): Promise<void> => new Wakeup().until(() => false, signal).catch(() => {});
+
 export type Task = (signal: AbortSignal) => Promise<unknown>;
 
 /** Runs tasks side by side. The first failure aborts the others, and is thrown once all have ended. */

@@ -1,0 +1,62 @@
+import { type Key, keyId } from '../change/key.ts';
+import type { Retries } from '../change/retries.ts';
+import type { Logger } from '../change/runtime.ts';
+import { type KeyedShape, narrowShape } from '../change/table.ts';
+import type { Checkpoints } from '../replicate/checkpoints.ts';
+import type { Ports } from '../replicate/ports.ts';
+import type { Tables } from '../replicate/tables.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { RefreshKeys } from './refresh-keys.ts';
+import type { Visibility } from './visibility.ts';
+
+interface BackfillParts {
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+  readonly ports: Ports;
+  readonly visibility: Visibility;
+  readonly checkpoints: Checkpoints;
+  readonly refreshKeys: RefreshKeys;
+  readonly retries: Retries;
+  readonly log: Logger;
+}
+
+const PAGE_KEYS = 5000;
+
+/** Refreshes whole tables beside the stream, a page of each in turn, so that a large one holds up no other. */
+export async function runBackfills(parts: BackfillParts, signal: AbortSignal): Promise<never> {
+  const { tables, retries } = parts;
+  for (;;) {
+    await tables.changed.until(() => tables.backfilling().length > 0, signal);
+    for (const table of tables.backfilling()) await retries.run(signal, () => backfillPage(parts, table, signal));
+  }
+}
+
+async function backfillPage(parts: BackfillParts, table: string, signal: AbortSignal): Promise<void> {
+  const { store, tables, ports, visibility, checkpoints, refreshKeys, log } = parts;
+  const job = store.tables.get(table)?.backfill;
+  const shape = tables.current(table);
+  if (!job || !shape) return;
+  const prunes = job.steps[0] === 'prune';
+  await visibility.wait(signal);
+  const keys = await (prunes ? ports.target : ports.source).rows.keysAfter(shape, job.after, PAGE_KEYS);
+  await refreshKeys(shape, prunes ? await absentFromSource(ports, shape, keys) : keys, false, signal);
+
+  const head = await ports.source.log.head();
+  const after = keys[PAGE_KEYS - 1] ?? null;
+  const steps = after ? job.steps : job.steps.slice(1);
+  await checkpoints.saveAfterWrites(() => {
+    const record = store.tables.get(table);
+    // The job was started over, or the table dropped, while this page ran.
+    if (record?.backfill !== job) return;
+    store.updateTable(table, { backfill: steps.length > 0 ? { steps, after } : null, copiedAt: head });
+    if (steps.length > 0) return;
+    if (record.incomplete) store.updateTable(table, { incomplete: false, incompleteTo: head });
+    log.info({ table }, 'Backfilled the table');
+  });
+  tables.changed.notify();
+}
+
+async function absentFromSource(ports: Ports, shape: KeyedShape, keys: readonly Key[]): Promise<Key[]> {
+  const present = new Set((await ports.source.rows.read(narrowShape(shape, []), keys)).map(keyId));
+  return keys.filter((key) => !present.has(keyId(key)));
+}

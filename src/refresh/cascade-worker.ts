@@ -1,0 +1,113 @@
+import type { Key } from '../change/key.ts';
+import type { Retries } from '../change/retries.ts';
+import type { RowStore } from '../change/row-store.ts';
+import type { KeyedShape } from '../change/table.ts';
+import type { Checkpoints } from '../replicate/checkpoints.ts';
+import type { Ports } from '../replicate/ports.ts';
+import type { Progress } from '../replicate/progress.ts';
+import { lowerCased } from '../replicate/table-fit.ts';
+import type { Tables } from '../replicate/tables.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { CascadeRecord } from '../state/records.ts';
+import type { Cascades } from './cascades.ts';
+import type { ForeignKeys } from './foreign-keys.ts';
+import type { RefreshKeys } from './refresh-keys.ts';
+import type { Visibility } from './visibility.ts';
+
+interface CascadeWorkerParts {
+  readonly cascades: Cascades;
+  readonly foreignKeys: ForeignKeys;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+  readonly ports: Ports;
+  readonly progress: Progress;
+  readonly visibility: Visibility;
+  readonly checkpoints: Checkpoints;
+  readonly refreshKeys: RefreshKeys;
+  readonly retries: Retries;
+}
+
+const RECORDS_AT_ONCE = 50;
+const PAGE_KEYS = 2000;
+const MOST_ROUNDS = 16;
+
+/** Refreshes the dependents that `Cascades` queued, once every change that came before them has landed. */
+export class CascadeWorker {
+  readonly #parts: CascadeWorkerParts;
+
+  constructor(parts: CascadeWorkerParts) {
+    this.#parts = parts;
+  }
+
+  async run(signal: AbortSignal): Promise<never> {
+    const { cascades, retries } = this.#parts;
+    for (;;) {
+      await cascades.queued.until(() => cascades.isPending, signal);
+      await retries.run(signal, () => this.#round(signal));
+    }
+  }
+
+  /** Waits for what is queued now, and for the deeper levels that it leads to. */
+  async settled(signal: AbortSignal): Promise<void> {
+    const { cascades, store } = this.#parts;
+    for (let round = 0; round < MOST_ROUNDS && cascades.isPending; round++) {
+      const last = store.cascadeIds()?.last ?? 0;
+      await cascades.queued.until(() => (store.cascadeIds()?.first ?? Infinity) > last, signal);
+    }
+  }
+
+  async #round(signal: AbortSignal): Promise<void> {
+    const { cascades, store, ports, progress, visibility, checkpoints } = this.#parts;
+    const last = store.cascadeIds()?.last ?? 0;
+    await progress.reached(await ports.source.log.head(), signal);
+    await visibility.wait(signal);
+    for (
+      let due = store.cascadesUpTo(last, RECORDS_AT_ONCE);
+      due.length > 0;
+      due = store.cascadesUpTo(last, RECORDS_AT_ONCE)
+    ) {
+      for (const { cascade } of due) await this.#follow(cascade, signal);
+      const doneId = due.at(-1)?.id ?? 0;
+      await checkpoints.saveAfterWrites(() => store.finishCascades(doneId));
+    }
+    cascades.isPending = store.cascadeIds() !== null;
+    cascades.queued.notify();
+  }
+
+  async #follow(cascade: CascadeRecord, signal: AbortSignal): Promise<void> {
+    const { tables, cascades, store, ports, refreshKeys } = this.#parts;
+    const { child, columns, blind } = cascade;
+    const shape = tables.current(child);
+    const written = store.tables.get(child)?.columns ?? [];
+    const searchable = shape !== null && columns.every(({ name }) => written.includes(name.toLowerCase()));
+    if (!searchable) tables.missed(child);
+    if (!searchable || blind) cascades.levelBelow(child);
+    if (!searchable) return;
+    for (const side of [ports.target.rows, ports.source.rows]) {
+      let after: Key | null = null;
+      do {
+        const keys: Key[] = await side.keysAfter(shape, after, PAGE_KEYS, cascade);
+        if (cascade.updateLevels > 0 && keys.length > 0) await this.#passOn(cascade, shape, side, keys);
+        await refreshKeys(shape, keys, false, signal);
+        after = keys[PAGE_KEYS - 1] ?? null;
+      } while (after);
+    }
+  }
+
+  /** An update goes a level deeper where the columns that it changed are themselves referred to. */
+  async #passOn(cascade: CascadeRecord, shape: KeyedShape, side: RowStore, keys: readonly Key[]): Promise<void> {
+    const { foreignKeys, cascades } = this.#parts;
+    const changed = lowerCased(cascade.columns.map(({ name }) => name));
+    const onward = foreignKeys
+      .from(shape.name)
+      .filter(
+        (key) =>
+          key.actsOnUpdate &&
+          key.child !== shape.name &&
+          lowerCased(key.parentColumns).some((name) => changed.includes(name)),
+      );
+    if (onward.length === 0) return;
+    const narrow = cascades.referencedShape(shape);
+    cascades.noteRows(narrow, await side.read(narrow, keys), cascade.updateLevels - 1, onward);
+  }
+}

@@ -1,0 +1,58 @@
+import type { Schemas } from '../change/catalog.ts';
+import type { ForeignKey } from '../change/table.ts';
+
+const NONE: readonly ForeignKey[] = [];
+
+/**
+ * The foreign keys whose cascades can reach a selected table. A stream that is behind needs keys that the source has
+ * since dropped, so one is kept until the stream passes its DROP. A stale one only costs a needless refresh.
+ */
+export class ForeignKeys {
+  readonly #known = new Map<string, ForeignKey>();
+  #byParent = new Map<string, ForeignKey[]>();
+  #children = new Set<string>();
+
+  learn(catalogs: readonly Schemas[], isSelected: (table: string) => boolean): void {
+    for (const schemas of catalogs) {
+      for (const { foreignKeys } of schemas.values())
+        for (const key of foreignKeys) this.#known.set(JSON.stringify(key), key);
+    }
+    for (const [id, { child }] of this.#known)
+      if (!catalogs.some((schemas) => schemas.has(child))) this.#known.delete(id);
+    const acting = [...this.#known.values()].filter((key) => key.actsOnDelete || key.actsOnUpdate);
+    const byChild = Map.groupBy(acting, ({ child }) => child);
+    const reaching = new Set([...byChild.keys()].filter(isSelected));
+    for (const table of reaching) for (const { parent } of byChild.get(table) ?? NONE) reaching.add(parent);
+    const relevant = acting.filter(({ child }) => reaching.has(child));
+    this.#byParent = Map.groupBy(relevant, ({ parent }) => parent);
+    this.#children = new Set(relevant.map(({ child }) => child));
+  }
+
+  /** Says whether the constraint was a known foreign key. */
+  forget(child: string, name: string): boolean {
+    const matches = [...this.#known].filter(
+      ([, key]) => key.child === child && key.name.toLowerCase() === name.toLowerCase(),
+    );
+    for (const [id] of matches) this.#known.delete(id);
+    return matches.length > 0;
+  }
+
+  get isEmpty(): boolean {
+    return this.#byParent.size === 0;
+  }
+
+  from(parent: string): readonly ForeignKey[] {
+    return this.#byParent.get(parent) ?? NONE;
+  }
+
+  /** Whether a cascade can pass through this table to another level. */
+  relays(table: string): boolean {
+    return this.#children.has(table) && this.#byParent.has(table);
+  }
+
+  descendants(table: string): Set<string> {
+    const found = new Set(this.from(table).map(({ child }) => child));
+    for (const name of found) for (const { child } of this.from(name)) found.add(child);
+    return found;
+  }
+}

@@ -1,0 +1,36 @@
+import type { ChangeLog, Position } from '../change/change-log.ts';
+import { Fault } from '../change/fault.ts';
+import type { Runtime } from '../change/runtime.ts';
+
+const PATIENCE_MS = 5000;
+
+/** A commit can be in the log before a read sees it, as while it waits for a semi-sync acknowledgement. */
+export class Visibility {
+  readonly #log: ChangeLog;
+  readonly #runtime: Runtime;
+  readonly #newest: () => Position | null;
+
+  constructor(log: ChangeLog, runtime: Runtime, newest: () => Position | null) {
+    this.#log = log;
+    this.#runtime = runtime;
+    this.#newest = newest;
+  }
+
+  /** Returns once a read of the source sees every change that the lanes have been given. */
+  async wait(signal: AbortSignal): Promise<void> {
+    const wanted = this.#newest();
+    if (wanted === null) return;
+    const deadlineMs = this.#runtime.nowMs() + PATIENCE_MS;
+    for (let pauseMs = 1; !this.#log.covers(await this.#log.visible(), wanted); pauseMs = Math.min(pauseMs * 2, 100)) {
+      if (this.#runtime.nowMs() > deadlineMs) {
+        throw new Fault({
+          kind: 'transient',
+          code: 'commit_not_visible',
+          message: 'The source has logged a commit that its reads do not show yet.',
+          next: "Tandem keeps trying. If this lasts, look at the source's semi-sync replicas.",
+        });
+      }
+      await this.#runtime.sleep(pauseMs, signal);
+    }
+  }
+}

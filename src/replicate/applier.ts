@@ -1,0 +1,60 @@
+import type { Gate } from '../change/gate.ts';
+import type { SinkWriter } from '../change/sink.ts';
+import type { KeyedShape } from '../change/table.ts';
+import type { Parking } from '../recover/parking.ts';
+import type { Cascades } from '../refresh/cascades.ts';
+import type { Marks } from '../refresh/marks.ts';
+import type { Refresher, RefreshItem } from '../refresh/refresher.ts';
+import { writeAround } from './isolate.ts';
+import { fold, type QueuedWrite } from './queued-write.ts';
+import type { Tables } from './tables.ts';
+
+interface ApplierParts {
+  readonly tables: Tables;
+  readonly marks: Marks;
+  readonly refresher: Refresher;
+  readonly cascades: Cascades;
+  readonly parking: Parking;
+  /** Held, shared, from looking at marks until the write has ended. */
+  readonly gate: Gate;
+}
+
+/**
+ * Writes one lane's batch. When this returns, each row is written, parked, or due for a backfill. An image that is
+ * outdated, incomplete or refused is replaced by a refresh, so only the source's present row is ever parked.
+ */
+export async function applyBatch(
+  parts: ApplierParts,
+  writer: SinkWriter,
+  batch: readonly QueuedWrite[],
+  signal: AbortSignal,
+): Promise<void> {
+  const { tables, marks, refresher, cascades, parking, gate } = parts;
+  const reread: (RefreshItem & { image: QueuedWrite })[] = [];
+  await gate.shared(async () => {
+    const direct: QueuedWrite[] = [];
+    for (const [table, rows] of fold(batch)) {
+      const hasMarks = marks.hasAny(table);
+      let shape: KeyedShape | null = null;
+      let accepted = false;
+      for (const image of rows.values()) {
+        if (image.shape !== shape) {
+          shape = image.shape;
+          accepted = tables.stillAccepts(shape);
+          if (!accepted) tables.missed(table);
+        }
+        if (!accepted) continue;
+        if (image.origin === 'unknown' || (hasMarks && marks.has(table, image.id)))
+          reread.push({ key: image.key, image });
+        else direct.push(image);
+      }
+    }
+    if (cascades.isPending) cascades.noteInserts(direct);
+    const refused = await writeAround(writer, direct);
+    for (const [image, fault] of refused) reread.push({ key: image.key, image, fault });
+    parking.settle(refused.size > 0 ? direct.filter((write) => !refused.has(write)) : direct);
+  });
+  for (const [table, items] of Map.groupBy(reread, ({ image }) => image.shape.name)) {
+    await refresher.refresh(writer, { table, items, mark: true }, signal);
+  }
+}

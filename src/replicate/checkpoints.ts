@@ -1,0 +1,86 @@
+import { Fault } from '../change/fault.ts';
+import { Gate } from '../change/gate.ts';
+import type { Retries } from '../change/retries.ts';
+import type { Runtime } from '../change/runtime.ts';
+import type { Sink } from '../change/sink.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { PipelineRecord } from '../state/records.ts';
+import type { Lanes } from './lanes.ts';
+import type { Progress } from './progress.ts';
+
+interface CheckpointParts {
+  /** Null while the pipeline may write nothing to the target. */
+  readonly sink: Sink | null;
+  readonly store: PipelineStore;
+  readonly progress: Progress;
+  readonly lanes: Lanes;
+  readonly retries: Retries;
+  readonly runtime: Runtime;
+}
+
+const SAVE_EVERY_MS = 200;
+const RENEW_EVERY_MS = 5000;
+
+/** Ends a pipeline's run so that it starts again from what was saved. */
+export const REWIND = new Fault({
+  kind: 'fatal',
+  code: 'target_reconnected',
+  message: 'The connection to the target was lost, and with it the proof that the last writes are there.',
+  next: 'Tandem applies them again from its checkpoint.',
+});
+
+/** Saves progress, but only what the target has vouched for. Asking it also renews the lease. */
+export class Checkpoints {
+  readonly #parts: CheckpointParts;
+  readonly #turns = new Gate();
+  #confirmedCount = 0;
+  #confirmedMs: number;
+
+  constructor(parts: CheckpointParts) {
+    this.#parts = parts;
+    this.#confirmedMs = parts.runtime.nowMs();
+  }
+
+  async run(signal: AbortSignal): Promise<never> {
+    for (;;) {
+      await this.#parts.runtime.sleep(SAVE_EVERY_MS, signal);
+      await this.#parts.retries.run(signal, () => this.save());
+    }
+  }
+
+  save(): Promise<void> {
+    return this.#turns.exclusive(async () => {
+      const { progress, lanes, store, runtime } = this.#parts;
+      const { applied } = progress;
+      const due = lanes.writtenCount !== this.#confirmedCount || runtime.nowMs() - this.#confirmedMs >= RENEW_EVERY_MS;
+      const moved = applied && applied.position !== store.record.checkpoint;
+      const change = {
+        ...(due ? await this.#confirm() : {}),
+        ...(moved ? { checkpoint: applied.position, version: applied.version } : {}),
+      };
+      if (Object.keys(change).length > 0) store.update(change);
+    });
+  }
+
+  /** Runs `record` once the target has vouched for every write so far. For the cursors of copies. */
+  saveAfterWrites(record: () => void): Promise<void> {
+    return this.#turns.exclusive(async () => {
+      const receipt = await this.#confirm();
+      this.#parts.store.transaction(() => {
+        this.#parts.store.update(receipt);
+        record();
+      });
+    });
+  }
+
+  async #confirm(): Promise<Partial<PipelineRecord>> {
+    const { sink, lanes, runtime } = this.#parts;
+    if (!sink) return {};
+    const count = lanes.writtenCount;
+    const receipt = await sink.confirm();
+    if (receipt === null) throw REWIND;
+    this.#confirmedCount = count;
+    this.#confirmedMs = runtime.nowMs();
+    return { receipt };
+  }
+}

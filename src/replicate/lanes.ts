@@ -1,0 +1,109 @@
+import { type Key, keyId } from '../change/key.ts';
+import type { Runtime } from '../change/runtime.ts';
+import type { Sink, SinkWriter } from '../change/sink.ts';
+import type { KeyedShape } from '../change/table.ts';
+import { abortable, together, Wakeup } from '../change/waiting.ts';
+import { Lane } from './lane.ts';
+import type { QueuedWrite } from './queued-write.ts';
+
+const QUEUE_BYTES = 16 * 1024 * 1024;
+/** Runs of a thousand ids share a lane, so that lanes seldom meet on one index page. */
+const DIGITS_IGNORED = 3;
+
+type Apply = (writer: SinkWriter, batch: readonly QueuedWrite[], signal: AbortSignal) => Promise<void>;
+
+/** Spreads writes over lanes by table and key, within a budget of bytes. */
+export class Lanes {
+  queuedBytes = 0;
+  /** Changes and copied rows that have been written or parked. */
+  writtenCount = 0;
+  readonly #lanes: readonly { lane: Lane; writer: SinkWriter }[];
+  readonly #freed = new Wakeup();
+
+  constructor(count: number, sink: Sink, runtime: Runtime) {
+    this.#lanes = Array.from({ length: count }, () => ({ lane: new Lane(runtime, count > 1), writer: sink.writer() }));
+  }
+
+  get batchCap(): number {
+    return Math.max(...this.#lanes.map(({ lane }) => lane.cap.rows));
+  }
+
+  run(apply: Apply, signal: AbortSignal): Promise<void> {
+    const tasks = this.#lanes.map(
+      ({ lane, writer }) =>
+        (own: AbortSignal) =>
+          lane.run((batch) => apply(writer, batch, own), own),
+    );
+    return together(signal, tasks);
+  }
+
+  /** Resolves once every write has been dealt with. It never rejects: a lane that cannot go on fails `run`. */
+  submit(writes: readonly QueuedWrite[]): Promise<void> {
+    const shares = this.#lanes.map(() => ({ writes: [] as QueuedWrite[], bytes: 0 }));
+    for (const write of writes) {
+      const share = shares[this.#indexOf(write.shape, write.id)] as (typeof shares)[number];
+      share.writes.push(write);
+      share.bytes += write.bytes;
+    }
+    return new Promise((resolve) => {
+      let left = writes.length;
+      if (left === 0) resolve();
+      for (const [index, share] of shares.entries()) {
+        const {
+          bytes,
+          writes: { length },
+        } = share;
+        if (length === 0) continue;
+        this.queuedBytes += bytes;
+        this.#lanes[index]?.lane.push(share.writes, () => {
+          this.queuedBytes -= bytes;
+          this.writtenCount += length;
+          left -= length;
+          if (left === 0) resolve();
+          this.#freed.notify();
+        });
+      }
+    });
+  }
+
+  room(signal: AbortSignal): Promise<void> {
+    return this.#freed.until(() => this.queuedBytes < QUEUE_BYTES, signal);
+  }
+
+  empty(signal: AbortSignal): Promise<void> {
+    return this.#freed.until(() => this.queuedBytes === 0, signal);
+  }
+
+  /** Runs `work` in each lane that owns some of the keys, ahead of its backlog. */
+  inLanes<T>(
+    shape: KeyedShape,
+    keys: readonly Key[],
+    work: (writer: SinkWriter, keys: Key[]) => Promise<T>,
+    signal: AbortSignal,
+  ): Promise<T[]> {
+    const shares = Map.groupBy(keys, (key) => this.#owner(shape, key));
+    const errands = [...shares].map(([{ lane, writer }, some]) =>
+      lane.errand(async () => {
+        signal.throwIfAborted();
+        return work(writer, some);
+      }),
+    );
+    return abortable(Promise.all(errands), signal);
+  }
+
+  versionOf(shape: KeyedShape, key: Key): number {
+    return this.#owner(shape, key).lane.version;
+  }
+
+  #owner(shape: KeyedShape, key: Key) {
+    return this.#lanes[this.#indexOf(shape, keyId(key))] as { lane: Lane; writer: SinkWriter };
+  }
+
+  /** Depends on the table's name and the key's bytes alone, so a key keeps its lane when the shape changes. */
+  #indexOf({ name }: KeyedShape, id: string): number {
+    let hash = name.length + name.charCodeAt(name.length - 1);
+    const end = id.length - DIGITS_IGNORED;
+    for (let at = 0; at < end; at++) hash = Math.imul(hash ^ id.charCodeAt(at), 0x01000193);
+    return (Math.imul(hash, 0x9e3779b1) >>> 16) % this.#lanes.length;
+  }
+}

@@ -1,0 +1,193 @@
+import { Fault } from '../change/fault.ts';
+import { writesTarget } from '../change/settings.ts';
+import { abortable, aborted, Scope, type Task, together, Wakeup } from '../change/waiting.ts';
+import { runBackfills } from '../refresh/backfill.ts';
+import { admit } from './admission.ts';
+import { applyBatch } from './applier.ts';
+import { assemble, type Parts, type PipelineInputs } from './assemble.ts';
+import { Rate } from './rate.ts';
+import { type PipelineStatus, problemOf } from './status.ts';
+import { PRUNE_AND_COPY } from './tables.ts';
+
+const SURVEY_EVERY_MS = 5000;
+const SAMPLE_EVERY_MS = 500;
+const DRAIN_MS = 10_000;
+
+export type RunStatus = Omit<PipelineStatus, 'name' | 'source' | 'target' | 'dlq'>;
+
+/** One run of a pipeline, from its saved state until it is stopped or fails. */
+export class Pipeline {
+  readonly parts: Parts;
+  readonly #rate = new Rate();
+  readonly #steered = new Wakeup();
+  /** Aborted to pause. The lanes outlive it, so that a refresh works while paused. */
+  #flow: Scope | null = null;
+  #isFollowing = false;
+  #retentionMs: number | null = null;
+
+  private constructor(inputs: PipelineInputs) {
+    this.parts = assemble(inputs);
+  }
+
+  /** Checks that the pipeline may run, and takes the lease. */
+  static async admit(inputs: PipelineInputs): Promise<Pipeline> {
+    await admit(inputs.settings, inputs.ports, inputs.store);
+    return new Pipeline(inputs);
+  }
+
+  /**
+   * Returns after `stop`, once what was read has been written and saved. It ends `life`, which must close the ports,
+   * so that no task outlives the run.
+   */
+  async run(stop: AbortSignal, life: Scope): Promise<void> {
+    const { parts } = this;
+    const { lanes, retries, checkpoints, marks, changeLog, runtime } = parts;
+    using flowing = new Scope(life.signal, stop);
+    const tasks: Task[] = [
+      (signal) =>
+        lanes.run((writer, batch, own) => retries.run(own, () => applyBatch(parts, writer, batch, own)), signal),
+      (signal) => checkpoints.run(signal),
+      (signal) => marks.retire(changeLog, retries, runtime, signal),
+      (signal) => this.#sampleRate(signal),
+      (signal) => this.#surveyRegularly(signal),
+      () => this.#flowUnlessPaused(flowing.signal).catch((error) => flowing.abort(error)),
+      async (signal) => {
+        await aborted(flowing.signal);
+        await this.#drain(signal);
+        throw flowing.signal.reason;
+      },
+    ];
+    await Promise.all(tasks.map((task) => task(life.signal).catch((error) => life.abort(error))));
+    if (life.signal.reason !== stop.reason) throw life.signal.reason;
+  }
+
+  /** Acts on the stored `paused`. */
+  steer(): void {
+    if (this.parts.store.record.paused) this.#flow?.abort();
+    this.#steered.notify();
+  }
+
+  /** Returns once all that the source has committed by now is applied or parked. */
+  async wait(signal: AbortSignal): Promise<void> {
+    const { survey, progress, tables, cascadeWorker, retries, checkpoints } = this.parts;
+    const attempt = <T>(work: () => Promise<T>) => abortable(retries.run(signal, work), signal);
+    await this.#steered.until(() => this.#isFollowing, signal);
+    await progress.reached(await attempt(() => survey.run()), signal);
+    if (survey.hasSightings) await attempt(() => survey.run());
+    const backfilled = () => tables.backfilling().length === 0;
+    do {
+      await tables.changed.until(backfilled, signal);
+      await cascadeWorker.settled(signal);
+    } while (!backfilled());
+    await attempt(() => checkpoints.save());
+  }
+
+  /** Copies tables again in place, beside the stream. */
+  async resync(table: string | null): Promise<void> {
+    const { store, survey, tables, settings } = this.parts;
+    await survey.run((name) => name === table);
+    const names = tables.statuses().map(({ name }) => name);
+    if (table !== null && !names.includes(table)) {
+      const message = `Pipeline ${settings.name} writes no table ${table}.`;
+      throw new Fault({
+        kind: 'fatal',
+        code: 'table_unknown',
+        message,
+        next: 'See its tables with `tandem status --json`.',
+      });
+    }
+    store.transaction(() => {
+      for (const name of table === null ? names : [table]) {
+        store.updateTable(name, { claimed: true });
+        tables.backfill(name, PRUNE_AND_COPY);
+      }
+    });
+    await survey.run();
+  }
+
+  status(): RunStatus {
+    const { store, retries, progress, lanes, snapshotter, tables, changeLog } = this.parts;
+    const { paused, checkpoint } = store.record;
+    const { trouble } = retries;
+    const lag = progress.lagMs();
+    const { large } = progress;
+    return {
+      state: paused ? 'paused' : trouble ? 'retrying' : checkpoint === null ? 'copying' : 'streaming',
+      problem: trouble && problemOf(trouble),
+      lag_ms: lag,
+      changes_per_s: this.#rate.perSecond,
+      changes_total: lanes.writtenCount,
+      queued_bytes: lanes.queuedBytes,
+      batch_cap: lanes.batchCap,
+      position: checkpoint === null ? null : changeLog.describe(checkpoint),
+      log_left_ms: this.#retentionMs === null ? null : Math.max(0, this.#retentionMs - (lag ?? 0)),
+      snapshot: snapshotter.progress,
+      large_transaction: large && { done_bytes: large.doneBytes, total_bytes: large.totalBytes },
+      tables: tables.statuses(),
+    };
+  }
+
+  async #flowUnlessPaused(signal: AbortSignal): Promise<never> {
+    const { store, progress, survey, retries } = this.parts;
+    const { checkpoint, version } = store.record;
+    if (checkpoint !== null) {
+      progress.startAt({ position: checkpoint, version });
+      await retries.run(signal, () => survey.run());
+    }
+    for (;;) {
+      await this.#steered.until(() => !store.record.paused, signal);
+      using flow = new Scope(signal);
+      this.#flow = flow;
+      await this.#copyThenFollow(flow.signal).catch((error) => {
+        if (signal.aborted || !flow.signal.aborted) throw error;
+      });
+    }
+  }
+
+  async #copyThenFollow(signal: AbortSignal): Promise<void> {
+    const { parts } = this;
+    const { store, retries, snapshotter, schemaChanges, stream, cascadeWorker } = parts;
+    if (store.record.checkpoint === null) await retries.run(signal, (recovered) => snapshotter.run(recovered, signal));
+    await retries.run(signal, () => schemaChanges.mirrorDatabase());
+    this.#isFollowing = true;
+    this.#steered.notify();
+    await together(signal, [
+      (own) => stream.run(own),
+      (own) => runBackfills(parts, own),
+      (own) => cascadeWorker.run(own),
+    ]);
+  }
+
+  async #sampleRate(signal: AbortSignal): Promise<never> {
+    const { runtime, lanes } = this.parts;
+    for (;;) {
+      this.#rate.sample(runtime.nowMs(), lanes.writtenCount);
+      await runtime.sleep(SAMPLE_EVERY_MS, signal);
+    }
+  }
+
+  async #surveyRegularly(signal: AbortSignal): Promise<never> {
+    const { runtime, survey, retries, changeLog } = this.parts;
+    for (;;) {
+      this.#retentionMs = await retries.run(signal, () => changeLog.retentionMs());
+      await runtime.sleep(SURVEY_EVERY_MS, signal);
+      if (survey.head !== null) await retries.run(signal, () => survey.run());
+    }
+  }
+
+  /** Best effort: whatever is not written in time is read again at the next start. */
+  async #drain(signal: AbortSignal): Promise<void> {
+    const { lanes, checkpoints, runtime, ports, settings } = this.parts;
+    using patience = new Scope(signal);
+    runtime.sleep(DRAIN_MS, patience.signal).then(
+      () => patience.abort(),
+      () => {},
+    );
+    const finish = async () => {
+      await lanes.empty(patience.signal);
+      await checkpoints.save();
+      if (writesTarget(settings)) await ports.target.sink.release();
+    };
+    await abortable(finish(), patience.signal).catch(() => {});
+  }
+}

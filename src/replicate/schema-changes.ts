@@ -1,0 +1,222 @@
+import type { Position, SchemaChange, TableEffect } from '../change/change-log.ts';
+import { Fault } from '../change/fault.ts';
+import type { Retries } from '../change/retries.ts';
+import type { Logger } from '../change/runtime.ts';
+import { type PipelineSettings, writesTarget } from '../change/settings.ts';
+import { findColumn } from '../change/table.ts';
+import type { Parking } from '../recover/parking.ts';
+import type { ForeignKeys } from '../refresh/foreign-keys.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Ports } from './ports.ts';
+import type { Survey } from './survey.ts';
+import { PRUNE_AND_COPY, type Tables } from './tables.ts';
+
+interface SchemaChangeParts {
+  readonly settings: PipelineSettings;
+  readonly ports: Ports;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+  readonly survey: Survey;
+  readonly foreignKeys: ForeignKeys;
+  readonly parking: Parking;
+  readonly retries: Retries;
+  readonly log: Logger;
+}
+
+const tablesOf = (effect: TableEffect): string[] =>
+  effect.action === 'rename' ? [effect.from, effect.table] : [effect.table];
+
+/** Brings the target past a schema change. Every earlier change must have landed. Safe to do twice. */
+export class SchemaChanges {
+  readonly #parts: SchemaChangeParts;
+  #viewsPending = false;
+
+  constructor(parts: SchemaChangeParts) {
+    this.#parts = parts;
+  }
+
+  async follow(change: SchemaChange, position: Position, signal: AbortSignal): Promise<void> {
+    const { store, survey, ports, log } = this.#parts;
+    const dropped = change.database === 'dropped' ? [...store.tables.keys()] : [];
+    const effects = [...change.effects, ...dropped.map((table): TableEffect => ({ action: 'drop', table }))];
+    const touched = new Set(effects.flatMap(tablesOf));
+    const mirrors = this.#mirrors;
+    if ([...touched].some((table) => survey.selection.rulesFor(table)))
+      log.info({ statement: change.summary }, 'Schema change');
+    await survey.after(
+      async () => {
+        this.#forgetForeignKeys(effects, position);
+        if (mirrors && change.database === 'altered') await ports.target.editor.mirrorDefaults();
+        if (mirrors && effects.some(({ action }) => action !== 'truncate'))
+          await this.#mirror(change, effects, position, signal);
+        else for (const effect of effects) await this.#followRows(effect, position);
+      },
+      (table) => touched.has(table),
+    );
+    if (mirrors && (change.changesViews || change.database || this.#viewsPending)) await this.#mirrorViews();
+  }
+
+  /** Mirrors what belongs to no table. */
+  async mirrorDatabase(): Promise<void> {
+    if (!this.#mirrors) return;
+    await this.#parts.ports.target.editor.mirrorDefaults();
+    await this.#mirrorViews();
+  }
+
+  /** Makes the target's table as the source's is now. The caller has its rows copied again. */
+  async redefine(table: string): Promise<void> {
+    const { store, ports, survey } = this.#parts;
+    const rules = survey.selection.rulesFor(table);
+    if (!this.#mirrors || !rules || !store.tables.get(table)?.claimed) return;
+    store.updateTable(table, { incomplete: true });
+    await ports.target.editor.rebuild(table, rules.key);
+    store.updateTable(table, { definedAt: await ports.source.log.head() });
+  }
+
+  get #mirrors(): boolean {
+    return this.#parts.settings.schema === 'mirror' && writesTarget(this.#parts.settings);
+  }
+
+  /** A view may need a table that the stream has yet to reach, so one that fails is tried after the next change. */
+  async #mirrorViews(): Promise<void> {
+    const { ports, survey, log } = this.#parts;
+    const failures = await ports.target.editor.mirrorViews((view) => survey.selection.rulesFor(view) !== null);
+    for (const failure of failures) log.warn({ code: 'view_not_mirrored' }, failure);
+    this.#viewsPending = failures.length > 0;
+  }
+
+  /** What a statement did to rows with no row event. */
+  async #followRows(effect: TableEffect, position: Position): Promise<void> {
+    const { tables } = this.#parts;
+    if (effect.action === 'truncate') return this.#truncate(effect.table);
+    // Manual mode keeps a dropped table. Its backfill waits until the source has a table of that name again.
+    if (effect.action === 'drop' || effect.action === 'rename')
+      for (const table of tablesOf(effect)) tables.missed(table);
+    if (effect.action !== 'alter') return;
+    const record = this.#parts.store.tables.get(effect.table);
+    const schema = this.#parts.ports.source.catalog.tables.get(effect.table);
+    const retypesKey = record?.key?.some((name) => {
+      const retyped =
+        effect.retyped === 'all' || effect.retyped.some((column) => column.toLowerCase() === name.toLowerCase());
+      return retyped && (!schema || findColumn(schema, name)?.kind !== 'integer');
+    });
+    if (effect.changes === 'rows' || retypesKey || this.#isWithin(position, record?.definedAt))
+      tables.missed(effect.table);
+    else if (effect.changes === 'values') tables.backfill(effect.table, ['copy']);
+  }
+
+  async #truncate(table: string): Promise<void> {
+    const { tables, store, ports, parking } = this.#parts;
+    // A marked row is newer than this statement, and must not vanish even for a moment.
+    if (!tables.isWritable(table) || store.marks.hasAny(table)) return tables.missed(table);
+    try {
+      await ports.target.editor.truncate(table);
+      parking.clear(table);
+      if (store.marks.hasAny(table)) tables.missed(table);
+    } catch (error) {
+      if (!(error instanceof Fault) || error.kind === 'transient') throw error;
+      tables.missed(table);
+    }
+  }
+
+  async #mirror(
+    change: SchemaChange,
+    effects: readonly TableEffect[],
+    position: Position,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { store, ports } = this.#parts;
+    const outcomeUnknown = this.#isWithin(position, store.record.replaying);
+    await ports.target.catalog.describe();
+    const [first] = effects;
+    // CREATE TABLE IF NOT EXISTS is logged even when it does nothing.
+    if (!outcomeUnknown && effects.length === 1 && first?.action === 'create' && this.#isInStep(first.table, position))
+      return;
+    if (!outcomeUnknown && change.database === null && this.#canReplay(effects, position)) {
+      store.update({ replaying: position });
+      if (await this.#replay(change, signal)) return this.#noteReplayed(effects, position);
+    }
+    for (const table of new Set(effects.flatMap(tablesOf))) {
+      this.#parts.tables.missed(table);
+      await this.redefine(table);
+    }
+  }
+
+  /** Whether the target's table is Tandem's, and defined as the source's was just before this position. */
+  #isInStep(table: string, position: Position): boolean {
+    const record = this.#parts.store.tables.get(table);
+    const exists = this.#parts.ports.target.catalog.tables.has(table);
+    return exists && record?.claimed === true && !this.#isWithin(position, record.definedAt);
+  }
+
+  #canReplay(effects: readonly TableEffect[], position: Position): boolean {
+    const { survey, ports, store } = this.#parts;
+    const isFree = (table: string) =>
+      !ports.target.catalog.tables.has(table) && !this.#isWithin(position, store.tables.get(table)?.definedAt);
+    const named = effects.flatMap((effect) =>
+      effect.action === 'create' && effect.like ? [effect.table, effect.like] : tablesOf(effect),
+    );
+    return named.every(
+      (table) => survey.selection.rulesFor(table) && (this.#isInStep(table, position) || isFree(table)),
+    );
+  }
+
+  async #replay(change: SchemaChange, signal: AbortSignal): Promise<boolean> {
+    const { ports, retries, log } = this.#parts;
+    const failure = await retries.run(signal, () =>
+      ports.target.editor.replay(change).then(
+        () => null,
+        // After a lock wait the statement surely did not run. After a lost connection it may have.
+        (error: unknown) => (error instanceof Fault && error.code !== 'server_busy' ? error : Promise.reject(error)),
+      ),
+    );
+    if (!failure) return true;
+    if (failure.kind === 'transient' || failure.code === 'privilege_missing' || failure.code === 'lease_lost')
+      throw failure;
+    log.warn(
+      { statement: change.summary, code: failure.code },
+      `${failure.message} Tandem copies the table again instead.`,
+    );
+    return false;
+  }
+
+  async #noteReplayed(effects: readonly TableEffect[], position: Position): Promise<void> {
+    const { store, ports, survey, parking, tables } = this.#parts;
+    for (const effect of effects) {
+      const { action, table } = effect;
+      if (action === 'alter') await this.#followRows(effect, position);
+      if (action === 'create') store.updateTable(table, { claimed: true });
+      if (action === 'create') await ports.target.editor.complete(table, survey.selection.rulesFor(table)?.key ?? null);
+      if (action === 'drop') this.#forget(table);
+      if (action !== 'rename') continue;
+      const record = store.tables.get(effect.from);
+      // Whatever was read from the source by name after this statement came from another table.
+      const readLater =
+        record?.backfill || this.#isWithin(position, record?.copiedAt) || store.marks.hasAny(effect.from);
+      store.updateTable(table, { ...record, claimed: true, key: null });
+      if (readLater || parking.hasEntries(effect.from)) tables.missed(table);
+      this.#forget(effect.from);
+    }
+  }
+
+  #forget(table: string): void {
+    this.#parts.parking.clear(table);
+    this.#parts.store.forgetTable(table);
+  }
+
+  /** A foreign key that was gone before any survey saw it may have cascaded unnoticed. */
+  #forgetForeignKeys(effects: readonly TableEffect[], position: Position): void {
+    const { foreignKeys, survey, tables } = this.#parts;
+    for (const effect of effects) {
+      if (effect.action !== 'alter') continue;
+      for (const name of effect.droppedConstraints) {
+        if (!foreignKeys.forget(effect.table, name) && this.#isWithin(position, survey.head))
+          tables.missed(effect.table);
+      }
+    }
+  }
+
+  #isWithin(position: Position, limit: Position | null | undefined): boolean {
+    return limit !== null && limit !== undefined && this.#parts.ports.source.log.covers(limit, position);
+  }
+}

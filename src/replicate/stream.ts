@@ -1,0 +1,88 @@
+import type { ChangeLog, LogBatch } from '../change/change-log.ts';
+import type { Retries } from '../change/retries.ts';
+import type { Logger } from '../change/runtime.ts';
+import type { Cascades } from '../refresh/cascades.ts';
+import type { ForeignKeys } from '../refresh/foreign-keys.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Checkpoints } from './checkpoints.ts';
+import { dispatch } from './dispatch.ts';
+import type { Lanes } from './lanes.ts';
+import type { Progress } from './progress.ts';
+import type { SchemaChanges } from './schema-changes.ts';
+import type { Survey } from './survey.ts';
+import type { Tables } from './tables.ts';
+
+interface StreamParts {
+  readonly changeLog: ChangeLog;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+  readonly survey: Survey;
+  readonly schemaChanges: SchemaChanges;
+  readonly foreignKeys: ForeignKeys;
+  readonly cascades: Cascades;
+  readonly lanes: Lanes;
+  readonly progress: Progress;
+  readonly checkpoints: Checkpoints;
+  readonly retries: Retries;
+  readonly log: Logger;
+}
+
+/** Feeds the lanes from the log, and reconnects where it left off. */
+export class Stream {
+  readonly #parts: StreamParts;
+  /** Tables that a survey has been asked to take on since the last schema change. */
+  readonly #surveyed = new Set<string>();
+
+  constructor(parts: StreamParts) {
+    this.#parts = parts;
+  }
+
+  run(signal: AbortSignal): Promise<void> {
+    const { changeLog, progress, retries, foreignKeys, lanes, checkpoints } = this.#parts;
+    const wants = (table: string) => this.#isSelected(table) || foreignKeys.from(table).length > 0;
+    return retries.run(signal, async (recovered) => {
+      if (!progress.dispatched) throw new Error('the stream has no position to start from');
+      let { position, version } = progress.dispatched;
+      for await (const batch of changeLog.read(position, wants, signal)) {
+        progress.hear(batch);
+        if (batch.schemaChange || batch.unloggedRows) await this.#followUnlogged(batch, signal);
+        version = await this.#submit(batch, version);
+        if (batch.schemaChange) await checkpoints.save();
+        recovered();
+        await lanes.room(signal);
+      }
+    });
+  }
+
+  async #submit(batch: LogBatch, lastVersion: number): Promise<number> {
+    const { tables, cascades, lanes, progress, survey, store } = this.#parts;
+    let dispatched = dispatch(batch.changes, lastVersion, tables, this.#isSelected);
+    const unknown = new Set(
+      [...dispatched.missed].filter((table) => !store.tables.has(table) && !this.#surveyed.has(table)),
+    );
+    if (unknown.size > 0) {
+      await survey.run((table) => unknown.has(table));
+      for (const table of unknown) this.#surveyed.add(table);
+      dispatched = dispatch(batch.changes, lastVersion, tables, this.#isSelected);
+    }
+    const { writes, version, missed } = dispatched;
+    for (const table of missed) tables.missed(table);
+    cascades.noteChanges(batch.changes, batch.position);
+    progress.track(batch, version, writes.length > 0 ? lanes.submit(writes) : null);
+    return version;
+  }
+
+  /** What has no row events is followed once every earlier change has landed. */
+  async #followUnlogged(batch: LogBatch, signal: AbortSignal): Promise<void> {
+    const { progress, schemaChanges, store, tables, log } = this.#parts;
+    await progress.drained(signal);
+    if (batch.unloggedRows) {
+      log.warn({ code: 'rows_unlogged' }, `${batch.unloggedRows} Tandem levels every table with its source.`);
+      for (const table of store.tables.keys()) tables.missed(table);
+    }
+    if (batch.schemaChange) await schemaChanges.follow(batch.schemaChange, batch.position, signal);
+    this.#surveyed.clear();
+  }
+
+  readonly #isSelected = (table: string): boolean => this.#parts.survey.selection.rulesFor(table) !== null;
+}

@@ -1,0 +1,114 @@
+import type { StampColumns, TableRules } from '../change/settings.ts';
+import { type ColumnKind, findColumn, type SchemaColumn, type TableSchema, type UniqueKey } from '../change/table.ts';
+import type { Problem } from './status.ts';
+
+export const lowerCased = (names: readonly string[]): string[] => names.map((name) => name.toLowerCase());
+
+export function sameNames(some: readonly string[], others: readonly string[]): boolean {
+  const wanted = lowerCased(others);
+  return some.length === others.length && lowerCased(some).every((name) => wanted.includes(name));
+}
+
+const indexedColumns = (index: UniqueKey): string[] => index.parts.map(({ column }) => column ?? '');
+
+/** The columns that identify a source table's rows, or why there are none. */
+export function chooseKey(source: TableSchema, rules: TableRules): readonly string[] | Problem {
+  const { name } = source;
+  if (source.unsupported) {
+    const message = `Table ${name} cannot be copied: ${source.unsupported}`;
+    return { code: 'table_unsupported', message, next: 'Leave it out of `tables` in the config.' };
+  }
+  const required = (column: string) => findColumn(source, column)?.nullable === false;
+  const key = rules.key ?? source.uniqueKeys.map(indexedColumns).find((columns) => columns.every(required));
+  if (!key) {
+    return {
+      code: 'table_has_no_key',
+      message: `Table ${name} has no primary key and no NOT NULL unique key.`,
+      next: `Add one on the source, or name its identifying columns as \`tables.${name}.key\`, or leave it out of \`tables\`.`,
+    };
+  }
+  const ignored = lowerCased(rules.ignoreColumns);
+  const unusable = key.find((column) => !findColumn(source, column) || ignored.includes(column.toLowerCase()));
+  if (unusable === undefined) return key;
+  return {
+    code: 'key_column_unusable',
+    message: `Table ${name} is keyed by column ${unusable}, which is missing or ignored.`,
+    next: `Correct \`key\` or \`ignore_columns\` of \`tables.${name}\`.`,
+  };
+}
+
+const FAMILIES: Partial<Record<ColumnKind, ColumnKind>> = { decimal: 'integer', timestamp: 'datetime', enum: 'text' };
+const family = ({ kind }: SchemaColumn) => FAMILIES[kind] ?? kind;
+
+/** Why the target cannot tell rows apart by this key, or null. */
+export function keyMisfit(source: TableSchema, target: TableSchema, key: readonly string[]): Problem | null {
+  const misfit = (cause: string): Problem => ({
+    code: 'target_key_differs',
+    message: `The target's table ${target.name} ${cause}.`,
+    next: `Give it the source's key, (${key.join(', ')}), or name a key that both have as \`tables.${target.name}.key\`.`,
+  });
+  if (!target.uniqueKeys.some((index) => sameNames(indexedColumns(index), key))) {
+    return misfit(`has no unique index on exactly (${key.join(', ')})`);
+  }
+  for (const name of key) {
+    const [from, to] = [findColumn(source, name), findColumn(target, name)];
+    if (from && to && family(from) !== family(to))
+      return misfit(`has key column ${name} as ${to.type}, not ${from.type}`);
+  }
+  return null;
+}
+
+export interface ColumnFit {
+  /** Written columns, in lower case. */
+  readonly common: readonly string[];
+  readonly drift: readonly string[];
+  /** Columns that the target insists on and that Tandem has no value for. */
+  readonly unfilled: readonly SchemaColumn[];
+}
+
+export function fitColumns(
+  source: TableSchema,
+  target: TableSchema,
+  rules: TableRules,
+  stamp: StampColumns,
+): ColumnFit {
+  const stamps = lowerCased([stamp.commitTime, stamp.appliedTime].filter((name) => name !== null));
+  const leftOut = [...lowerCased(rules.ignoreColumns), ...stamps];
+  const counts = ({ name }: SchemaColumn) => !leftOut.includes(name.toLowerCase());
+  const common: string[] = [];
+  const drift: string[] = [];
+  for (const from of source.columns.filter(counts)) {
+    const to = findColumn(target, from.name);
+    if (!to) drift.push(`Column ${from.name} is only on the source, and is not copied.`);
+    else if (!to.generated) common.push(from.name.toLowerCase());
+    if (to && spell(from) !== spell(to)) {
+      drift.push(`Column ${from.name} is ${spell(from)} on the source and ${spell(to)} on the target.`);
+    }
+  }
+  for (const { name } of target.columns.filter(counts)) {
+    if (!findColumn(source, name)) drift.push(`Column ${name} is only on the target.`);
+  }
+  for (const name of stamps) {
+    if (!findColumn(target, name)) drift.push(`Stamp column ${name} is missing on the target.`);
+  }
+  const filled = [...common, ...stamps];
+  const unfilled = target.columns.filter(
+    ({ name, optional, generated }) => !optional && !generated && !filled.includes(name.toLowerCase()),
+  );
+  return { common, drift, unfilled };
+}
+
+/** An integer's display width is no difference: MySQL hides it and MariaDB shows it. */
+function spell({ type, kind, charset, nullable }: SchemaColumn): string {
+  const bare = kind === 'integer' || kind === 'year' ? type.replace(/\(\d+\)/, '') : type;
+  return `${bare}${charset ? ` ${charset}` : ''}${nullable ? '' : ' NOT NULL'}`;
+}
+
+export function filledProblem(pipeline: string, tables: readonly string[]): Problem {
+  const shown = `${tables.slice(0, 5).join(', ')}${tables.length > 5 ? ` and ${tables.length - 5} more` : ''}`;
+  return {
+    code: 'target_filled',
+    message: `The target is already filled: Tandem did not write the rows in ${shown}.`,
+    next: `Empty ${tables.length > 1 ? 'those tables' : 'that table'}, or give pipeline ${pipeline} a stage in the config: \`stage: verify\` only compares, and \`stage: live\` writes over the rows.`,
+  };
+}

@@ -1,0 +1,133 @@
+import type { Catalog } from '../change/catalog.ts';
+import type { TableRules } from '../change/settings.ts';
+import { columnIndex, type KeyedShape, type TableShape } from '../change/table.ts';
+import { Wakeup } from '../change/waiting.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Problem, TableStatus } from './status.ts';
+import { lowerCased, sameNames } from './table-fit.ts';
+
+export type BackfillStep = 'prune' | 'copy';
+
+/** Levels a table whose changes may have been missed. */
+export const PRUNE_AND_COPY: readonly BackfillStep[] = ['prune', 'copy'];
+
+interface Plan {
+  readonly rules: TableRules;
+  readonly key: readonly string[];
+  /** A logged row must then have had the same primary key, or the key may not have been unique yet. */
+  readonly keyIsPrimary: boolean;
+  readonly shapes: WeakMap<TableShape, KeyedShape | null>;
+  readonly made: WeakSet<KeyedShape>;
+}
+
+export type Verdict =
+  | { readonly held: Problem }
+  | {
+      readonly rules: TableRules;
+      readonly key: readonly string[];
+      readonly keyIsPrimary: boolean;
+      readonly drift: readonly string[];
+    };
+
+/** Which tables can be written now, and by which key. Whoever drops a change calls `missed`, so none is lost. */
+export class Tables {
+  /** Notified when a table's plan or backfill changes. */
+  readonly changed = new Wakeup();
+  readonly #store: PipelineStore;
+  readonly #source: Catalog;
+  readonly #plans = new Map<string, Plan>();
+  #verdicts: ReadonlyMap<string, Verdict> = new Map();
+
+  constructor(store: PipelineStore, source: Catalog) {
+    this.#store = store;
+    this.#source = source;
+  }
+
+  decide(verdicts: ReadonlyMap<string, Verdict>): void {
+    this.#verdicts = verdicts;
+    for (const [name, plan] of this.#plans) {
+      const verdict = verdicts.get(name);
+      if (!verdict || 'held' in verdict || String(verdict.key) !== String(plan.key)) this.#plans.delete(name);
+    }
+    for (const [name, verdict] of verdicts) {
+      if ('held' in verdict || this.#plans.has(name)) continue;
+      this.#plans.set(name, { ...verdict, shapes: new WeakMap(), made: new WeakSet() });
+    }
+    this.changed.notify();
+  }
+
+  isWritable(table: string): boolean {
+    return this.#plans.has(table);
+  }
+
+  heldFor(table: string): Problem | null {
+    const verdict = this.#verdicts.get(table);
+    return verdict && 'held' in verdict ? verdict.held : null;
+  }
+
+  /** Null when rows of this shape cannot be written. */
+  keyed(shape: TableShape): KeyedShape | null {
+    const plan = this.#plans.get(shape.name);
+    if (!plan) return null;
+    let keyed = plan.shapes.get(shape);
+    if (keyed === undefined) {
+      keyed = applyPlan(plan, shape);
+      plan.shapes.set(shape, keyed);
+      if (keyed) plan.made.add(keyed);
+    }
+    return keyed;
+  }
+
+  /** The shape for reading the source now. Null when the table is gone there, or cannot be written. */
+  current(table: string): KeyedShape | null {
+    const schema = this.#source.tables.get(table);
+    return schema ? this.keyed(schema) : null;
+  }
+
+  /** False once the table has been held or given another key. */
+  stillAccepts(shape: KeyedShape): boolean {
+    return this.#plans.get(shape.name)?.made.has(shape) ?? false;
+  }
+
+  missed(table: string): void {
+    this.backfill(table, PRUNE_AND_COPY);
+  }
+
+  /** Starts the table's backfill, or starts it over. A table that is not Tandem's is copied when it becomes so. */
+  backfill(table: string, steps: readonly BackfillStep[]): void {
+    const record = this.#store.tables.get(table);
+    if (!record?.claimed) return;
+    const wanted = [...steps, ...(record.backfill?.steps ?? [])];
+    this.#store.updateTable(table, {
+      backfill: { steps: PRUNE_AND_COPY.filter((step) => wanted.includes(step)), after: null },
+    });
+    this.changed.notify();
+  }
+
+  /** Tables whose backfill can run now. */
+  backfilling(): string[] {
+    return [...this.#store.tables]
+      .filter(([name, { backfill }]) => backfill && this.current(name))
+      .map(([name]) => name);
+  }
+
+  statuses(): TableStatus[] {
+    return [...this.#verdicts]
+      .filter(([name]) => this.#source.tables.has(name))
+      .map(([name, verdict]): TableStatus => {
+        if ('held' in verdict) return { name, state: 'held', problem: verdict.held, drift: [] };
+        const record = this.#store.tables.get(name);
+        const state = record?.copy ? 'copying' : record?.backfill ? 'backfilling' : 'streaming';
+        return { name, state, problem: null, drift: verdict.drift };
+      })
+      .sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+}
+
+function applyPlan(plan: Plan, shape: TableShape): KeyedShape | null {
+  const key = plan.key.map((name) => columnIndex(shape, name));
+  if (key.includes(-1) || (plan.keyIsPrimary && !sameNames(shape.primaryKey, plan.key))) return null;
+  const ignored = lowerCased(plan.rules.ignoreColumns);
+  const copied = shape.columns.flatMap(({ name }, index) => (ignored.includes(name.toLowerCase()) ? [] : [index]));
+  return { name: shape.name, columns: shape.columns, primaryKey: shape.primaryKey, key, copied };
+}
