@@ -10,7 +10,12 @@ mkdir -p "$tools/bin"
 # Status 126 and above: not there, built for another machine, or short of a library.
 starts() { "$1" --help </dev/null &>/dev/null || (($? < 126)); }
 
-link_unpacked() { ln -sfn ../../scripts/run-debian.sh "$tools/bin/$1" && starts "$tools/bin/$1"; }
+link_unpacked() {
+  ln -sfn ../../scripts/run-debian.sh "$tools/bin/$1"
+  starts "$tools/bin/$1" && return
+  rm "$tools/bin/$1"
+  return 1
+}
 
 link_system() {
   local found
