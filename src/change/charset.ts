@@ -1,4 +1,4 @@
-import iconv from 'iconv-lite';
+import iconv, { type Encoding } from 'iconv-lite';
 import { type Bytes, utf8Bytes } from './value.ts';
 
 /**
@@ -46,7 +46,7 @@ const ENCODINGS: Readonly<Record<string, string>> = {
   utf8mb4: 'utf8',
 };
 
-function encodingOf(charset: string | null): iconv.Encoding {
+function encodingOf(charset: string | null): Encoding {
   const name = ENCODINGS[charset ?? ''] ?? 'ascii';
   return iconv.encodingExists(name) ? name : 'ascii';
 }

@@ -43,13 +43,15 @@ export function literalWriter(column: Column, server: ServerFacts): LiteralWrite
   }
 }
 
+export const NUMBER = /^-?\d+(?:\.\d+)?(?:e[+-]?\d+)?$/;
+
 // A cell that was read from a target's column of another type can hold anything, so only a number goes unquoted.
 
 const exactNumber: LiteralWriter = (value) => (/^-?\d+(?:\.\d+)?$/.test(value) ? value : `_latin1${quoteBytes(value)}`);
 
 /** Without an exponent the server would read a decimal, which has fewer digits after the point and no -0. */
 function approximateNumber(value: Bytes): Bytes {
-  if (!/^-?\d+(?:\.\d+)?(?:e[+-]?\d+)?$/.test(value)) return `_latin1${quoteBytes(value)}`;
+  if (!NUMBER.test(value)) return `_latin1${quoteBytes(value)}`;
   return value.includes('e') ? value : `${value}e0`;
 }
 

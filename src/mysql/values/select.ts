@@ -5,7 +5,7 @@ import { type Bytes, INVALID_ENUM, type Row, utf8Text, type Value } from '../../
 import type { ServerFacts } from '../connection.ts';
 import { quoteBytes, quoteName } from '../sql.ts';
 import { finishJson, jsonExpression } from './json-select.ts';
-import { lacksCharset } from './literal.ts';
+import { lacksCharset, NUMBER } from './literal.ts';
 
 export interface SelectList {
   /** One expression for each column, with no aliases. */
@@ -53,10 +53,13 @@ function selectorOf(column: Column, server: ServerFacts): CellSelector {
       return { sql: numberOr(name, `IF(LENGTH(${name}) = 2, COALESCE(YEAR(${name}), ${name} + 0), ${name} + 0)`) };
     case 'float':
     case 'double': {
-      // Left alone, a FLOAT is printed with six digits and a DOUBLE(M,D) with D decimals. MariaDB prints -0 as 0.
+      // Left alone, a FLOAT is printed with six digits and a DOUBLE(M,D) with D decimals. MariaDB prints -0 as 0,
+      // and MySQL cuts a number to 22 characters when it makes text of it, but not when it makes JSON.
       const digits = `${name} * 1e0`;
-      const signed = mariadb ? `IF(${name} = 0 AND ATAN2(${name}, -1) < 0, '-0', ${digits})` : digits;
-      return { sql: numberOr(name, signed), finish: shortestNumber };
+      const exact = mariadb
+        ? `IF(${name} = 0 AND ATAN2(${name}, -1) < 0, '-0', ${digits})`
+        : `CONVERT(CAST(${digits} AS JSON) USING latin1)`;
+      return { sql: numberOr(name, exact), finish: shortestNumber };
     }
     case 'date':
     case 'time':
@@ -87,8 +90,11 @@ function selectorOf(column: Column, server: ServerFacts): CellSelector {
 const numberOr = (name: Bytes, number: Bytes): Bytes =>
   `IF(CHARSET(${name}) = 'binary', ${number}, CONVERT(${name} USING latin1))`;
 
-const shortestNumber = (cell: Bytes): Bytes =>
-  cell !== '-0' && /^-?\d+(?:\.\d+)?(?:e[+-]?\d+)?$/.test(cell) ? String(Number(cell)) : cell;
+function shortestNumber(cell: Bytes): Bytes {
+  if (!NUMBER.test(cell)) return cell;
+  const number = Number(cell);
+  return Object.is(number, -0) ? '-0' : String(number);
+}
 
 /** Stands for what is not a byte. It is random, so that no stored value starts with it. */
 const MARK = `\xff${randomBytes(16).toString('hex')}`;
