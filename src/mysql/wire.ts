@@ -129,6 +129,12 @@ export class Wire {
     this.#driver.stream.resume().setTimeout(this.#silenceMs);
   }
 
+  /** Changes how long the server may stay silent during the running request. */
+  limitSilence(silenceMs: number): void {
+    this.#silenceMs = silenceMs;
+    if (!this.#driver.stream.isPaused()) this.resume();
+  }
+
   close(reason: unknown = connectionFault(new Error('the connection was closed'), this.address)): void {
     // Saying goodbye keeps "aborted connection" warnings out of the server's log.
     if (this.isOpen && !this.#reject) this.#driver.stream.write(COM_QUIT);

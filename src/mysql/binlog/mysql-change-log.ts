@@ -1,0 +1,150 @@
+import type { ChangeLog, LogBatch, Position } from '../../change/change-log.ts';
+import type { Logger } from '../../change/runtime.ts';
+import { Scope } from '../../change/waiting.ts';
+import { Connection } from '../connection.ts';
+import { ServerFault } from '../errors.ts';
+import type { Pool } from '../pool.ts';
+import type { AssemblerParts } from './assembler.ts';
+import { Cursor } from './cursor.ts';
+import { dump } from './dump.ts';
+import { type EventRun, readEvents } from './event-reader.ts';
+import { binlogDisabled, classifyDumpError, dumpEnded, dumpRefused, serverIdClash } from './faults.ts';
+import { LogClock } from './log-clock.ts';
+import { type Head, readClockUs, readHead, readRetentionMs, readSnapshotCoordinates } from './log-status.ts';
+import {
+  compareCoordinates,
+  describePlace,
+  formatPosition,
+  type Place,
+  parsePosition,
+  placeCovers,
+} from './position.ts';
+import { type DumpStart, planPastCrash, planResume } from './resume-plan.ts';
+import { findRelays, loadDialect, readFoldsCase } from './source-facts.ts';
+import { StatementJudge } from './statement-judge.ts';
+import { TableIds, TableLayouts } from './table-cache.ts';
+
+export interface MysqlChangeLogOptions {
+  /** No other reader of the server may use it. */
+  readonly serverId: number;
+  /** Where large transactions wait for their commit. */
+  readonly spoolDir: string;
+  readonly log: Logger;
+}
+
+/** The binlog of a running MySQL or MariaDB server. */
+export class MysqlChangeLog implements ChangeLog {
+  readonly #pool: Pool;
+  readonly #options: MysqlChangeLogOptions;
+  readonly #layouts = new TableLayouts();
+  /** Dump requests that got no answer. One that is stuck on the way evicts its successor when it gets through. */
+  #strayRequests = 0;
+  /** MariaDB: the latest head that is known to be visible, and a later one that is not yet. */
+  #visibleHead: Head | null = null;
+  #awaitedHead: Head | null = null;
+
+  constructor(pool: Pool, options: MysqlChangeLogOptions) {
+    this.#pool = pool;
+    this.#options = options;
+  }
+
+  async *read(from: Position, wants: (table: string) => boolean, signal: AbortSignal): AsyncGenerator<LogBatch> {
+    const bookmark = parsePosition(from);
+    using scope = new Scope(signal, this.#pool.signal);
+    const connection = await Connection.open(this.#pool.address, scope.signal);
+    const plan = await planResume(connection, bookmark);
+    const cursor = new Cursor(plan);
+    const parts = await this.#assemblerParts(connection, cursor, wants);
+    this.#options.log.debug({ from: describePlace(bookmark.place), start: plan.start }, 'Reading the binlog');
+    for await (const batch of readEvents(this.#events(connection, plan.start, cursor, scope.signal), parts)) {
+      scope.signal.throwIfAborted();
+      yield batch;
+    }
+  }
+
+  async head(): Promise<Position> {
+    return formatPosition({ place: await this.#pool.use(readHead) });
+  }
+
+  async visible(): Promise<Position> {
+    return formatPosition({ place: await this.#pool.use((connection) => this.#readVisible(connection)) });
+  }
+
+  covers(position: Position, other: Position): boolean {
+    return placeCovers(parsePosition(position).place, parsePosition(other).place);
+  }
+
+  describe(position: Position): string {
+    return describePlace(parsePosition(position).place);
+  }
+
+  retentionMs(): Promise<number | null> {
+    return this.#pool.use(readRetentionMs);
+  }
+
+  async #readVisible(connection: Connection): Promise<Place> {
+    const head = await readHead(connection);
+    if (head.flavor === 'mysql') return { ...head, loose: 'gtids' };
+    const at = await readSnapshotCoordinates(connection);
+    // MariaDB gives the GTIDs at an offset only by reading the file, so those of a head that it has passed serve.
+    if (this.#awaitedHead?.server !== head.server) this.#awaitedHead = null;
+    const passed = [head, this.#awaitedHead].find((known) => known && compareCoordinates(at, known.at) >= 0);
+    if (passed) this.#visibleHead = passed;
+    if (passed || !this.#awaitedHead) this.#awaitedHead = head;
+    return { ...head, at, gtids: this.#visibleHead?.server === head.server ? this.#visibleHead.gtids : null };
+  }
+
+  async #assemblerParts(
+    connection: Connection,
+    cursor: Cursor,
+    wants: (table: string) => boolean,
+  ): Promise<AssemblerParts> {
+    const { server } = connection;
+    const { database } = this.#pool.address;
+    const dialect = await loadDialect(connection);
+    const foldsCase = await readFoldsCase(connection);
+    const skewMs = (await readClockUs(connection)) / 1000 - performance.now();
+    const isOurs = (name: string) => (foldsCase ? name.toLowerCase() === database.toLowerCase() : name === database);
+    const nameOf = (owner: string, table: string) => (isOurs(owner) ? table : `${owner}.${table}`);
+    const relays = () => this.#pool.use((lent) => findRelays(lent, database));
+    return {
+      cursor,
+      clock: new LogClock(() => performance.now() + skewMs, server.flavor === 'mariadb' ? 1000 : 0),
+      tables: new TableIds({ layouts: this.#layouts, dialect, nameOf, wants }),
+      judge: new StatementJudge({ database, server, dialect, foldsCase, findRelays: relays }),
+      spoolDir: this.#options.spoolDir,
+    };
+  }
+
+  async *#events(opened: Connection, from: DumpStart, cursor: Cursor, signal: AbortSignal): AsyncGenerator<EventRun> {
+    const { serverId } = this.#options;
+    for (let connection = opened, start = from; ; ) {
+      this.#strayRequests++;
+      try {
+        for await (const run of dump(connection, { start, serverId, isSettled: () => cursor.settled })) {
+          if (run.first) this.#strayRequests--;
+          yield run;
+        }
+      } catch (error) {
+        connection.close();
+        if (classifyDumpError(error) !== 'truncated') throw this.#explain(error, cursor);
+        connection = await Connection.open(this.#pool.address, signal);
+        const next = await planPastCrash(connection, cursor.place, cursor.at);
+        if (!next) throw this.#explain(error, cursor);
+        start = next;
+      }
+    }
+  }
+
+  #explain(error: unknown, cursor: Cursor): unknown {
+    const { address } = this.#pool;
+    const cause = classifyDumpError(error);
+    if (cause === null || !(error instanceof ServerFault)) return error;
+    if (cause === 'disabled') return binlogDisabled(address);
+    if (cause === 'passing') return dumpEnded(address, error.serverMessage);
+    if (cause !== 'evicted') return dumpRefused(describePlace(cursor.place), error.serverMessage);
+    if (this.#strayRequests === 0) return serverIdClash(address, this.#options.serverId);
+    this.#strayRequests = 0;
+    return dumpEnded(address, 'a reader with the same server_id took over, perhaps an earlier attempt of this one');
+  }
+}

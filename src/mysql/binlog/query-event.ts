@@ -1,0 +1,85 @@
+import { inflateSync } from 'node:zlib';
+import { type Bytes, utf8Text } from '../../change/value.ts';
+import { EVENT, eventType, HEADER_BYTES, MalformedEvent, xaId } from './events.ts';
+
+/** What a statement's meaning depends on. */
+export interface QuerySession {
+  readonly defaultDatabase: string;
+  readonly sqlMode: bigint;
+  readonly clientCollationId: number | null;
+  readonly timeZone: string | null;
+}
+
+/** The largest statement that a server accepts. */
+const MAX_STATEMENT_BYTES = 2 ** 30;
+
+const variablesAt = (event: Buffer): number => HEADER_BYTES + (eventType(event) === EVENT.executeLoadQuery ? 26 : 13);
+const databaseAt = (event: Buffer): number => variablesAt(event) + event.readUInt16LE(HEADER_BYTES + 11);
+const sqlAt = (event: Buffer): number => databaseAt(event) + event.readUInt8(HEADER_BYTES + 8) + 1;
+
+export function readSql(event: Buffer, end: number): Bytes {
+  const start = sqlAt(event);
+  if (start > end) throw new MalformedEvent('a statement starts past the end of its event');
+  if (eventType(event) !== EVENT.compressedQuery) return event.toString('latin1', start, end);
+  const sizeBytes = event.readUInt8(start) & 7;
+  const maxOutputLength = Math.min(event.readUIntBE(start + 1, sizeBytes), MAX_STATEMENT_BYTES);
+  return inflateSync(event.subarray(start + 1 + sizeBytes, end), { maxOutputLength }).toString('latin1');
+}
+
+const VARIABLE = { flags: 0, sqlMode: 1, autoIncrement: 3, charsets: 4, timeZone: 5, catalog: 6 } as const;
+
+export function readSession(event: Buffer): QuerySession {
+  const end = databaseAt(event);
+  let sqlMode = 0n;
+  let clientCollationId: number | null = null;
+  let timeZone: string | null = null;
+  for (let at = variablesAt(event); at < end; ) {
+    const code = event.readUInt8(at++);
+    if (code === VARIABLE.flags || code === VARIABLE.autoIncrement) {
+      at += 4;
+    } else if (code === VARIABLE.sqlMode) {
+      sqlMode = event.readBigUInt64LE(at);
+      at += 8;
+    } else if (code === VARIABLE.charsets) {
+      clientCollationId = event.readUInt16LE(at);
+      at += 6;
+    } else if (code === VARIABLE.timeZone || code === VARIABLE.catalog) {
+      const textEnd = at + 1 + event.readUInt8(at);
+      if (code === VARIABLE.timeZone) timeZone = event.toString('utf8', at + 1, textEnd);
+      at = textEnd;
+    } else {
+      // Both servers write the ones above first.
+      break;
+    }
+  }
+  return { defaultDatabase: event.toString('utf8', end, sqlAt(event) - 1), sqlMode, clientCollationId, timeZone };
+}
+
+/** The server writes these itself, so each has one spelling. */
+export type Control =
+  | { readonly verb: 'begin' | 'commit' | 'rollback' | 'xa-start' | 'xa-end' }
+  | { readonly verb: 'savepoint' | 'rollback-to'; readonly name: string }
+  | { readonly verb: 'xa-commit' | 'xa-rollback'; readonly id: string };
+
+export function readControl(sql: Bytes): Control | null {
+  if (sql === 'BEGIN') return { verb: 'begin' };
+  if (sql === 'COMMIT') return { verb: 'commit' };
+  if (sql === 'ROLLBACK') return { verb: 'rollback' };
+  if (sql.startsWith('XA START ')) return { verb: 'xa-start' };
+  if (sql.startsWith('XA END ')) return { verb: 'xa-end' };
+  if (sql.startsWith('SAVEPOINT ')) return { verb: 'savepoint', name: savepointName(sql.slice(10)) };
+  if (sql.startsWith('ROLLBACK TO ')) return { verb: 'rollback-to', name: savepointName(sql.slice(12)) };
+  const xa = /^XA (COMMIT|ROLLBACK) X'([\da-f]*)',X'([\da-f]*)',(-?\d+)/i.exec(sql);
+  if (!xa) return null;
+  const [, verb, globalHex = '', branchHex = '', format = ''] = xa;
+  return { verb: verb === 'COMMIT' ? 'xa-commit' : 'xa-rollback', id: xaId(globalHex, branchHex, BigInt(format)) };
+}
+
+/** The quotes depend on the session, and the server ignores case and accents in these names. */
+function savepointName(quoted: Bytes): string {
+  const [quote = ''] = /^[`"]/.exec(quoted) ?? [];
+  const name = quote ? quoted.slice(1, -1).replaceAll(quote + quote, quote) : quoted;
+  return utf8Text(name)
+    .replace(/[\u00c0-\u04ff\u1e00-\u1fff]/g, (letter) => (letter === 'ß' ? 's' : letter.normalize('NFD').charAt(0)))
+    .toUpperCase();
+}

@@ -1,0 +1,150 @@
+import { randomUUID } from 'node:crypto';
+import { closeSync, mkdirSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
+import { join } from 'node:path';
+import { spoolFailed } from './faults.ts';
+
+/** A record is smaller than its event, so a transaction with this much log stays in memory. */
+export const SPOOL_MEMORY_BYTES = 4 * 2 ** 20;
+const FIRST_BUFFER_BYTES = 2048;
+const READ_BYTES = 2 ** 20;
+/** The body's length, the table's number and the event's type. */
+const RECORD_HEADER_BYTES = 9;
+
+/** Takes one row event. `body` is valid only during the call. Returning false stops the reading after it. */
+export type RecordHandler = (table: number, type: number, body: Buffer) => boolean;
+
+/**
+ * The row events of a transaction, until its outcome is known: in memory, and past a few MB in a file. The file has
+ * no name, so that nothing is left behind however the process ends. Each call on it moves a few MB at most.
+ */
+export class Spool implements Disposable {
+  readonly #folder: string;
+  #buffer = Buffer.allocUnsafeSlow(FIRST_BUFFER_BYTES);
+  /** These follow the bytes in the file. */
+  #bufferedBytes = 0;
+  #file: number | null = null;
+  #fileBytes = 0;
+
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  get bytes(): number {
+    return this.#fileBytes + this.#bufferedBytes;
+  }
+
+  get memoryBytes(): number {
+    return this.#buffer.length;
+  }
+
+  append(table: number, type: number, source: Buffer, start: number, end: number): void {
+    const recordBytes = RECORD_HEADER_BYTES + end - start;
+    if (this.#bufferedBytes + recordBytes > SPOOL_MEMORY_BYTES) this.#flush();
+    const at = this.#bufferedBytes;
+    const oversized = recordBytes > SPOOL_MEMORY_BYTES;
+    this.#reserve(at + (oversized ? RECORD_HEADER_BYTES : recordBytes));
+    this.#buffer.writeUInt32LE(end - start, at);
+    this.#buffer.writeUInt32LE(table, at + 4);
+    this.#buffer[at + 8] = type;
+    this.#bufferedBytes += RECORD_HEADER_BYTES;
+    if (oversized) {
+      this.#flush();
+      this.#write(source.subarray(start, end));
+    } else {
+      this.#bufferedBytes += source.copy(this.#buffer, this.#bufferedBytes, start, end);
+    }
+  }
+
+  /** Forgets what was appended since the spool had this size. */
+  truncate(bytes: number): void {
+    this.#fileBytes = Math.min(this.#fileBytes, bytes);
+    this.#bufferedBytes = bytes - this.#fileBytes;
+  }
+
+  /** Hands over one or more records from `offset` on, and gives the offset of the next. */
+  read(offset: number, handle: RecordHandler): number {
+    const inFile = offset < this.#fileBytes;
+    const bytes = inFile ? this.#load(offset) : this.#buffer;
+    const base = inFile ? offset : this.#fileBytes;
+    const end = inFile ? bytes.length : this.#bufferedBytes;
+    let at = offset - base;
+    for (let more = true; more && at + RECORD_HEADER_BYTES <= end; ) {
+      const next = at + RECORD_HEADER_BYTES + bytes.readUInt32LE(at);
+      if (next > end) break;
+      more = handle(
+        bytes.readUInt32LE(at + 4),
+        bytes.readUInt8(at + 8),
+        bytes.subarray(at + RECORD_HEADER_BYTES, next),
+      );
+      at = next;
+    }
+    return base + at;
+  }
+
+  /** Gives up the memory that is not needed, or with `toDisk` all of it, for a spool that must wait. */
+  shrink(toDisk: boolean): void {
+    if (toDisk) this.#flush();
+    this.#resize(this.#bufferedBytes);
+  }
+
+  /** Empties it. It can be used again. */
+  [Symbol.dispose](): void {
+    if (this.#file !== null) closeSync(this.#file);
+    this.#file = null;
+    this.truncate(0);
+  }
+
+  #reserve(bytes: number): void {
+    if (bytes > this.#buffer.length) this.#resize(Math.min(bytes * 2, SPOOL_MEMORY_BYTES));
+  }
+
+  #resize(bytes: number): void {
+    const resized = Buffer.allocUnsafeSlow(bytes);
+    this.#buffer.copy(resized, 0, 0, this.#bufferedBytes);
+    this.#buffer = resized;
+  }
+
+  #flush(): void {
+    this.#write(this.#buffer.subarray(0, this.#bufferedBytes));
+    this.#bufferedBytes = 0;
+  }
+
+  #write(bytes: Buffer): void {
+    try {
+      for (let at = 0; at < bytes.length; ) {
+        this.#file ??= openUnlinked(this.#folder);
+        at += writeSync(this.#file, bytes, at, bytes.length - at, this.#fileBytes + at);
+      }
+      this.#fileBytes += bytes.length;
+    } catch (error) {
+      throw spoolFailed(this.#folder, error);
+    }
+  }
+
+  /** At least one whole record. */
+  #load(offset: number): Buffer {
+    const bytes = this.#readFile(offset, Math.min(READ_BYTES, this.#fileBytes - offset));
+    const recordBytes = RECORD_HEADER_BYTES + bytes.readUInt32LE(0);
+    return recordBytes <= bytes.length ? bytes : this.#readFile(offset, recordBytes);
+  }
+
+  #readFile(offset: number, length: number): Buffer {
+    const bytes = Buffer.allocUnsafe(length);
+    try {
+      if (this.#file === null || readSync(this.#file, bytes, 0, length, offset) < length) {
+        throw new Error('the file is shorter than what was written to it');
+      }
+    } catch (error) {
+      throw spoolFailed(this.#folder, error);
+    }
+    return bytes;
+  }
+}
+
+function openUnlinked(folder: string): number {
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  const path = join(folder, `spool-${randomUUID()}`);
+  const file = openSync(path, 'wx+', 0o600);
+  unlinkSync(path);
+  return file;
+}

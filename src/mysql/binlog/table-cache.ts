@@ -1,0 +1,89 @@
+import { HEADER_BYTES, MalformedEvent } from './events.ts';
+import { type Dialect, parseTableMap, peekTableMap, type TableMap } from './table-map.ts';
+
+/** One table map event, without the id and flags that change while the table does not. */
+interface Layout {
+  readonly body: Buffer;
+  readonly name: string;
+  /** Parsed when first wanted. */
+  map: TableMap | null;
+}
+
+const TABLE_ID_BYTES = 6;
+const LAYOUT_AT = 8;
+const GENERATION_BYTES = 8 * 2 ** 20;
+const MAX_TABLE_IDS = 10_000;
+const END_OF_STATEMENT = 1;
+
+/** Parses each layout of a table once, so that its shape stays the same object. Outlives connections. */
+export class TableLayouts {
+  // A layout is forgotten once a whole generation has filled without it being used.
+  #recent = new Map<string, Layout>();
+  #older = new Map<string, Layout>();
+  #recentBytes = 0;
+
+  find(body: Buffer, nameOf: (database: string, table: string) => string): Layout {
+    const key = body.toString('latin1', LAYOUT_AT);
+    let layout = this.#recent.get(key);
+    if (layout) return layout;
+    const { database, table } = peekTableMap(body);
+    layout = this.#older.get(key) ?? { body: Buffer.from(body), name: nameOf(database, table), map: null };
+    this.#recentBytes += key.length;
+    if (this.#recentBytes > GENERATION_BYTES) {
+      this.#older = this.#recent;
+      this.#recent = new Map();
+      this.#recentBytes = key.length;
+    }
+    this.#recent.set(key, layout);
+    return layout;
+  }
+}
+
+export interface TableChoice {
+  readonly layouts: TableLayouts;
+  readonly dialect: Dialect;
+  nameOf(database: string, table: string): string;
+  wants(table: string): boolean;
+}
+
+/** Tells which table each row event belongs to. */
+export class TableIds {
+  readonly #choice: TableChoice;
+  readonly #bound = new Map<number, { layout: Layout; wanted: boolean; transaction: number }>();
+  #transaction = 0;
+
+  constructor(choice: TableChoice) {
+    this.#choice = choice;
+  }
+
+  /** An id means nothing outside the transaction that bound it. */
+  nextTransaction(): void {
+    this.#transaction++;
+  }
+
+  bind(event: Buffer, end: number): void {
+    const { layouts, dialect, nameOf, wants } = this.#choice;
+    const id = event.readUIntLE(HEADER_BYTES, TABLE_ID_BYTES);
+    let binding = this.#bound.get(id);
+    if (!binding || !isLayout(binding.layout, event, end)) {
+      binding = { layout: layouts.find(event.subarray(HEADER_BYTES, end), nameOf), wanted: false, transaction: 0 };
+      this.#bound.set(id, binding);
+    }
+    const { layout } = binding;
+    binding.transaction = this.#transaction;
+    binding.wanted = wants(layout.name);
+    if (binding.wanted) layout.map ??= parseTableMap(layout.body, layout.name, dialect);
+  }
+
+  /** Null for a row event of a table that is not wanted. */
+  mapOf(event: Buffer): TableMap | null {
+    const binding = this.#bound.get(event.readUIntLE(HEADER_BYTES, TABLE_ID_BYTES));
+    if (binding?.transaction !== this.#transaction) throw new MalformedEvent('a row event names no known table');
+    const endsStatement = (event.readUInt8(HEADER_BYTES + TABLE_ID_BYTES) & END_OF_STATEMENT) !== 0;
+    if (endsStatement && this.#bound.size > MAX_TABLE_IDS) this.#bound.clear();
+    return binding.wanted ? binding.layout.map : null;
+  }
+}
+
+const isLayout = ({ body }: Layout, event: Buffer, end: number): boolean =>
+  end >= HEADER_BYTES + LAYOUT_AT && body.compare(event, HEADER_BYTES + LAYOUT_AT, end, LAYOUT_AT) === 0;
