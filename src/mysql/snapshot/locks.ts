@@ -1,0 +1,192 @@
+import { setTimeout } from 'node:timers/promises';
+import { Fault } from '../../change/fault.ts';
+import type { Bytes } from '../../change/value.ts';
+import { abortable, Scope } from '../../change/waiting.ts';
+import { describeAddress } from '../address.ts';
+import { Connection } from '../connection.ts';
+import { hasErrno } from '../errors.ts';
+import type { Pool } from '../pool.ts';
+import { quoteName } from '../sql.ts';
+import { describeSession, listSessions, listTablesInUse, lockTimeout, nameBlockers } from './blockers.ts';
+
+export const ER_LOCK_WAIT_TIMEOUT = 1205;
+const ACCESS_DENIED = [1044, 1045, 1142, 1227];
+const POLL_MS = 20;
+const CANCEL_MS = 2000;
+/** The server's own limit on a lock wait is a backstop, for when this process can no longer cancel it. */
+const BACKSTOP_S = 2;
+const YEAR_S = 31_536_000;
+
+/** A lock lasts as long as its connection. */
+export interface Lock {
+  /** Whether it stops every write on the server, and not only those to some tables. */
+  readonly global: boolean;
+  /** Never fails, and can be repeated. */
+  release(): Promise<void>;
+}
+
+/** The waits of one snapshot. Each ends after the timeout, and leaves nothing waiting on the server. */
+export class Locks {
+  readonly timeoutMs: number;
+  readonly #pool: Pool;
+  readonly #signal: AbortSignal;
+  readonly #ours = new Set<number>();
+
+  constructor(pool: Pool, timeoutMs: number, signal: AbortSignal) {
+    this.timeoutMs = timeoutMs;
+    this.#pool = pool;
+    this.#signal = signal;
+  }
+
+  /** A connection that may idle for as long as the copy takes, and closes when the snapshot ends. */
+  async connect(extraWaitS = 0): Promise<Connection> {
+    const connection = await Connection.open(this.#pool.address, this.#signal);
+    const lockWaitS = Math.min(Math.max(1, Math.ceil(this.timeoutMs / 1000)) + extraWaitS, YEAR_S);
+    const idling = connection.server.flavor === 'mariadb' ? MARIADB_IDLING : '';
+    await connection.run(
+      `SET lock_wait_timeout = ${lockWaitS}, wait_timeout = ${YEAR_S}, net_write_timeout = ${YEAR_S}${idling}`,
+    );
+    this.#ours.add(connection.server.connectionId);
+    return connection;
+  }
+
+  /** Stops writes to these tables: with the global read lock, or where that is not allowed with table locks. */
+  async stopWrites(tables: readonly string[]): Promise<Lock> {
+    const deadlineMs = performance.now() + this.timeoutMs;
+    if (await this.#mayFlush()) {
+      await this.#outlastStatements(deadlineMs);
+      const lock = await this.#take('FLUSH TABLES WITH READ LOCK', 'the global read lock', deadlineMs, true);
+      if (lock) return lock;
+    }
+    const lock = await this.lockTables(tables);
+    if (lock) return lock;
+    throw new Fault({
+      kind: 'fatal',
+      code: 'privilege_missing',
+      message: `${describeAddress(this.#pool.address)} may take neither the global read lock nor table locks.`,
+      next: 'Grant RELOAD or LOCK TABLES, or set snapshot.locking to none. Then run `tandem resume PIPELINE`.',
+    });
+  }
+
+  /** Null if the user may not lock tables. */
+  async lockTables(tables: readonly string[]): Promise<Lock | null> {
+    if (tables.length === 0) return { global: false, release: async () => {} };
+    const sql = `LOCK TABLES ${tables.map((table) => `${quoteName(table)} READ`).join(', ')}`;
+    const wanted = `a read lock on ${tables.length === 1 ? tables[0] : `${tables.length} tables`}`;
+    return this.#take(sql, wanted, performance.now() + this.timeoutMs, false);
+  }
+
+  /** Waits until the XA transactions that are prepared now have ended. The user may be unable to see them. */
+  async outlastPrepared(): Promise<void> {
+    const deadlineMs = performance.now() + this.timeoutMs;
+    for (let waiting = await this.listPrepared(); waiting.length > 0; ) {
+      if (performance.now() >= deadlineMs) {
+        throw lockTimeout('prepared XA transactions to end', this.timeoutMs, `XA ${waiting.slice(0, 5).join('; XA ')}`);
+      }
+      await this.#pause();
+      const prepared = new Set(await this.listPrepared());
+      waiting = waiting.filter((id) => prepared.has(id));
+    }
+  }
+
+  /** Their ids, as XA COMMIT and XA ROLLBACK take them. */
+  async listPrepared(): Promise<string[]> {
+    try {
+      const rows = await this.ask((connection) => connection.rows('XA RECOVER'));
+      return rows.map(([format, globalBytes, , data]) => {
+        const parts = [data?.slice(0, Number(globalBytes)), data?.slice(Number(globalBytes))];
+        return `${parts.map((part) => spellXaPart(part ?? '')).join(',')},${format}`;
+      });
+    } catch (error) {
+      // MySQL reports a missing XA_RECOVER_ADMIN as a fault of the transaction branch.
+      if (hasErrno(error, 1401, ...ACCESS_DENIED)) return [];
+      throw error;
+    }
+  }
+
+  async timedOut(wanted: string): Promise<Fault> {
+    const blockers = await this.ask((connection) => nameBlockers(connection, this.timeoutMs, this.#ours));
+    return lockTimeout(wanted, this.timeoutMs, blockers);
+  }
+
+  /** Runs short work on a pooled connection. */
+  ask<T>(work: (connection: Connection) => Promise<T>): Promise<T> {
+    return abortable(this.#pool.use(work), this.#signal);
+  }
+
+  /** Roles and managed servers make this a guess; a wrong yes is found out when the lock is refused. */
+  async #mayFlush(): Promise<boolean> {
+    const grants = await this.ask((connection) => connection.textRows('SHOW GRANTS'));
+    return grants.some(([grant]) => /\b(ALL PRIVILEGES|RELOAD|FLUSH_TABLES)\b.* ON \*\.\* /.test(grant ?? ''));
+  }
+
+  /**
+   * A FLUSH that waits for a long statement stops all writes meanwhile, and on MySQL that statement's tables stay
+   * blocked even after the FLUSH is cancelled. So it is sent only once the statements that run now have ended.
+   */
+  async #outlastStatements(deadlineMs: number): Promise<void> {
+    let running = (await this.ask(listSessions)).filter(({ statement }) => statement !== null);
+    let tables = await this.ask(listTablesInUse);
+    while (running.length > 0 && tables.length > 0) {
+      if (performance.now() >= deadlineMs) {
+        const blockers = running.slice(0, 5).map((session) => describeSession(session));
+        throw lockTimeout('the global read lock', this.timeoutMs, blockers.join('; '));
+      }
+      await this.#pause();
+      const before = new Map(running.map((session) => [session.id, session]));
+      running = (await this.ask(listSessions)).filter(({ id, statement, seconds }) => {
+        const earlier = before.get(id);
+        return earlier?.statement === statement && earlier.seconds <= seconds;
+      });
+      const inUse = new Set(await this.ask(listTablesInUse));
+      tables = tables.filter((table) => inUse.has(table));
+    }
+  }
+
+  /** Null if the user may not take it. */
+  async #take(sql: Bytes, wanted: string, deadlineMs: number, global: boolean): Promise<Lock | null> {
+    const connection = await this.connect(BACKSTOP_S);
+    using timer = new Scope(this.#signal);
+    const taking = connection.run(sql, 0);
+    try {
+      const waitMs = Math.min(Math.max(deadlineMs - performance.now(), POLL_MS), 2 ** 31 - 1);
+      const taken = await Promise.race([taking, setTimeout(waitMs, null, { signal: timer.signal })]);
+      if (taken) return { global, release: () => unlock(connection) };
+      throw await this.timedOut(wanted);
+    } catch (error) {
+      const refused = hasErrno(error, ...ACCESS_DENIED);
+      if (!refused) await this.#cancel(connection, taking);
+      connection.close();
+      this.#signal.throwIfAborted();
+      if (refused) return null;
+      throw hasErrno(error, ER_LOCK_WAIT_TIMEOUT) ? await this.timedOut(wanted) : error;
+    }
+  }
+
+  /** The server does not notice a closed connection while it waits for a lock, and writers queue behind that wait. */
+  async #cancel(connection: Connection, taking: Promise<unknown>): Promise<void> {
+    const patience = AbortSignal.timeout(CANCEL_MS);
+    try {
+      using killer = await Connection.open(this.#pool.address, patience);
+      await killer.run(`KILL QUERY ${connection.server.connectionId}`);
+      await abortable(taking, patience);
+    } catch {
+      // Either the wait has ended as it should, or the backstop will end it.
+    }
+  }
+
+  async #pause(): Promise<void> {
+    await abortable(setTimeout(POLL_MS), this.#signal);
+  }
+}
+
+async function unlock(connection: Connection): Promise<void> {
+  // Closing would do, but only some time after it returns.
+  await connection.run('UNLOCK TABLES', CANCEL_MS).catch(() => {});
+  connection.close();
+}
+
+const MARIADB_IDLING = ', idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0';
+
+const spellXaPart = (bytes: Bytes): string =>
+  /^[ -&(-[\]-~]*$/.test(bytes) ? `'${bytes}'` : `X'${Buffer.from(bytes, 'latin1').toString('hex')}'`;

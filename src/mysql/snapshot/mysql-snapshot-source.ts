@@ -1,0 +1,96 @@
+import type { Catalog } from '../../change/catalog.ts';
+import type { Position } from '../../change/change-log.ts';
+import type { Snapshot, SnapshotRequest, SnapshotSource } from '../../change/snapshot-source.ts';
+import { abortable, Scope } from '../../change/waiting.ts';
+import { readClockUs, readHead } from '../binlog/log-status.ts';
+import { formatPosition, type Place, placeCovers } from '../binlog/position.ts';
+import type { Pool } from '../pool.ts';
+import { Locks } from './locks.ts';
+import { openMariadbViews, openMysqlViews, type Readers, withGtids } from './open-views.ts';
+import { Scanner } from './scanner.ts';
+
+/** Reads a MySQL or MariaDB database as of one place in its binlog. */
+export class MysqlSnapshotSource implements SnapshotSource {
+  readonly #pool: Pool;
+  readonly #catalog: Catalog;
+
+  constructor(pool: Pool, catalog: Catalog) {
+    this.#pool = pool;
+    this.#catalog = catalog;
+  }
+
+  async open(request: SnapshotRequest, signal: AbortSignal): Promise<Snapshot> {
+    // Every connection, and so every lock and view, ends with this scope.
+    const scope = new Scope(signal, this.#pool.signal);
+    try {
+      const { tables, locking } = request;
+      const locks = new Locks(this.#pool, request.lockTimeoutMs, scope.signal);
+      const readers = await connectReaders(locks, Math.min(request.readers, tables.length));
+      const [first] = readers;
+      const onMysql = first.server.flavor === 'mysql';
+      const restart = await settlePrepared(locks);
+
+      const needsLock = locking === 'extended' || (locking === 'minimal' && onMysql);
+      const lock = needsLock ? await locks.stopWrites(tables) : null;
+      const { place, exact } = await (onMysql ? openMysqlViews(readers, lock) : openMariadbViews(readers, lock, locks));
+      const timeUs = await readClockUs(first);
+      const schemas = await abortable(this.#catalog.describe(), scope.signal);
+      const locked = locking === 'extended';
+      if (!locked) await lock?.release();
+
+      await Promise.all(readers.map((reader) => reader.run('SAVEPOINT scan')));
+      const scanner = new Scanner({ readers, schemas, locks, locked, signal: scope.signal });
+      return {
+        position: positionOf(await withGtids(first, place), restart),
+        exact,
+        timeUs,
+        scan: (shape, after) => scanner.scan(shape, after),
+        [Symbol.asyncDispose]: async () => {
+          await lock?.release();
+          scope.abort();
+        },
+      };
+    } catch (error) {
+      scope.abort(error);
+      throw error;
+    }
+  }
+
+  async start(lockTimeoutMs: number, signal: AbortSignal): Promise<{ position: Position; timeUs: number }> {
+    using scope = new Scope(signal, this.#pool.signal);
+    const locks = new Locks(this.#pool, lockTimeoutMs, scope.signal);
+    const readers = await connectReaders(locks, 1);
+    const [first] = readers;
+    const restart = await settlePrepared(locks);
+    const timeUs = await readClockUs(first);
+    if (first.server.flavor === 'mariadb') {
+      const { place } = await openMariadbViews(readers, null, locks);
+      return { position: positionOf(await withGtids(first, place), restart), timeUs };
+    }
+    const { flavor, server, at, gtids } = await readHead(first);
+    return { position: positionOf({ flavor, server, at: gtids === null ? at : null, gtids }, restart), timeUs };
+  }
+}
+
+async function connectReaders(locks: Locks, count: number): Promise<Readers> {
+  const connect = async () => {
+    const connection = await locks.connect();
+    await connection.run('SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ');
+    return connection;
+  };
+  return Promise.all([connect(), ...Array.from({ length: count - 1 }, connect)]);
+}
+
+/**
+ * A prepared XA transaction has its rows in the log, but in no snapshot. This gives a place such that those prepared
+ * before it have ended; the stream finds the others by reading from there.
+ */
+async function settlePrepared(locks: Locks): Promise<Place> {
+  const head = await locks.ask(readHead);
+  await locks.outlastPrepared();
+  return head;
+}
+
+function positionOf(place: Place, restart: Place): Position {
+  return formatPosition({ place, restart: placeCovers(restart, place) ? undefined : restart });
+}
