@@ -44,7 +44,7 @@ export async function init(options: InitOptions): Promise<Exit> {
     throw badOption(result.error.issues.map(({ path, message }) => `--${path.join('.')} ${message}`).join(' '));
   };
   const first = await inspect(pipelineWith(), false);
-  const blind = first.findings.find(({ code }) => CANNOT_LOOK.includes(code));
+  const blind = first.findings.find(({ level, code }) => level === 'error' && CANNOT_LOOK.includes(code));
   if (blind) {
     const next = 'Check that server and its URL, then run `tandem init` again. No file was written.';
     throw new Fault({ kind: 'fatal', code: blind.code, message: blind.message, next });

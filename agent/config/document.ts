@@ -72,6 +72,7 @@ export function readDocument(file: string): ConfigDocument {
 }
 
 function advise(code: ErrorCode, line: string): string {
+  if (/(?! )\p{Zs}/u.test(line)) return 'It holds a no-break or other special space. Type a plain space there.';
   if (code === 'UNEXPECTED_TOKEN' && line.includes('${'))
     return 'Inside { } or [ ], quote a value that holds a variable.';
   return SYNTAX_ADVICE[code] ?? 'Check its indentation, quotes and brackets.';

@@ -1,5 +1,5 @@
-/** What a terminal would obey or hide: control, bidi and zero-width characters, and lone surrogates. */
-const HIDDEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+/** What a terminal would obey or hide: control, bidi and zero-width characters, no-break spaces and lone surrogates. */
+const HIDDEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\xa0\p{Default_Ignorable_Code_Point}]/gu;
 const NAMED: Readonly<Record<string, string>> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
 
 /** Makes any data safe to print. Hidden characters are spelt out, since stripping would make unequal values look equal. */

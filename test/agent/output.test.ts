@@ -1,0 +1,143 @@
+import { stripVTControlCharacters } from 'node:util';
+import { afterEach, expect, test, vi } from 'vitest';
+import { alertsOf } from '../../agent/alerts.ts';
+import { renderStatus } from '../../agent/commands/status.ts';
+import { createLogger } from '../../agent/log.ts';
+import { sleep, steadyClock } from '../../agent/system-runtime.ts';
+import { formatBytes, formatDuration } from '../../agent/text/quantities.ts';
+import { Page } from '../../agent/text/terminal.ts';
+import { visible, visibleJson } from '../../agent/text/visible.ts';
+
+afterEach(() => vi.unstubAllEnvs());
+
+const HOSTILE = 'a\x1b[2J\x9b\n\u202e\u200b\u{e0041}한';
+const SPELT = 'a\\x1b[2J\\x9b\\n\\u{202e}\\u{200b}\\u{e0041}한';
+const limits = { lagMs: 1000, dlqAgeMs: 3_600_000 };
+const problem = {
+  code: 'no_key',
+  message: 'It has no primary key, and no unique key whose columns are all NOT NULL.',
+  next: 'Add one.',
+};
+const healthy = {
+  name: 'orders',
+  source: 'cdc@db1:3306/shop',
+  target: 'cdc@db2:3306/shop_copy',
+  state: 'streaming',
+  problem: null,
+  lag_ms: 1000,
+  changes_per_s: 1234.4,
+  changes_total: 1_234_567,
+  queued_bytes: 0,
+  batch_cap: 100,
+  position: '0-1-77',
+  log_left_ms: null,
+  snapshot: null,
+  large_transaction: null,
+  dlq: { open: 1, oldest_age_ms: 3_600_000 },
+  tables: [{ name: 'orders', state: 'streaming', problem: null, drift: ['memo is only on the source.'] }],
+};
+
+test('hidden characters are spelt out, and JSON keeps its meaning', () => {
+  expect(visible(HOSTILE)).toBe(SPELT);
+  const json = visibleJson(JSON.stringify(HOSTILE));
+  expect(json).toMatch(/^[ -~한]+$/);
+  expect(JSON.parse(json)).toBe(HOSTILE);
+});
+
+test('quantities are short', () => {
+  const durations = [0, 999.6, 1540, 59_999, 200_000, 3_601_000, 190_000_000].map(formatDuration);
+  expect(durations).toEqual(['0 ms', '1 s', '1.5 s', '1 min', '3 min 20 s', '1 h', '2 d 4 h']);
+  expect([0, 1536, 2 ** 30].map(formatBytes)).toEqual(['0 B', '1.5 KiB', '1 GiB']);
+});
+
+test.each([
+  [{}, []],
+  [{ state: 'copying', lag_ms: null }, []],
+  [{ state: 'paused', lag_ms: 0 }, []],
+  [{ lag_ms: 1001 }, ['lag_high']],
+  [{ state: 'stopped', problem, lag_ms: 5000 }, ['no_key']],
+  [{ state: 'retrying', problem }, ['no_key']],
+  [{ tables: [{ name: 't', state: 'held', problem, drift: [] }] }, ['no_key']],
+  [{ dlq: { open: 1, oldest_age_ms: 3_600_001 } }, ['dlq_old']],
+])('the alerts for %j are %j', (change, codes) => {
+  expect(alertsOf({ ...healthy, ...change }, limits).map(({ code }) => code)).toEqual(codes);
+});
+
+test('status fits 80 columns, and says what a pipeline is busy with', () => {
+  vi.stubEnv('NO_COLOR', '1');
+  const pipeline = {
+    ...healthy,
+    state: 'copying',
+    log_left_ms: 190_000_000,
+    queued_bytes: 1536,
+    snapshot: { tables_done: 1, tables_total: 4, rows_done: 250_000, rows_total: 1_000_000, eta_ms: 200_000 },
+    large_transaction: { done_bytes: 2 ** 20, total_bytes: 2 ** 30 },
+    tables: [...healthy.tables, { name: 'x\x1b', state: 'held', problem, drift: [] }],
+  };
+  const status = {
+    version: '1.0.0',
+    pid: 7,
+    uptime_ms: 5000,
+    config: '/etc/t.yaml',
+    alerts: alertsOf(pipeline, limits),
+    pipelines: [pipeline],
+  };
+  expect(renderStatus(status, new Page({ isTTY: true, columns: 80 })).join('\n')).toBe(`1 pipeline needs a person.
+
+orders   copying   lag 1 s   1,234 changes/s
+  Problem   Table x\\x1b is held. It has no primary key, and no unique key whose
+            columns are all NOT NULL.
+  Next      Add one.
+  Copying   [#####---------------] 25%, about 3 min 20 s left
+            250,000 of about 1,000,000 rows, 1 of 4 tables
+  Working   on a large transaction: 1 MiB of 1 GiB
+  Source    cdc@db1:3306/shop
+  Target    cdc@db2:3306/shop_copy
+  Tables    1 streaming, 1 held
+  Drift     orders: memo is only on the source.
+  Applied   1,234,567 changes since the agent started, 1.5 KiB queued
+  Position  0-1-77
+  Binlog    2 d 4 h left before the source may purge it
+  DLQ       1 row, the oldest for 1 h
+
+Tandem 1.0.0, pid 7, up 5 s
+/etc/t.yaml`);
+});
+
+function logged(isTTY: boolean, options = {}): string {
+  let text = '';
+  const log = createLogger({ logLevel: 'info', ...options }, { isTTY, write: (line) => (text += line) });
+  log.debug({}, 'unseen');
+  const err = Object.assign(new Error('boom'), { sql: 'row data' });
+  log.child({ pipeline: 'orders' }).warn({ rows: 2, err, next: 'Act.' }, HOSTILE);
+  return text;
+}
+
+test('logs are JSON in a pipe, and text on a terminal, in colour unless NO_COLOR is set', () => {
+  const facts = { level: 'warn', time: expect.any(String), pipeline: 'orders', rows: 2, err: 'boom', next: 'Act.' };
+  expect(JSON.parse(logged(false))).toEqual({ ...facts, msg: HOSTILE });
+  expect(JSON.parse(logged(true, { logFormat: 'json' })).msg).toBe(HOSTILE);
+  const expected = `WARN: [orders] ${SPELT}  (rows=2 err=boom)\n           Next: Act.\n`;
+  vi.stubEnv('TERM', 'xterm');
+  vi.stubEnv('NO_COLOR', '1');
+  expect(logged(true).replace(/^\[[\d:]+\] /, '')).toBe(expected);
+  vi.stubEnv('NO_COLOR', '');
+  expect(logged(true)).toContain('\x1b[33m');
+  expect(stripVTControlCharacters(logged(true))).toContain(expected);
+});
+
+test('the clock keeps moving after the wall clock is set back, and meets it again', () => {
+  let [wallMs, elapsedMs] = [10_000, 0];
+  const now = steadyClock(
+    () => wallMs,
+    () => elapsedMs,
+  );
+  [wallMs, elapsedMs] = [9100, 100];
+  expect(now()).toBe(10_090);
+  [wallMs, elapsedMs] = [29_100, 20_100];
+  expect(now()).toBe(29_100);
+});
+
+test("a sleep longer than a timer can hold lasts until the signal's reason", async () => {
+  await expect(sleep(2 ** 40, AbortSignal.timeout(20))).rejects.toMatchObject({ name: 'TimeoutError' });
+});
