@@ -1,5 +1,5 @@
-import iconv from 'iconv-lite';
-import { type Bytes, utf8Bytes, utf8Text } from '../../change/value.ts';
+import { decodeText, encodeText } from '../../change/charset.ts';
+import type { Bytes } from '../../change/value.ts';
 import type { Cursor } from './cursor.ts';
 import { render, type Token } from './tokens.ts';
 
@@ -20,30 +20,12 @@ export interface TableName {
 /** The statement cannot be understood. Never leaves the classifier. */
 export class Unreadable extends Error {}
 
-// Only the charsets that iconv knows by another name, or as something else.
-const ENCODINGS: Record<string, string> = {
-  latin1: 'cp1252',
-  latin7: 'iso885913',
-  hp8: 'hproman8',
-  macce: 'maccenteuro',
-  macroman: 'macintosh',
-  ujis: 'eucjp',
-  eucjpms: 'eucjp',
-  geostd8: 'georgianps',
-};
+/** A server takes the names of a `binary` client as UTF-8. */
+const namesCharset = (clientCharset: string) => (/^(utf8|binary)/.test(clientCharset) ? 'utf8mb4' : clientCharset);
 
-const isUtf8 = (charset: string) => charset.startsWith('utf8') || charset === 'binary';
-
-function decode(bytes: Bytes, charset: string): string {
-  if (isUtf8(charset) || !/[\x80-\xff]/.test(bytes)) return utf8Text(bytes);
-  const encoding = ENCODINGS[charset] ?? charset;
-  if (!iconv.encodingExists(encoding)) throw new Unreadable();
-  return iconv.decode(Buffer.from(bytes, 'latin1'), encoding);
-}
-
-function encode(text: string, charset: string): Bytes {
-  if (isUtf8(charset) || !/[^\0-\x7f]/.test(text)) return utf8Bytes(text);
-  return iconv.encode(text, ENCODINGS[charset] ?? charset).toString('latin1');
+function readable(text: string | null): string {
+  if (text === null) throw new Unreadable();
+  return text;
 }
 
 /** Resolves the names of one statement against the pipeline's database. */
@@ -65,7 +47,7 @@ export class Names {
   /** A string passes for a name: SET STATEMENT sql_mode=… is logged with another mode than it was parsed in. */
   text(token: Token | undefined): string {
     if (!token || token.kind === 'symbol') throw new Unreadable();
-    return decode(token.value, this.#context.clientCharset);
+    return readable(this.#decode(token));
   }
 
   isOwnDatabase(token: Token | undefined): boolean {
@@ -82,7 +64,8 @@ export class Names {
     const database = this.#fold(qualified ? this.text(first) : this.#context.defaultDatabase);
     const table = this.#fold(this.text(token));
     if (token && table !== this.text(token)) {
-      this.#folded.set(token, encode(`\`${table.replaceAll('`', '``')}\``, this.#context.clientCharset));
+      const quoted = `\`${table.replaceAll('`', '``')}\``;
+      this.#folded.set(token, readable(encodeText(quoted, namesCharset(this.#context.clientCharset))));
     }
     const own = database === this.#database;
     return { name: own ? table : `${database}.${table}`, own };
@@ -101,6 +84,10 @@ export class Names {
       local.push({ ...token, text, spaced: first.spaced });
     }
     return render(local);
+  }
+
+  #decode({ value }: Token): string | null {
+    return /[\x80-\xff]/.test(value) ? decodeText(value, namesCharset(this.#context.clientCharset)) : value;
   }
 
   #fold(name: string): string {

@@ -11,6 +11,9 @@ export interface LabelledColumn {
   readonly type: Bytes;
 }
 
+/** What a probe meets when the table was dropped or altered after its type was read. */
+export const TABLE_CHANGED = [1054, 1146, 1265, 1412];
+
 const NOT_ASCII_BASED = new Set(['ucs2', 'utf16', 'utf16le', 'utf32', 'swe7']);
 const TEMPORARY_TABLE_REFUSED = [1044, 1142, 1290, 1792, 3161, 3750];
 const SCRATCH = '_tandem_labels';

@@ -1,13 +1,12 @@
 import { hash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import type { Catalog, Schemas } from '../../change/catalog.ts';
-import { Fault } from '../../change/fault.ts';
 import type { TableSchema } from '../../change/table.ts';
 import { type Bytes, utf8Text } from '../../change/value.ts';
-import { describeAddress } from '../address.ts';
 import type { Connection } from '../connection.ts';
 import type { Pool } from '../pool.ts';
 import { quoteName, quoteText } from '../sql.ts';
+import { unsteadyTable } from './exact-definition.ts';
 import { revealGeneratedKeys } from './generated-keys.ts';
 import { listTables, readDetails, type TableFacts } from './table-facts.ts';
 import { toTableSchema } from './table-schema.ts';
@@ -93,12 +92,7 @@ export class MysqlCatalog implements Catalog {
       if (doubted.size === 0) return settled;
     }
     const [restless = ''] = doubted.keys();
-    throw new Fault({
-      kind: 'transient',
-      code: 'schema_unsteady',
-      message: `Table ${utf8Text(restless)} on ${describeAddress(this.#pool.address)} changed each time it was read.`,
-      next: 'Tandem keeps trying. If this lasts, look for a job that alters that table without pause.',
-    });
+    throw unsteadyTable(connection, utf8Text(restless));
   }
 
   async #adopt(connection: Connection, name: Bytes, facts: TableFacts, fingerprint: string): Promise<Described> {

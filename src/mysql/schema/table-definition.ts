@@ -62,3 +62,6 @@ export function foreignKeyRule(clause: Clause, event: 'DELETE' | 'UPDATE'): stri
 export function indexParts(clause: Clause): Clause[] {
   return parseDefinition(clause).clauses.map((part) => part.filter(({ keyword }) => !/^(ASC|DESC)$/.test(keyword)));
 }
+
+/** Leaves it to the server to name a constraint. */
+export const unnamed = (clause: Clause): Clause => (readConstraint(clause) ? clause.slice(2) : clause);

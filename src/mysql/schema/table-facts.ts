@@ -4,7 +4,7 @@ import type { Connection } from '../connection.ts';
 import { printedTokens } from '../ddl/tokens.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
 import { quoteBytes, quoteName, quoteText } from '../sql.ts';
-import { hexLiteral, hidesLabels, probeLabels } from './labels.ts';
+import { hexLiteral, hidesLabels, probeLabels, TABLE_CHANGED } from './labels.ts';
 import { foreignKeyRule, isForeignKey, NO_SUCH_TABLE, parseDefinition, readConstraint } from './table-definition.ts';
 
 /** What the server said of one table, unparsed. Each row starts with the table's name. */
@@ -29,7 +29,6 @@ export type FactsByTable = Map<Bytes, TableFacts>;
 // MariaDB leaves out a table that it could not lock, and only warns.
 const SKIPPED_TABLE = [1205, 1213, 1317, 1684, 1969];
 const LOCK_WAIT_TIMEOUT = 1205;
-const TABLE_CHANGED = [NO_SUCH_TABLE, 1054, 1265, 1412];
 const MOST_NAMES_IN_A_FILTER = 200;
 
 async function completeRows(connection: Connection, sql: Bytes): Promise<Row[]> {

@@ -2,6 +2,7 @@ import type { ColumnKind, ForeignKey, SchemaColumn, TableSchema, UniqueKey } fro
 import { type Row, utf8Text, type Value } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
 import { BORROWING_ENGINES } from '../ddl/hazards.ts';
+import { spellUtf8mb3 } from './collations.ts';
 import { convertLabels, hidesLabels } from './labels.ts';
 import type { TableFacts } from './table-facts.ts';
 
@@ -36,8 +37,6 @@ const SCALED_KINDS: readonly ColumnKind[] = ['decimal', 'time', 'datetime', 'tim
 const SNAPSHOT_ENGINES = /^(InnoDB|RocksDB|TokuDB)$/i;
 
 const text = (value: Value | undefined): string => utf8Text(value ?? '');
-
-export const spellUtf8mb3 = (name: string): string => name.replace(/^utf8(?=_|$)/, 'utf8mb3');
 
 async function toColumn(connection: Connection, row: Row, facts: TableFacts): Promise<SchemaColumn> {
   const [, , name, dataType, type, charsetName, collation, octets, scale, nullable, hasDefault, extra] = row;

@@ -149,9 +149,7 @@ test('databases and views', () => {
   expect(classify('CREATE OR REPLACE DATABASE shop').change.database).toBe('dropped');
   expect(classify('ALTER DATABASE CHARSET latin1').change.database).toBe('altered');
   expect(classify('ALTER DATABASE CHARSET latin1', elsewhere).kind).toBe('ignore');
-  expect(scriptOf('ALTER DATABASE shop READ ONLY = 1 DEFAULT CHARSET=latin1').sql).toBe(
-    'ALTER DATABASE CHARACTER SET latin1',
-  );
+  expect(scriptOf('ALTER DATABASE shop READ ONLY = 1')).toEqual({ action: 'mirror_defaults' });
   const view = 'CREATE ALGORITHM=MERGE DEFINER=`a`@`b` SQL SECURITY INVOKER VIEW `v` AS SELECT 1';
   for (const sql of [view, 'DROP VIEW other.a, v', 'RENAME TABLE v TO w'])
     expect(classify(sql).change.changesViews).toBe(true);

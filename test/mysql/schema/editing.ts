@@ -1,0 +1,34 @@
+import { utf8Bytes } from '../../../src/change/value.ts';
+import { classifyStatement } from '../../../src/mysql/ddl/classify.ts';
+import { Pool } from '../../../src/mysql/pool.ts';
+import { MysqlSchemaEditor } from '../../../src/mysql/schema/mysql-schema-editor.ts';
+import type { Database } from '../../support/database.ts';
+
+export const NO_STAMPS = { commitTime: null, appliedTime: null };
+
+export function editorFor(source: Database, target: Database, signal: AbortSignal, options = {}) {
+  const [from, to] = [source, target].map((db) => new Pool(db.address, 2, signal));
+  return new MysqlSchemaEditor({ source: from, target: to, stamp: NO_STAMPS, fenced: (work) => work(), ...options });
+}
+
+/** The schema change that the source's log would give for a statement. */
+export function logged(source: Database, sql: string, session = {}) {
+  const { flavor } = source.server;
+  const version = flavor === 'mysql' ? 80400 : 101100;
+  const defaults = {
+    defaultDatabase: source.name,
+    sqlMode: 0n,
+    clientCharset: 'utf8mb4',
+    timeZone: null,
+    foldsCase: false,
+  };
+  return classifyStatement({ sql: utf8Bytes(sql), flavor, version, ...defaults, ...session }, source.name).change;
+}
+
+export const definition = async (db: Database, table: string) => (await db.rows('SHOW CREATE TABLE ??', [table]))[0][1];
+
+export const objects = async (db: Database) => (await db.rows('SHOW TABLES')).map(([name]) => name).sort();
+
+export const foreignKeys = (db: Database) =>
+  db.rows(`SELECT TABLE_NAME, CONSTRAINT_NAME, REFERENCED_TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
+    WHERE TABLE_SCHEMA = DATABASE() AND REFERENCED_TABLE_NAME IS NOT NULL ORDER BY 1, 2`);
