@@ -34,7 +34,7 @@ const KINDS = new Map(
 export const FIXED_BINARY_BYTES: Record<string, number> = { uuid: 16, inet6: 16, inet4: 4 };
 
 const SCALED_KINDS: readonly ColumnKind[] = ['decimal', 'time', 'datetime', 'timestamp'];
-const SNAPSHOT_ENGINES = /^(InnoDB|RocksDB|TokuDB)$/i;
+export const SNAPSHOT_ENGINES = /^(InnoDB|RocksDB|TokuDB)$/i;
 
 const text = (value: Value | undefined): string => utf8Text(value ?? '');
 

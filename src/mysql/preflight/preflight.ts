@@ -1,0 +1,107 @@
+import { randomUUID } from 'node:crypto';
+import { Fault } from '../../change/fault.ts';
+import type { Finding } from '../../change/finding.ts';
+import { selectTables } from '../../change/selection.ts';
+import type { PipelineSettings } from '../../change/settings.ts';
+import { Scope } from '../../change/waiting.ts';
+import { describeAddress, type MysqlAddress } from '../address.ts';
+import { hasErrno, ServerFault } from '../errors.ts';
+import { UNKNOWN_DATABASE } from '../schema/ensure-database.ts';
+import { quoteText } from '../sql.ts';
+import { findingOf, foldName, openSide, type Role, type Side } from './side.ts';
+import { inspectLog } from './source-log.ts';
+import { inspectSourcePrivileges } from './source-privileges.ts';
+import { hasLease, inspectTargetPrivileges } from './target-privileges.ts';
+import { inspectTargetServer } from './target-server.ts';
+
+export interface PreflightInput {
+  readonly source: MysqlAddress;
+  readonly target: MysqlAddress;
+  readonly settings: PipelineSettings;
+}
+
+const OLDEST = { mariadb: { version: 100_500, name: 'MariaDB' }, mysql: { version: 80_000, name: 'MySQL' } };
+
+function requireVersion(side: Side): Side {
+  const { flavor, version } = side.connection.server;
+  if (version >= OLDEST[flavor].version) return side;
+  throw new Fault({
+    kind: 'fatal',
+    code: 'version_unsupported',
+    message: `${describeAddress(side.address)} runs ${OLDEST[flavor].name} ${Math.floor(version / 10_000)}.${Math.floor(version / 100) % 100}.`,
+    next: 'Upgrade it to MariaDB 10.5 or MySQL 8.0, or later.',
+  });
+}
+
+/** Two addresses can name one server, and two servers can share every id. A named lock shows on its own server only. */
+async function sameDatabase(source: Side, target: Side): Promise<Finding[]> {
+  if (foldName(source, source.address.database) !== foldName(source, target.address.database)) return [];
+  const lock = quoteText(`tandem-${randomUUID()}`);
+  try {
+    await source.connection.run(`DO GET_LOCK(${lock}, 0)`);
+    const [[holder] = []] = await target.connection.rows(`SELECT IS_USED_LOCK(${lock})`);
+    if (!holder) return [];
+  } catch (error) {
+    // Some clusters have no named locks.
+    if (error instanceof ServerFault) return [];
+    throw error;
+  }
+  const message = `The source and the target are the same database: ${describeAddress(target.address)}.`;
+  return [{ level: 'error', code: 'same_database', message, next: 'Point the target at another database.', sql: null }];
+}
+
+/** Only MySQL asks for a privilege to make a foreign key, and only of tables that Tandem defines. */
+async function tablesWithForeignKeys(source: Side, target: Side, { schema }: PipelineSettings): Promise<Set<string>> {
+  const defines = schema === 'mirror' || source.tables.keys().some((table) => !target.tables.has(table));
+  if (!defines || target.connection.server.flavor !== 'mysql') return new Set();
+  const rows = await source.connection.textRows(`SELECT DISTINCT TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
+    WHERE TABLE_SCHEMA = ${quoteText(source.address.database)} AND REFERENCED_TABLE_NAME IS NOT NULL`);
+  return new Set(rows.map(([table]) => table ?? '').filter((table) => source.tables.has(table)));
+}
+
+/** What stands in the way of a pipeline, short of its tables' keys and columns. Writes nothing. */
+export async function inspectServers(input: PreflightInput, signal: AbortSignal): Promise<Finding[]> {
+  using scope = new Scope(signal);
+  const { settings } = input;
+  const writes = settings.stage !== 'off' && settings.stage !== 'verify';
+  const findings: Record<Role, Finding[]> = { source: [], target: [] };
+  const failed = new Set<Role>();
+
+  /** A side that fails has one finding for it, and is asked nothing more. */
+  async function ask<T>(role: Role, work: () => Promise<T>): Promise<T | null> {
+    try {
+      return failed.has(role) ? null : await work();
+    } catch (error) {
+      signal.throwIfAborted();
+      if (!(error instanceof Fault)) throw error;
+      failed.add(role);
+      findings[role].push(findingOf(role, error));
+      return null;
+    }
+  }
+  const inspect = (role: Role, work: () => Promise<Finding[]>) =>
+    ask(role, async () => findings[role].push(...(await work())));
+  const open = (role: Role) =>
+    ask(role, () => openSide(role, input[role], selectTables(settings), scope.signal).then(requireVersion));
+
+  const [source, target] = await Promise.all([open('source'), open('target')]);
+  const hasRun = (target && (await ask('target', () => hasLease(target, settings.name)))) ?? false;
+  if (source) {
+    await inspect('source', () => inspectLog(source));
+    if (hasErrno(source.lockedOut, UNKNOWN_DATABASE)) findings.source.push(findingOf('source', source.lockedOut));
+    else await inspect('source', () => inspectSourcePrivileges(source, settings, writes && !hasRun, scope.signal));
+  }
+  if (target) {
+    const children = source && (await ask('source', () => tablesWithForeignKeys(source, target, settings)));
+    const workload = {
+      tables: [...(source?.tables.keys() ?? [])],
+      tablesWithForeignKeys: children ?? new Set<string>(),
+      hasViews: Boolean(source?.views.length),
+      hasRun,
+    };
+    if (source && !failed.has('source')) await inspect('target', () => sameDatabase(source, target));
+    await inspect('target', () => inspectTargetPrivileges(target, settings, workload, writes));
+    await inspect('target', () => inspectTargetServer(target, source, writes));
+  }
+  return [...findings.source, ...findings.target];
+}

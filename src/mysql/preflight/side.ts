@@ -1,0 +1,91 @@
+import type { Fault } from '../../change/fault.ts';
+import type { Finding } from '../../change/finding.ts';
+import type { Selection } from '../../change/selection.ts';
+import type { MysqlAddress } from '../address.ts';
+import { Connection } from '../connection.ts';
+import { hasErrno, type ServerFault } from '../errors.ts';
+import { UNKNOWN_DATABASE } from '../schema/ensure-database.ts';
+import { quoteText } from '../sql.ts';
+
+export type Role = 'source' | 'target';
+
+/** One server under inspection. Its connection may have no default database, so statements name it. */
+export interface Side {
+  readonly role: Role;
+  readonly address: MysqlAddress;
+  readonly connection: Connection;
+  /** Why the database could not be entered, or null. */
+  readonly lockedOut: ServerFault | null;
+  readonly variables: ReadonlyMap<string, string>;
+  /** The selected tables that the user can see, with their engines. */
+  readonly tables: ReadonlyMap<string, string>;
+  readonly views: readonly string[];
+}
+
+export const DATABASE_DENIED = 1044;
+
+const VARIABLES = `log_bin binlog_format binlog_row_image binlog_row_metadata log_slave_updates log_replica_updates
+  read_only partial_revokes lower_case_table_names server_id replicate_do_db replicate_ignore_db replicate_do_table
+  replicate_ignore_table replicate_wild_do_table replicate_wild_ignore_table`.split(/\s+/);
+
+// A table that is locked must not make the inspection slow.
+const OPTIONS = { setup: ['SET lock_wait_timeout = 1'] };
+
+async function enter(address: MysqlAddress, signal: AbortSignal): Promise<[Connection, ServerFault | null]> {
+  try {
+    return [await Connection.open(address, signal, OPTIONS), null];
+  } catch (error) {
+    if (!hasErrno(error, DATABASE_DENIED, UNKNOWN_DATABASE)) throw error;
+    return [await Connection.open({ ...address, database: '' }, signal, OPTIONS), error];
+  }
+}
+
+/** The connection closes with the signal. */
+export async function openSide(
+  role: Role,
+  address: MysqlAddress,
+  selection: Selection,
+  signal: AbortSignal,
+): Promise<Side> {
+  const [connection, lockedOut] = await enter(address, signal);
+  const variables = await connection.textRows(
+    `SHOW GLOBAL VARIABLES WHERE Variable_name IN (${VARIABLES.map(quoteText)})`,
+  );
+  const objects = await connection.textRows(`SELECT TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES
+    WHERE TABLE_SCHEMA = ${quoteText(address.database)} ORDER BY 1`);
+  const selected = (type: string) => objects.filter((row) => row[1] === type && selection.rulesFor(row[0] ?? ''));
+  return {
+    role,
+    address,
+    connection,
+    lockedOut,
+    variables: new Map(variables.map(([name, value]) => [name ?? '', value ?? ''])),
+    tables: new Map(selected('BASE TABLE').map(([name, , engine]) => [name ?? '', engine ?? ''])),
+    views: selected('VIEW').map(([name]) => name ?? ''),
+  };
+}
+
+export const findingOf = (role: Role, { code, message, next }: Fault): Finding => ({
+  level: 'error',
+  code,
+  message: `Tandem cannot use the ${role}. ${message}`,
+  next,
+  sql: null,
+});
+
+/** A name in a statement that a person will run, in whatever sql_mode. */
+export const spellName = (name: string): string => `\`${name.replaceAll('`', '``')}\``;
+
+/** MySQL can keep a setting over a restart by itself. */
+export const setGlobal = ({ connection }: Side, assignment: string): string =>
+  `SET ${connection.server.flavor === 'mysql' ? 'PERSIST' : 'GLOBAL'} ${assignment}`;
+
+export const foldName = ({ variables }: Side, name: string): string =>
+  variables.get('lower_case_table_names') === '0' ? name : name.toLowerCase();
+
+const MOST_NAMES_SHOWN = 5;
+
+export function listNames(names: readonly string[]): string {
+  const more = names.length - MOST_NAMES_SHOWN;
+  return names.slice(0, MOST_NAMES_SHOWN).join(', ') + (more > 0 ? ` and ${more} more` : '');
+}

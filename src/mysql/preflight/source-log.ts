@@ -1,0 +1,118 @@
+import type { Finding } from '../../change/finding.ts';
+import type { Row } from '../../change/value.ts';
+import { readRetentionMs } from '../binlog/log-status.ts';
+import { hasErrno } from '../errors.ts';
+import { ACCESS_DENIED } from './privileges.ts';
+import { foldName, type Side, setGlobal } from './side.ts';
+
+const NEEDED = { binlog_format: 'ROW', binlog_row_image: 'FULL', binlog_row_metadata: 'FULL' };
+const DAY_S = 86_400;
+
+export function logStatusSql({ connection: { server } }: Side): string {
+  return server.flavor === 'mysql' && server.version >= 80_200 ? 'SHOW BINARY LOG STATUS' : 'SHOW MASTER STATUS';
+}
+
+/** A missing privilege is a finding of its own. */
+const rowsIfAllowed = ({ connection }: Side, sql: string): Promise<Row[]> =>
+  connection.textRows(sql).catch((error: unknown) => (hasErrno(error, ...ACCESS_DENIED) ? [] : Promise.reject(error)));
+
+function logDisabled({ variables }: Side): Finding {
+  const serverId = variables.get('server_id') === '0' ? ['server_id=1'] : [];
+  const settings = ['log_bin=binlog', ...serverId, ...Object.entries(NEEDED).map((setting) => setting.join('='))];
+  return {
+    level: 'error',
+    code: 'binlog_disabled',
+    message: 'The source keeps no binlog, which is where Tandem reads changes.',
+    next: `Put these lines under [mysqld] in the source's option file, and restart it: ${settings.join(', ')}.`,
+    sql: null,
+  };
+}
+
+function wrongSettings(source: Side): Finding[] {
+  return Object.entries(NEEDED)
+    .filter(([name, value]) => source.variables.get(name) !== value)
+    .map(([name, value]) => ({
+      level: 'error',
+      code: name,
+      message: `The source has ${name}=${source.variables.get(name)}, and Tandem needs ${value}.`,
+      next: `Set ${name}=${value} on the source, also in its option file. Then have the application connect anew.`,
+      sql: setGlobal(source, `${name} = '${value}'`),
+    }));
+}
+
+async function filters(source: Side): Promise<Finding[]> {
+  const [[, , only, ignored] = []] = await rowsIfAllowed(source, logStatusSql(source));
+  const { database } = source.address;
+  const lists = (names = '') => foldName(source, `,${names},`).includes(foldName(source, `,${database},`));
+  if (only ? lists(only) : !lists(ignored ?? '')) return [];
+  return [
+    {
+      level: 'error',
+      code: 'binlog_filtered',
+      message: `The source leaves database ${database} out of its binlog, by ${only ? 'binlog-do-db' : 'binlog-ignore-db'}.`,
+      next: `${only ? `Add binlog-do-db=${database} to` : `Remove binlog-ignore-db=${database} from`} the source's option file, and restart it.`,
+      sql: null,
+    },
+  ];
+}
+
+/** `filtered` if the replica applies only some databases or tables, which may not be ours. */
+async function replication(source: Side): Promise<'none' | 'filtered' | 'whole'> {
+  const { flavor, version } = source.connection.server;
+  if (flavor === 'mariadb') {
+    // SHOW SLAVE STATUS would need one more privilege.
+    const status = await rowsIfAllowed(
+      source,
+      "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'wsrep_cluster_size')",
+    );
+    if (!status.some(([name, count]) => Number(count) > (name === 'wsrep_cluster_size' ? 1 : 0))) return 'none';
+    return [...source.variables].some(([name, value]) => name.startsWith('replicate_') && value) ? 'filtered' : 'whole';
+  }
+  const channels = await rowsIfAllowed(source, version >= 80_022 ? 'SHOW REPLICA STATUS' : 'SHOW SLAVE STATUS');
+  // Whether it applies changes is followed by its six filters.
+  const applying = channels.filter((channel) => channel[11] === 'Yes');
+  if (applying.length === 0) return 'none';
+  return applying.every((channel) => channel.slice(12, 18).some(Boolean)) ? 'filtered' : 'whole';
+}
+
+async function unloggedReplication(source: Side): Promise<Finding[]> {
+  const name = source.variables.has('log_replica_updates') ? 'log_replica_updates' : 'log_slave_updates';
+  const applies = source.variables.get(name) === 'ON' ? 'none' : await replication(source);
+  if (applies === 'none') return [];
+  return [
+    {
+      level: applies === 'whole' ? 'error' : 'warning',
+      code: 'replica_not_logging',
+      message: 'The source is a replica, and does not log the changes that it applies, so Tandem would miss them.',
+      next: `Put ${name}=ON in its option file and restart it, or make its primary the source.`,
+      sql: null,
+    },
+  ];
+}
+
+async function shortRetention(source: Side): Promise<Finding[]> {
+  const retentionMs = await readRetentionMs(source.connection);
+  if (retentionMs === null || retentionMs >= DAY_S * 1000) return [];
+  const { flavor, version } = source.connection.server;
+  const inDays = flavor === 'mariadb' && version < 100_600;
+  return [
+    {
+      level: 'warning',
+      code: 'binlog_retention_short',
+      message: `The source keeps its binlog for ${Math.ceil(retentionMs / 60_000)} min. After a longer stop, every table must be copied again.`,
+      next: 'Keep it for a week, if its disk has room.',
+      sql: setGlobal(source, inDays ? 'expire_logs_days = 7' : `binlog_expire_logs_seconds = ${7 * DAY_S}`),
+    },
+  ];
+}
+
+/** Whether the binlog holds every change to the database, in a form that Tandem reads. */
+export async function inspectLog(source: Side): Promise<Finding[]> {
+  if (source.variables.get('log_bin') !== 'ON') return [logDisabled(source)];
+  return [
+    ...wrongSettings(source),
+    ...(await filters(source)),
+    ...(await unloggedReplication(source)),
+    ...(await shortRetention(source)),
+  ];
+}

@@ -1,0 +1,118 @@
+import type { Finding } from '../../change/finding.ts';
+import type { PipelineSettings } from '../../change/settings.ts';
+import { describeAddress } from '../address.ts';
+import { Connection } from '../connection.ts';
+import { hasErrno, ServerFault } from '../errors.ts';
+import { ACCESS_DENIED, grantOnDatabase, grantOnServer, isDenied, lacksOn, NO_TABLE, qualified } from './privileges.ts';
+import { DATABASE_DENIED, listNames, type Side } from './side.ts';
+import { logStatusSql } from './source-log.ts';
+
+const GLOB = /[*?[\]{}()]/;
+const ADMINISTRATOR = 'Have an administrator grant it on the source.';
+
+/** COM_BINLOG_DUMP of a file that does not exist, without waiting, as server 0, which displaces no other reader. */
+const DUMP_OF_NOTHING = `\x12\x04\0\0\0\x01\0\0\0\0\0${NO_TABLE}`;
+
+const missing = (source: Side, level: Finding['level'], what: string, sql: string, next = ADMINISTRATOR): Finding => ({
+  level,
+  code: 'privilege_missing',
+  message: `The source's user, ${describeAddress(source.address)}, lacks ${what}.`,
+  next,
+  sql,
+});
+
+const databasePrivileges = ({ schema }: PipelineSettings) =>
+  schema === 'mirror' ? ['SELECT', 'SHOW VIEW'] : ['SELECT'];
+
+/** No statement needs REPLICATION SLAVE on both kinds of server. A dump ends its connection, so it gets its own. */
+async function mayDump({ address }: Side, signal: AbortSignal): Promise<boolean> {
+  using connection = await Connection.open({ ...address, database: '' }, signal);
+  try {
+    await connection.wire.request(DUMP_OF_NOTHING, 10_000, () => true);
+  } catch (error) {
+    if (!(error instanceof ServerFault)) throw error;
+    return !hasErrno(error, ...ACCESS_DENIED);
+  }
+  return true;
+}
+
+async function logAccess(source: Side, signal: AbortSignal): Promise<Finding[]> {
+  const monitor = source.connection.server.flavor === 'mariadb' ? 'BINLOG MONITOR' : 'REPLICATION CLIENT';
+  const lacking = [
+    ...((await mayDump(source, signal)) ? [] : ['REPLICATION SLAVE']),
+    ...((await isDenied(source, logStatusSql(source))) ? [monitor] : []),
+  ];
+  if (lacking.length === 0) return [];
+  return [
+    missing(source, 'error', `${lacking.join(' and ')}, to read the binlog`, await grantOnServer(source, lacking)),
+  ];
+}
+
+async function tableAccess(source: Side, settings: PipelineSettings): Promise<Finding[]> {
+  if (!source.lockedOut && !(await lacksOn(source, 'SELECT', NO_TABLE))) return [];
+  const grant = await grantOnDatabase(source, databasePrivileges(settings));
+  if (source.lockedOut) return [missing(source, 'error', 'SELECT on the database', grant)];
+  const patterns = settings.tables.map(({ pattern }) => pattern);
+  // A table with no grant at all is not listed, so those that the config names are asked for too.
+  const tables = new Set([...source.tables.keys(), ...patterns.filter((pattern) => !GLOB.test(pattern))]);
+  const [unreadable, byColumn]: [string[], string[]] = [[], []];
+  for (const table of tables) {
+    if (source.views.includes(table)) continue;
+    if (await lacksOn(source, 'SELECT', table)) unreadable.push(table);
+    else if (await isDenied(source, `SHOW CREATE TABLE ${qualified(source, table)}`)) byColumn.push(table);
+  }
+  if (unreadable.length > 0)
+    return [missing(source, 'error', `SELECT on all or some columns of ${listNames(unreadable)}`, grant)];
+  if (byColumn.length > 0) {
+    const what = `SELECT on the whole of ${listNames(byColumn)}. Grants by column hide its definition, and any new or invisible column`;
+    return [missing(source, 'warning', what, grant)];
+  }
+  if (!patterns.some((pattern) => GLOB.test(pattern))) return [];
+  const what = 'SELECT on the whole database, so Tandem sees and copies only the tables that have a grant of their own';
+  return [
+    missing(
+      source,
+      'warning',
+      what,
+      grant,
+      'Have an administrator grant it, or list the tables by name in the config.',
+    ),
+  ];
+}
+
+async function viewAccess(source: Side, settings: PipelineSettings): Promise<Finding[]> {
+  const [view] = source.views;
+  if (settings.schema !== 'mirror' || view === undefined) return [];
+  if (!(await isDenied(source, `SHOW CREATE VIEW ${qualified(source, view)}`))) return [];
+  const grant = await grantOnDatabase(source, databasePrivileges(settings));
+  return [missing(source, 'warning', 'SHOW VIEW, so views are not mirrored', grant)];
+}
+
+async function lockAccess(source: Side, { snapshot }: PipelineSettings, level: Finding['level']): Promise<Finding[]> {
+  // MariaDB gives an exact position with no lock.
+  const locks =
+    snapshot.locking === 'extended' || (snapshot.locking === 'minimal' && source.connection.server.flavor === 'mysql');
+  if (!locks || snapshot.mode === 'never') return [];
+  const nothing = qualified(source, NO_TABLE);
+  // A lack of SELECT on this table has another number.
+  if (!(await isDenied(source, `LOCK TABLES ${nothing} READ`, [DATABASE_DENIED]))) return [];
+  if (!(await isDenied(source, `FLUSH NO_WRITE_TO_BINLOG TABLES ${nothing}`))) return [];
+  const what = `both RELOAD and LOCK TABLES, and a snapshot with \`locking: ${snapshot.locking}\` needs one of them`;
+  const next = 'Have an administrator grant one, or set snapshot.locking to none.';
+  return [missing(source, level, what, await grantOnServer(source, ['RELOAD']), next)];
+}
+
+/** `snapshotDue` is false for a pipeline that has run before, or that writes nothing. */
+export async function inspectSourcePrivileges(
+  source: Side,
+  settings: PipelineSettings,
+  snapshotDue: boolean,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  return [
+    ...(await tableAccess(source, settings)),
+    ...(await logAccess(source, signal)),
+    ...(await lockAccess(source, settings, snapshotDue ? 'error' : 'warning')),
+    ...(await viewAccess(source, settings)),
+  ];
+}
