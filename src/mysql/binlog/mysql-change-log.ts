@@ -9,6 +9,7 @@ import { Cursor } from './cursor.ts';
 import { dump } from './dump.ts';
 import { type EventRun, readEvents } from './event-reader.ts';
 import { binlogDisabled, classifyDumpError, dumpEnded, dumpRefused, serverIdClash } from './faults.ts';
+import { IdleWatch } from './idle-watch.ts';
 import { LogClock } from './log-clock.ts';
 import { type Head, readClockUs, readHead, readRetentionMs, readSnapshotCoordinates } from './log-status.ts';
 import {
@@ -118,12 +119,15 @@ export class MysqlChangeLog implements ChangeLog {
 
   async *#events(opened: Connection, from: DumpStart, cursor: Cursor, signal: AbortSignal): AsyncGenerator<EventRun> {
     const { serverId } = this.#options;
+    const watch = new IdleWatch(cursor, () => this.#pool.use(readHead));
     for (let connection = opened, start = from; ; ) {
       this.#strayRequests++;
       try {
         for await (const run of dump(connection, { start, serverId, isSettled: () => cursor.settled })) {
           if (run.first) this.#strayRequests--;
           yield run;
+          if (watch.isStranded())
+            throw dumpEnded(this.#pool.address, 'it sends heartbeats, but its log ends elsewhere');
         }
       } catch (error) {
         connection.close();

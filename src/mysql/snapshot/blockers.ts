@@ -1,6 +1,6 @@
 import { Fault } from '../../change/fault.ts';
 import type { Connection } from '../connection.ts';
-import { ServerFault } from '../errors.ts';
+import { unlessDenied } from './privileges.ts';
 
 /** A connection on the source, as the process list shows it. */
 export interface Session {
@@ -47,37 +47,47 @@ export async function nameBlockers(
   ours: ReadonlySet<number>,
 ): Promise<string> {
   const sessions = (await listSessions(connection)).filter(({ id }) => !ours.has(id));
-  const inTransaction = await listTransactions(connection);
-  const older = sessions.filter(({ seconds }) => seconds >= Math.floor(waitedMs / 1000) - 1);
+  const transactions = await listTransactions(connection);
+  const lockers = await listTableLockers(connection);
+  const isOld = ({ seconds }: Session) => seconds >= Math.floor(waitedMs / 1000) - 1;
   const isQueued = ({ state }: Session) => /^Waiting for .*(lock|flush)/.test(state);
+  const idle = sessions.filter(({ statement }) => statement === null);
+  const describe = (some: Session[], how?: string) => some.map((session) => describeSession(session, how));
   const suspects = [
-    ...older.filter((session) => session.statement !== null && !isQueued(session)).map((one) => describeSession(one)),
-    ...sessions
-      .filter(({ id, statement }) => statement === null && inTransaction?.has(id))
-      .map((session) => describeSession(session, 'idle in a transaction')),
+    ...describe(
+      idle.filter(({ id }) => lockers.has(id)),
+      'idle with LOCK TABLES',
+    ),
+    ...describe(sessions.filter((session) => session.statement !== null && isOld(session) && !isQueued(session))),
+    ...describe(
+      idle.filter(({ id }) => transactions?.get(id)),
+      'idle in a transaction',
+    ),
   ];
-  // A session that holds LOCK TABLES looks like any idle one; the latest to fall idle is the likeliest.
-  const idle = older
-    .filter(({ id, statement }) => statement === null && !inTransaction?.has(id))
-    .map((session) => describeSession(session, 'idle, perhaps with LOCK TABLES,'))
-    .reverse();
-  const named = (suspects.length > 0 ? suspects : idle).slice(0, SHOWN_BLOCKERS).join('; ');
+  // Without the performance schema, a session that holds LOCK TABLES looks like any other idle one.
+  const others = idle.filter((session) => isOld(session) && !transactions?.has(session.id));
+  others.sort((a, b) => a.seconds - b.seconds || b.id - a.id);
+  const named = suspects.length > 0 ? suspects : describe(others, 'idle, perhaps with LOCK TABLES,');
+  const shown = named.slice(0, SHOWN_BLOCKERS).join('; ') || 'a connection that has since ended';
   const tables = (await listTablesInUse(connection)).slice(0, SHOWN_BLOCKERS).join(', ');
-  const unseen = inTransaction
-    ? 'a connection that has since ended'
-    : 'a connection that only the PROCESS privilege shows';
-  return `${inTransaction && named ? named : unseen}${tables ? `. Tables in use: ${tables}` : ''}`;
+  const who = transactions || suspects.length > 0 ? shown : 'a connection that only the PROCESS privilege would show';
+  return tables ? `${who}. Tables in use: ${tables}` : who;
 }
 
-/** The connections with an open transaction, or null without the PROCESS privilege. */
-async function listTransactions(connection: Connection): Promise<Set<number> | null> {
-  try {
-    const rows = await connection.rows('SELECT trx_mysql_thread_id FROM information_schema.INNODB_TRX');
-    return new Set(rows.map(([id]) => Number(id)));
-  } catch (error) {
-    if (error instanceof ServerFault) return null;
-    throw error;
-  }
+/** The connections with an open transaction, and whether it holds locks. Null without the PROCESS privilege. */
+async function listTransactions(connection: Connection): Promise<Map<number, boolean> | null> {
+  const sql = 'SELECT trx_mysql_thread_id, trx_lock_structs > 0 FROM information_schema.INNODB_TRX';
+  const rows = await unlessDenied(connection.rows(sql));
+  return rows && new Map(rows.map(([id, locks]) => [Number(id), locks === '1']));
+}
+
+async function listTableLockers(connection: Connection): Promise<Set<number>> {
+  const sql = `SELECT PROCESSLIST_ID FROM performance_schema.metadata_locks
+    JOIN performance_schema.threads ON THREAD_ID = OWNER_THREAD_ID
+    WHERE OBJECT_TYPE = 'TABLE' AND LOCK_STATUS = 'GRANTED' AND LOCK_TYPE = 'SHARED_NO_READ_WRITE'`;
+  // Some builds have no performance schema at all.
+  const rows = await connection.rows(sql).catch(() => []);
+  return new Set(rows.map(([id]) => Number(id)));
 }
 
 export const lockTimeout = (wanted: string, timeoutMs: number, blockers: string): Fault =>

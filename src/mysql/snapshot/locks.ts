@@ -8,14 +8,15 @@ import { hasErrno } from '../errors.ts';
 import type { Pool } from '../pool.ts';
 import { quoteName } from '../sql.ts';
 import { describeSession, listSessions, listTablesInUse, lockTimeout, nameBlockers } from './blockers.ts';
+import { isDenied, unlessDenied } from './privileges.ts';
 
 export const ER_LOCK_WAIT_TIMEOUT = 1205;
-const ACCESS_DENIED = [1044, 1045, 1142, 1227];
 const POLL_MS = 20;
 const CANCEL_MS = 2000;
 /** The server's own limit on a lock wait is a backstop, for when this process can no longer cancel it. */
 const BACKSTOP_S = 2;
 const YEAR_S = 31_536_000;
+const MARIADB_IDLING = ', idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0';
 
 /** A lock lasts as long as its connection. */
 export interface Lock {
@@ -91,17 +92,11 @@ export class Locks {
 
   /** Their ids, as XA COMMIT and XA ROLLBACK take them. */
   async listPrepared(): Promise<string[]> {
-    try {
-      const rows = await this.ask((connection) => connection.rows('XA RECOVER'));
-      return rows.map(([format, globalBytes, , data]) => {
-        const parts = [data?.slice(0, Number(globalBytes)), data?.slice(Number(globalBytes))];
-        return `${parts.map((part) => spellXaPart(part ?? '')).join(',')},${format}`;
-      });
-    } catch (error) {
-      // MySQL reports a missing XA_RECOVER_ADMIN as a fault of the transaction branch.
-      if (hasErrno(error, 1401, ...ACCESS_DENIED)) return [];
-      throw error;
-    }
+    const rows = await this.ask((connection) => unlessDenied(connection.rows('XA RECOVER')));
+    return (rows ?? []).map(([format, globalBytes, , data]) => {
+      const parts = [data?.slice(0, Number(globalBytes)), data?.slice(Number(globalBytes))];
+      return `${parts.map((part) => spellXaPart(part ?? '')).join(',')},${format}`;
+    });
   }
 
   async timedOut(wanted: string): Promise<Fault> {
@@ -154,7 +149,7 @@ export class Locks {
       if (taken) return { global, release: () => unlock(connection) };
       throw await this.timedOut(wanted);
     } catch (error) {
-      const refused = hasErrno(error, ...ACCESS_DENIED);
+      const refused = isDenied(error);
       if (!refused) await this.#cancel(connection, taking);
       connection.close();
       this.#signal.throwIfAborted();
@@ -185,8 +180,6 @@ async function unlock(connection: Connection): Promise<void> {
   await connection.run('UNLOCK TABLES', CANCEL_MS).catch(() => {});
   connection.close();
 }
-
-const MARIADB_IDLING = ', idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0';
 
 const spellXaPart = (bytes: Bytes): string =>
   /^[ -&(-[\]-~]*$/.test(bytes) ? `'${bytes}'` : `X'${Buffer.from(bytes, 'latin1').toString('hex')}'`;

@@ -7,6 +7,7 @@ import { formatPosition, type Place, placeCovers } from '../binlog/position.ts';
 import type { Pool } from '../pool.ts';
 import { Locks } from './locks.ts';
 import { openMariadbViews, openMysqlViews, type Readers, withGtids } from './open-views.ts';
+import { unlessDenied } from './privileges.ts';
 import { Scanner } from './scanner.ts';
 
 /** Reads a MySQL or MariaDB database as of one place in its binlog. */
@@ -76,6 +77,8 @@ async function connectReaders(locks: Locks, count: number): Promise<Readers> {
   const connect = async () => {
     const connection = await locks.connect();
     await connection.run('SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ');
+    // MariaDB frees a copied table's metadata lock only in a session that does not log, which needs BINLOG ADMIN.
+    if (connection.server.flavor === 'mariadb') await unlessDenied(connection.run('SET sql_log_bin = 0'));
     return connection;
   };
   return Promise.all([connect(), ...Array.from({ length: count - 1 }, connect)]);

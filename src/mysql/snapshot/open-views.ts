@@ -39,9 +39,9 @@ export async function openMariadbViews(readers: Readers, lock: Lock | null, lock
   const views = (at: Coordinates, exact: boolean) => ({ place: { flavor, server, at, gtids: null }, exact });
   for (let attempt = 1; ; attempt++) {
     const xaCommits = await countXaCommits(readers[0]);
-    const prepared = lock?.global ? [] : await locks.listPrepared();
+    const prepared = await locks.listPrepared();
     await begin(readers);
-    const xaIsQuiet = prepared.length === 0 && (lock?.global || xaCommits === (await countXaCommits(readers[0])));
+    const xaIsQuiet = lock?.global || (prepared.length === 0 && xaCommits === (await countXaCommits(readers[0])));
     const places: Coordinates[] = [];
     for (const reader of readers) places.push(await readViewCoordinates(reader));
     const lowest = places.reduce((a, b) => (compareCoordinates(a, b) <= 0 ? a : b));
@@ -59,7 +59,7 @@ async function countXaCommits(connection: Connection): Promise<string | null | u
   return (await connection.rows("SHOW GLOBAL STATUS LIKE 'Com\\_xa\\_commit'"))[0]?.[1];
 }
 
-const AGREEING_READS = 4;
+const AGREEING_READS = 8;
 
 /** The server answers through variables that all sessions share, so another's SHOW STATUS can put its own place there. */
 async function readViewCoordinates(reader: Connection): Promise<Coordinates> {

@@ -1,19 +1,16 @@
-import { setTimeout } from 'node:timers/promises';
 import type { Schemas } from '../../change/catalog.ts';
 import { Fault } from '../../change/fault.ts';
 import type { Key } from '../../change/key.ts';
 import type { KeyedShape } from '../../change/table.ts';
 import type { Row } from '../../change/value.ts';
-import { Scope, Wakeup } from '../../change/waiting.ts';
+import { Wakeup } from '../../change/waiting.ts';
 import type { Connection } from '../connection.ts';
 import { hasErrno } from '../errors.ts';
 import { scanTail } from '../key-sql.ts';
 import { quoteName } from '../sql.ts';
 import { selectList } from '../values/select.ts';
 import { ER_LOCK_WAIT_TIMEOUT, type Lock, type Locks } from './locks.ts';
-
-const WATCH_MS = 3000;
-const SILENCE_MS = 10_000;
+import { watchedStream } from './watched-stream.ts';
 
 export interface ScannerParts {
   /** Each has its read view open, and a savepoint named `scan`. */
@@ -37,7 +34,7 @@ export class Scanner {
   }
 
   async *scan(shape: KeyedShape, after: Key | null): AsyncGenerator<Row[]> {
-    const { schemas, locks, locked } = this.#parts;
+    const { schemas, locks, locked, signal } = this.#parts;
     const schema = schemas.get(shape.name);
     const reader = await this.#borrow();
     let lock: Lock | null = null;
@@ -49,7 +46,7 @@ export class Scanner {
       const tail = scanTail(shape, schema, after, reader.server);
       // A writer that waits for our lock would otherwise go ahead of the SELECT, and the two wait for each other.
       const sql = `SELECT ${plain ? 'HIGH_PRIORITY ' : ''}${list.sql} FROM ${quoteName(shape.name)} ${tail}`;
-      for await (const rows of this.#watched(reader, reader.stream(sql, 0))) yield list.finish(rows);
+      for await (const rows of watchedStream(reader, sql, signal)) yield list.finish(rows);
     } catch (error) {
       throw hasErrno(error, ER_LOCK_WAIT_TIMEOUT) ? await locks.timedOut(`a read lock on ${shape.name}`) : error;
     } finally {
@@ -79,38 +76,5 @@ export class Scanner {
     await reader.run('ROLLBACK TO SAVEPOINT scan').catch(() => reader.close());
     this.#idle.push(reader);
     this.#returned.notify();
-  }
-
-  /** A sort may be silent for hours. So silence counts only while the server says that it is not working on the scan. */
-  async *#watched(reader: Connection, chunks: AsyncIterable<Row[]>): AsyncGenerator<Row[]> {
-    using scope = new Scope(this.#parts.signal);
-    let chunkCount = 0;
-    let pulling = true;
-    const watch = async () => {
-      for (let limitMs = 0; ; ) {
-        const seen = chunkCount;
-        await setTimeout(WATCH_MS, null, { signal: scope.signal });
-        const stuck = pulling && chunkCount === seen && !(await this.#isWorking(reader));
-        scope.signal.throwIfAborted();
-        if (stuck !== limitMs > 0) {
-          limitMs = stuck ? SILENCE_MS : 0;
-          reader.wire.limitSilence(limitMs);
-        }
-      }
-    };
-    watch().catch(() => {});
-    for await (const rows of chunks) {
-      chunkCount++;
-      pulling = false;
-      yield rows;
-      pulling = true;
-    }
-  }
-
-  async #isWorking({ server }: Connection): Promise<boolean> {
-    const sql = `SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = ${server.connectionId}
-      AND COMMAND = 'Query' AND COALESCE(STATE, '') NOT IN ('Writing to net', 'Sending to client')`;
-    const rows = await this.#parts.locks.ask((connection) => connection.rows(sql)).catch(() => []);
-    return rows.length > 0;
   }
 }

@@ -80,7 +80,7 @@ test('a commit whose prepare has been purged is reported, and a rollback is not'
 });
 
 test('any mix of prepares, commits, rotations and restarts gives each committed row once, in order', async () => {
-  const steps = [...fc.sample(fc.tuple(fc.nat(6), fc.nat(9)), { seed: 7, numRuns: 120 })];
+  const steps = await fc.sample(fc.tuple(fc.nat(6), fc.nat(9)), { seed: 7, numRuns: 120 });
   const open = [];
   const expected = [];
   const read = [];
