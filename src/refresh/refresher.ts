@@ -135,12 +135,9 @@ export class Refresher {
     const known = new Map<Write, Fault>();
     for (const [index, write] of writes.entries()) {
       const { image, fault } = items[index] as RefreshItem;
-      if (!fault) continue;
-      // A configured key can be NULL in some row, which no read by key finds.
-      if (image && write.key.includes(null)) known.set(image, fault);
-      else if (JSON.stringify(image?.row) === JSON.stringify(write.row)) known.set(write, fault);
+      if (fault && JSON.stringify(image?.row) === JSON.stringify(write.row)) known.set(write, fault);
     }
-    const fresh = writes.filter((write) => !known.has(write) && !write.key.includes(null));
+    const fresh = writes.filter((write) => !known.has(write));
     const refused = await writeAround(writer, fresh);
     this.#parts.parking.settle(fresh.filter((write) => !refused.has(write)));
     return new Map([...known, ...refused]);

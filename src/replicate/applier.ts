@@ -1,3 +1,4 @@
+import { Fault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
 import type { SinkWriter } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
@@ -18,6 +19,13 @@ interface ApplierParts {
   /** Held, shared, from looking at marks until the write has ended. */
   readonly gate: Gate;
 }
+
+const NULL_KEY = new Fault({
+  kind: 'row',
+  code: 'key_not_unique',
+  message: 'The configured key is NULL in this row, so it cannot be told from another.',
+  next: 'Give the row a key on the source.',
+});
 
 /**
  * Writes one lane's batch. When this returns, each row is written, parked, or due for a backfill. An image that is
@@ -44,7 +52,8 @@ export async function applyBatch(
           if (!accepted) tables.missed(table);
         }
         if (!accepted) continue;
-        if (image.origin === 'unknown' || (hasMarks && marks.has(table, image.id)))
+        if (image.row && image.key.includes(null)) parking.reject(new Map([[image, NULL_KEY]]));
+        else if (image.origin === 'unknown' || (hasMarks && marks.has(table, image.id)))
           reread.push({ key: image.key, image });
         else direct.push(image);
       }

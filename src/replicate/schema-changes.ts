@@ -9,7 +9,7 @@ import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Ports } from './ports.ts';
 import type { Survey } from './survey.ts';
-import { PRUNE_AND_COPY, type Tables } from './tables.ts';
+import type { Tables } from './tables.ts';
 
 interface SchemaChangeParts {
   readonly settings: PipelineSettings;

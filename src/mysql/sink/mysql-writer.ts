@@ -13,7 +13,7 @@ import { findHolders } from './holders.ts';
 import type { Lease } from './lease.ts';
 import { Script } from './script.ts';
 import { GUARD_ERRNO, TableStatements } from './table-statements.ts';
-import { deleteKeys, writeTable } from './table-writes.ts';
+import { deleteKeys, withoutOutdated, writeTable } from './table-writes.ts';
 
 export interface WriterContext {
   readonly address: MysqlAddress;
@@ -49,7 +49,8 @@ export class MysqlWriter implements SinkWriter {
 
   /** Removes the rows that are in the way and inserts them anew, with the cells that only the target has. */
   exchange(writes: readonly Write[]): Promise<void> {
-    return this.#commit(writes, async (script, table, some) => {
+    return this.#commit(writes, async (script, table, offered) => {
+      const some = await withoutOutdated(script, table, offered);
       await script.flush();
       const inTheWay = new Set((await findHolders(script, table, some)).map(({ key }) => keyId(key)));
       const moves = ({ key, row }: Write) => row !== null && inTheWay.has(keyId(key));

@@ -46,7 +46,7 @@ export function deleteKeys(script: Script, table: TableStatements, keys: readonl
 }
 
 /** Leaves out streamed changes whose row has a higher stamp. */
-async function withoutOutdated(
+export async function withoutOutdated(
   script: Script,
   table: TableStatements,
   writes: readonly Write[],
