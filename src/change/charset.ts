@@ -1,5 +1,5 @@
 import iconv, { type Encoding } from 'iconv-lite';
-import { type Bytes, utf8Bytes } from './value.ts';
+import type { Bytes } from './value.ts';
 
 /**
  * Starts a cell that a target holds but the source column's charset cannot spell; UTF-8 follows. Not a byte, so the
@@ -46,28 +46,46 @@ const ENCODINGS: Readonly<Record<string, string>> = {
   utf8mb4: 'utf8',
 };
 
-function encodingOf(charset: string | null): Encoding {
-  const name = ENCODINGS[charset ?? ''] ?? 'ascii';
-  return iconv.encodingExists(name) ? name : 'ascii';
+const NOT_ASCII = /\P{ASCII}/u;
+const BEYOND_16_BITS = /[\u{10000}-\u{10ffff}]/u;
+const UNASSIGNED = /\ufffd/;
+
+/** Characters that the encoding has, but that the servers' charset lacks or gives other bytes. */
+const UNSURE: Readonly<Record<string, RegExp | null>> = {
+  // The standard's editions disagree about these.
+  gb18030: /[\u9fb4-\u9fbb\ue78d-\ue796\ue81e-\ue864\ufe10-\ufe19]/,
+  swe7: /[^ -?A-Z_a-z]/,
+  ucs2: BEYOND_16_BITS,
+  utf8mb3: BEYOND_16_BITS,
+  utf8mb4: null,
+  utf16: null,
+  utf16le: null,
+  utf32: null,
+};
+
+function isSure(text: string, charset: string): boolean {
+  const unsure = charset in UNSURE ? UNSURE[charset] : charset in ENCODINGS ? UNASSIGNED : NOT_ASCII;
+  return text.isWellFormed() && !unsure?.test(text);
 }
 
-const decode = (bytes: Bytes, charset: string | null): string =>
-  iconv.decode(Buffer.from(bytes, 'latin1'), encodingOf(charset), { stripBOM: false });
+function encodingOf(charset: string): Encoding {
+  const name = ENCODINGS[charset] ?? 'utf8';
+  return iconv.encodingExists(name) ? name : 'utf8';
+}
 
-const encode = (text: string, charset: string | null): Bytes =>
+const encode = (text: string, charset: string): Bytes =>
   Buffer.from(iconv.encode(text, encodingOf(charset), { addBOM: false })).toString('latin1');
 
 /** Null unless the text gives the same bytes back, so that two values never read alike. */
 export function decodeText(bytes: Bytes, charset: string | null): string | null {
-  const text = decode(bytes, charset);
-  const unassigned = text.includes('\ufffd') && !/^(utf|ucs|gb18030)/.test(charset ?? '');
-  return !unassigned && text.isWellFormed() && encode(text, charset) === bytes ? text : null;
+  const name = charset ?? 'binary';
+  const text = iconv.decode(Buffer.from(bytes, 'latin1'), encodingOf(name), { stripBOM: false });
+  return isSure(text, name) && encode(text, name) === bytes ? text : null;
 }
 
 /** Null when the charset lacks one of the characters. */
 export function encodeText(text: string, charset: string | null): Bytes | null {
-  if ((charset === 'utf8mb3' || charset === 'ucs2') && utf8Bytes(text).match(/[\xf0-\xf4]/)) return null;
-  const bytes = encode(text, charset);
+  const bytes = encode(text, charset ?? 'binary');
   return decodeText(bytes, charset) === text ? bytes : null;
 }
 

@@ -60,7 +60,7 @@ function readEvent(map: TableMap, type: number, head: Cursor, timeUs: number, ou
   if (head.packed() !== readers.length) throw new Damage('it has another number of columns than its table map');
   const inBefore = layout.hasBefore ? loggedColumns(head, readers.length) : null;
   const inAfter = layout.hasAfter ? loggedColumns(head, readers.length) : null;
-  const whole = (inBefore === null || inBefore === ALL) && (inAfter === null || inAfter === ALL);
+  const full = (inBefore === null || inBefore === ALL) && (inAfter === null || inAfter === ALL);
 
   const cursor = layout.compressed ? new Cursor(inflate(head.buffer.subarray(head.at), MAX_EVENT_BYTES)) : head;
   let changes = 0;
@@ -71,6 +71,7 @@ function readEvent(map: TableMap, type: number, head: Cursor, timeUs: number, ou
     const after =
       inAfter && readImage(cursor, type === PARTIAL_UPDATE ? diffReaders(cursor, map, before) : readers, inAfter);
     if (cursor.at === start && !cursor.done) throw new Damage('it has rows with no columns');
+    const whole = full && !(type === PARTIAL_UPDATE && after?.includes(undefined));
     out.push(
       whole
         ? { whole, shape, before: before as Row | null, after: after as Row | null, timeUs }

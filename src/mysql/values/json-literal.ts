@@ -33,17 +33,22 @@ export function jsonLiteral(value: Bytes, columnName: string): Bytes {
 
 /** Null where the text will do. */
 function build(node: JsonNode, columnName: string): Bytes | null {
-  if (isLeaf(node)) return buildLeaf(node, columnName);
+  if (isLeaf(node)) return parsesRightly(node) ? null : leafSql(node, columnName);
   const children = [...node.values()];
   const built = children.map((child) => build(child, columnName));
   if (built.every((sql) => sql === null)) return null;
-  const items = children.map((child, index) => built[index] ?? parsed(printJson(child)));
+  const items = children.map(
+    (child, index) => built[index] ?? (isLeaf(child) ? leafSql(child, columnName) : parsed(printJson(child))),
+  );
   if (Array.isArray(node)) return `JSON_ARRAY(${items.join()})`;
   return `JSON_OBJECT(${[...node.keys()].map((key, index) => `${utf8(unquoteJson(key))},${items[index]}`).join()})`;
 }
 
-function buildLeaf({ text, type }: JsonLeaf, columnName: string): Bytes | null {
-  if (type === impliedType(text) && !(type === 'DOUBLE' && MAY_BE_MISREAD.test(text))) return null;
+const parsesRightly = ({ text, type }: JsonLeaf): boolean =>
+  type === impliedType(text) && !(type === 'DOUBLE' && MAY_BE_MISREAD.test(text));
+
+function leafSql({ text, type }: JsonLeaf, columnName: string): Bytes {
+  if (text === 'null' || text === 'true' || text === 'false') return text;
   const sql = text.startsWith('"') ? typedString(unquoteJson(text), type) : typedNumber(text, type);
   if (sql !== null) return sql;
   throw new Fault({
@@ -62,7 +67,7 @@ function fitsDecimalLiteral(text: Bytes): boolean {
 
 function typedNumber(text: Bytes, type: JsonLeaf['type']): Bytes | null {
   if (!/^-?\d+(?:\.\d+)?(?:e-?\d+)?$/.test(text)) return null;
-  if (type === 'INTEGER') return `CAST(${text} AS SIGNED)`;
+  if (type === 'INTEGER') return text;
   if (type === 'UNSIGNED INTEGER') return `CAST(${text} AS UNSIGNED)`;
   if (type === 'DOUBLE') return text.includes('e') ? text : `${text}e0`;
   if (type !== 'DECIMAL' || !fitsDecimalLiteral(text)) return null;
@@ -80,8 +85,23 @@ const BLOB_TYPES: Readonly<Record<string, string>> = {
   252: 'BLOB',
 };
 
+/**
+ * Many versions of MySQL take each 32 hours of a TIME for a day as they put it into JSON, and so store 24. They are
+ * given the time that comes out right, or one that they refuse.
+ */
+function time(content: Bytes): Bytes {
+  const hours = Math.abs(Number.parseInt(content, 10));
+  if (hours < 32) return `TIME${quoteBytes(content)}`;
+  const days = Math.min(25, Math.floor(hours / 24));
+  const offered = content.replace(/\d+/, String(hours - days * 24 < 32 ? hours + days * 8 : 999));
+  const keepsHours = "JSON_UNQUOTE(CAST(TIME'32:00:00' AS JSON)) LIKE '32%'";
+  return `CAST(IF(${keepsHours},${quoteBytes(content)},${quoteBytes(offered)}) AS TIME(6))`;
+}
+
 function typedString(content: Bytes, type: JsonLeaf['type']): Bytes | null {
-  if (type === 'DATE' || type === 'TIME') return `${type}${quoteBytes(content)}`;
+  if (type === 'STRING') return utf8(content);
+  if (type === 'DATE') return `DATE${quoteBytes(content)}`;
+  if (type === 'TIME') return time(content);
   if (type === 'DATETIME') return `TIMESTAMP${quoteBytes(content)}`;
   if (type === 'TIMESTAMP') return throughColumn('TIMESTAMP(6)', quoteBytes(content));
   const [prefix = '', fieldType = ''] = /^base64:type(\d+):/.exec(content) ?? [];

@@ -12,11 +12,15 @@ type Leg = Bytes | { readonly index: number; readonly fromEnd: boolean };
 
 const misfit = () => new Damage('it holds a JSON change that does not fit the document');
 
+/** MySQL may shorten a TIME of 32 hours or more when it rewrites a document, and logs no diff for that. */
+const hasLongTime = (document: Value): boolean =>
+  document?.includes(':TIME') === true && /"-?(?:3[2-9]|[4-9]\d|\d{3}):\d\d:\d\d\.\d{6}"/.test(document);
+
 /** Reads the changes that one statement made to a document. The result is unknown when the old document is. */
 export function applyJsonDiffs(cursor: Cursor, before: Value | undefined): Bytes | undefined {
   const length = cursor.littleEndian(4);
   const start = cursor.take(length);
-  if (before === undefined) return undefined;
+  if (before === undefined || hasLongTime(before)) return undefined;
   if (before === null) throw misfit();
   // In a wrapper, the whole document can be replaced like any part of it.
   const wrapper = [parseJson(before)];
