@@ -32,6 +32,7 @@ const PREPARED = {
   UPDATE: (table: Bytes) => `UPDATE ${table} SET ${NO_TABLE} = 1`,
   DELETE: (table: Bytes) => `DELETE FROM ${table}`,
   CREATE: (table: Bytes) => `CREATE TABLE ${table} (a INT)`,
+  'CREATE TEMPORARY TABLES': (table: Bytes) => `CREATE TEMPORARY TABLE ${table} (a INT)`,
   'CREATE VIEW': (table: Bytes) => `CREATE VIEW ${table} AS SELECT 1`,
   REFERENCES: (table: Bytes) => `CREATE TABLE ${table} (a INT, FOREIGN KEY (a) REFERENCES ${table} (a))`,
 };

@@ -3,6 +3,8 @@ import type { PipelineSettings } from '../../change/settings.ts';
 import { describeAddress } from '../address.ts';
 import { Connection } from '../connection.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
+import { hidesLabels } from '../schema/labels.ts';
+import { quoteText } from '../sql.ts';
 import { ACCESS_DENIED, grantOnDatabase, grantOnServer, isDenied, lacksOn, NO_TABLE, qualified } from './privileges.ts';
 import { DATABASE_DENIED, listNames, type Side } from './side.ts';
 import { logStatusSql } from './source-log.ts';
@@ -88,6 +90,21 @@ async function viewAccess(source: Side, settings: PipelineSettings): Promise<Fin
   return [missing(source, 'warning', 'SHOW VIEW, so views are not mirrored', grant)];
 }
 
+/** MySQL shows a label with a 4-byte character truly only in a table that holds it. */
+async function labelAccess(source: Side, settings: PipelineSettings): Promise<Finding[]> {
+  if (source.connection.server.flavor !== 'mysql' || !(await lacksOn(source, 'CREATE TEMPORARY TABLES', NO_TABLE)))
+    return [];
+  const columns = await source.connection.textRows(`SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME
+    FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ${quoteText(source.address.database)} AND DATA_TYPE IN ('enum', 'set')`);
+  const hidden = columns
+    .filter(([table, , type, charset]) => source.tables.has(table ?? '') && hidesLabels(type ?? '', charset))
+    .map(([table, column]) => `${table}.${column}`);
+  if (hidden.length === 0) return [];
+  const what = `CREATE TEMPORARY TABLES, so a label of ${listNames(hidden)} that shows as '?' can be learnt only from rows that use it`;
+  const grant = await grantOnDatabase(source, [...databasePrivileges(settings), 'CREATE TEMPORARY TABLES']);
+  return [missing(source, 'warning', what, grant)];
+}
+
 async function lockAccess(source: Side, { snapshot }: PipelineSettings, level: Finding['level']): Promise<Finding[]> {
   // MariaDB gives an exact position with no lock.
   const locks =
@@ -114,5 +131,6 @@ export async function inspectSourcePrivileges(
     ...(await logAccess(source, signal)),
     ...(await lockAccess(source, settings, snapshotDue ? 'error' : 'warning')),
     ...(await viewAccess(source, settings)),
+    ...(await labelAccess(source, settings)),
   ];
 }

@@ -6,7 +6,7 @@ import { isColumn } from '../ddl/alter-clause.ts';
 import { render } from '../ddl/tokens.ts';
 import { hasErrno } from '../errors.ts';
 import { quoteBytes, quoteName } from '../sql.ts';
-import { defaultSpan, replaceSpan, typeOf, typeSpan, withoutOption } from './clause-edits.ts';
+import { defaultSpan, findCharset, replaceSpan, typeOf, typeSpan, withoutOption } from './clause-edits.ts';
 import { revealGeneratedKeys } from './generated-keys.ts';
 import { hexLiteral, hidesLabels, labelsInUse, printedLabels, probeLabels, TABLE_CHANGED } from './labels.ts';
 import { type Clause, columnName, renderDefinition, showDefinition, type TableDefinition } from './table-definition.ts';
@@ -16,7 +16,7 @@ const ATTEMPTS = 5;
 async function restoreLabels(connection: Connection, table: string, column: Clause): Promise<Clause> {
   const span = typeSpan(column);
   const type = render(column.slice(span.start, span.end));
-  if (!hidesLabels(type)) return column;
+  if (!hidesLabels(type, findCharset(column, 1)?.value)) return column;
   const labelled = { table, name: columnName(column), type };
   const known = (await probeLabels(connection, labelled)) ?? (await labelsInUse(connection, labelled));
   const literals = printedLabels(type).map((printed, index) => {

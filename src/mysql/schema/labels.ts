@@ -19,7 +19,10 @@ const TEMPORARY_TABLE_REFUSED = [1044, 1142, 1290, 1792, 3161, 3750];
 const SCRATCH = '_tandem_labels';
 
 /** Servers print '?' for a 4-byte character, and '?' or a garbled x'…' for bytes that are not UTF-8. */
-export const hidesLabels = (type: Bytes): boolean => /^(enum|set)\(/i.test(type) && /\?|[(,]x'/.test(type);
+export function hidesLabels(type: Bytes, charset: string | null = null): boolean {
+  const reachesBeyond = charset === null || /^(utf8mb4|utf16|utf32|gb18030|binary)/.test(charset);
+  return reachesBeyond && /^(enum|set)\(/i.test(type) && /\?|[(,]x'/.test(type);
+}
 
 /** In UTF-8. */
 export function printedLabels(type: Bytes): Bytes[] {

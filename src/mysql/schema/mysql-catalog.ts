@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Catalog, Schemas } from '../../change/catalog.ts';
 import type { TableSchema } from '../../change/table.ts';
@@ -17,6 +18,7 @@ interface Described {
 }
 
 const MOST_READINGS = 20;
+const TABLES_PER_TURN = 50;
 const ABSENT = '';
 
 const fingerprintOf = (facts: TableFacts | undefined): string =>
@@ -83,7 +85,9 @@ export class MysqlCatalog implements Catalog {
       await readDetails(connection, tables);
       const before = doubted;
       doubted = new Map();
-      for (const name of new Set([...tables.keys(), ...before.keys()])) {
+      for (const [index, name] of [...new Set([...tables.keys(), ...before.keys()])].entries()) {
+        // The stream shares this thread.
+        if (index % TABLES_PER_TURN === TABLES_PER_TURN - 1) await setImmediate();
         const facts = tables.get(name);
         const fingerprint = fingerprintOf(facts);
         if (fingerprint !== before.get(name)) doubted.set(name, fingerprint);

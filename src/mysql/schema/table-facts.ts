@@ -126,8 +126,8 @@ async function readPrintedRules(connection: Connection, tables: FactsByTable): P
 }
 
 async function readHiddenLabels(connection: Connection, table: Bytes, facts: TableFacts): Promise<void> {
-  for (const [, , name, dataType, type] of facts.columns) {
-    if ((dataType !== 'enum' && dataType !== 'set') || !name || !type || !hidesLabels(type)) continue;
+  for (const [, , name, , type, charset] of facts.columns) {
+    if (!name || !type || !hidesLabels(type, charset)) continue;
     try {
       const labels = await probeLabels(connection, { table: utf8Text(table), name: utf8Text(name), type });
       if (labels) facts.labels.push([table, name, ...labels]);

@@ -102,7 +102,8 @@ function toForeignKeys(facts: TableFacts): ForeignKey[] {
 function keyWithUnknownLabels({ columns, uniqueParts, labels }: TableFacts): Value | undefined {
   const primary = uniqueParts.filter((part) => part[2] === 'PRIMARY');
   const keyColumns = (primary.length > 0 ? primary : uniqueParts).map((part) => part[3]);
-  const isUnknown = ([, , name, , type]: Row) => hidesLabels(type ?? '') && !labels.some((known) => known[1] === name);
+  const isUnknown = ([, , name, , type, charset]: Row) =>
+    hidesLabels(type ?? '', charset) && !labels.some((known) => known[1] === name);
   return columns.find((column) => keyColumns.includes(column[2]) && isUnknown(column))?.[2];
 }
 

@@ -165,6 +165,14 @@ test('a glob over table grants is a warning, and a hidden column an error', asyn
   await expectMended(() => inspect(as(source), target.address, { tables: named('a') }), ['warning privilege_missing']);
 });
 
+test('MySQL needs a temporary table to tell labels that it prints as a question mark', async () => {
+  await grant(`SELECT, ${LOG} ON *.*`);
+  await source.query("ALTER TABLE a ADD narrow ENUM('why?') CHARSET latin1");
+  expect(await inspect(as(source))).toEqual([]);
+  await source.query("ALTER TABLE a ADD mood ENUM('😀') CHARSET utf8mb4");
+  await expectMended(() => inspect(as(source)), flavor === 'mysql' ? ['warning privilege_missing'] : []);
+});
+
 test('a lock privilege is needed only by a snapshot that locks', async () => {
   await grant(`SELECT, ${LOG} ON *.*`);
   const check = async (settings) => brief(await inspect(as(source), target.address, settings));

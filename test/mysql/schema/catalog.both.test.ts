@@ -3,6 +3,7 @@ import { utf8Bytes } from '../../../src/change/value.ts';
 import { Pool } from '../../../src/mysql/pool.ts';
 import { MysqlCatalog } from '../../../src/mysql/schema/mysql-catalog.ts';
 import { flavor, Server } from '../../support/server.ts';
+import { until } from '../../support/until.ts';
 
 let server: Server;
 const stop = new AbortController();
@@ -63,6 +64,14 @@ test("labels are the stored bytes, also where the server prints '?'", async () =
   ]);
   await db.query("ALTER TABLE t MODIFY b SET('k','😀') INVISIBLE");
   expect((await labels())[1]).toEqual(['k', utf8Bytes('😀')]);
+});
+
+test('with only SELECT, a key whose labels MySQL hides is unsupported', async () => {
+  const db = await server.database();
+  await db.query(`CREATE TABLE keyed (e ENUM('🚀') PRIMARY KEY); CREATE TABLE plain (e ENUM('?') CHARSET latin1 PRIMARY KEY, v ENUM('🚀'));
+    CREATE USER ${db.name}; GRANT SELECT ON ${db.name}.* TO ${db.name}`);
+  const reasons = [...(await catalogOf(db, db.name).describe()).values()].map((table) => table.unsupported);
+  expect(reasons).toEqual([flavor === 'mysql' ? expect.stringContaining('CREATE TEMPORARY TABLES') : null, null]);
 });
 
 test.each(['*', 'child'])('finds keys and foreign keys with only SELECT on %s', async (scope) => {
@@ -144,6 +153,27 @@ test('a table that is altered and swapped meanwhile is never missing or half des
   }
   await alterations;
   expect((await catalog.describe()).get('t').columns).toHaveLength(21);
+});
+
+test('a table that DDL keeps locked is never left out', async () => {
+  const db = await server.database();
+  using reading = await db.session();
+  await db.query('CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (id INT PRIMARY KEY)');
+  await reading.query('BEGIN; SELECT * FROM b');
+  // It locks a, then waits for b.
+  const dropping = db.query('DROP TABLE a, b');
+  await until('the DROP to wait', () =>
+    reading.value("SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE '%metadata lock'"),
+  );
+  const impatient = new MysqlCatalog(new Pool(db.address, 1, stop.signal, { setup: ['SET lock_wait_timeout = 1'] }));
+  const outcome = await impatient.describe().then(
+    (tables) => [...tables.keys()],
+    (error) => error.kind,
+  );
+  // MySQL answers from its dictionary, with no lock.
+  expect(outcome).toEqual(flavor === 'mysql' ? ['a', 'b'] : 'transient');
+  await reading.query('COMMIT');
+  await dropping;
 });
 
 test('tells whether a table has rows, and whether columns identify them', async () => {
