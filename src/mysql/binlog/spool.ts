@@ -6,7 +6,7 @@ import { spoolFailed } from './faults.ts';
 /** A record is smaller than its event, so a transaction with this much log stays in memory. */
 export const SPOOL_MEMORY_BYTES = 4 * 2 ** 20;
 const FIRST_BUFFER_BYTES = 2048;
-const READ_BYTES = 2 ** 20;
+const READ_BYTES = 256 * 1024;
 /** The body's length, the table's number and the event's type. */
 const RECORD_HEADER_BYTES = 9;
 
@@ -24,6 +24,7 @@ export class Spool implements Disposable {
   #bufferedBytes = 0;
   #file: number | null = null;
   #fileBytes = 0;
+  #readBuffer: Buffer | null = null;
 
   constructor(folder: string) {
     this.#folder = folder;
@@ -91,6 +92,7 @@ export class Spool implements Disposable {
   [Symbol.dispose](): void {
     if (this.#file !== null) closeSync(this.#file);
     this.#file = null;
+    this.#readBuffer = null;
     this.truncate(0);
   }
 
@@ -123,15 +125,15 @@ export class Spool implements Disposable {
 
   /** At least one whole record. */
   #load(offset: number): Buffer {
-    const bytes = this.#readFile(offset, Math.min(READ_BYTES, this.#fileBytes - offset));
+    this.#readBuffer ??= Buffer.allocUnsafeSlow(READ_BYTES);
+    const bytes = this.#readFile(offset, this.#readBuffer.subarray(0, this.#fileBytes - offset));
     const recordBytes = RECORD_HEADER_BYTES + bytes.readUInt32LE(0);
-    return recordBytes <= bytes.length ? bytes : this.#readFile(offset, recordBytes);
+    return recordBytes <= bytes.length ? bytes : this.#readFile(offset, Buffer.allocUnsafe(recordBytes));
   }
 
-  #readFile(offset: number, length: number): Buffer {
-    const bytes = Buffer.allocUnsafe(length);
+  #readFile(offset: number, bytes: Buffer): Buffer {
     try {
-      if (this.#file === null || readSync(this.#file, bytes, 0, length, offset) < length) {
+      if (this.#file === null || readSync(this.#file, bytes, 0, bytes.length, offset) < bytes.length) {
         throw new Error('the file is shorter than what was written to it');
       }
     } catch (error) {
