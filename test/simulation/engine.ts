@@ -1,0 +1,183 @@
+import { asFault } from '../../src/change/fault.ts';
+import { backoffMs } from '../../src/change/retries.ts';
+import type { PipelineSettings } from '../../src/change/settings.ts';
+import { Scope } from '../../src/change/waiting.ts';
+import { startOver } from '../../src/replicate/admission.ts';
+import { REWIND } from '../../src/replicate/checkpoints.ts';
+import { Pipeline } from '../../src/replicate/pipeline.ts';
+import type { Ports } from '../../src/replicate/ports.ts';
+import { Database } from '../../src/state/database.ts';
+import type { PipelineStore } from '../../src/state/pipeline-store.ts';
+import { State } from '../../src/state/state.ts';
+import { catalogPort, rowStorePort } from './catalog-ports.ts';
+import { Network } from './network.ts';
+import type { Plan } from './plan.ts';
+import type { Process } from './process.ts';
+import type { Source } from './source.ts';
+import { changeLogPort, snapshotPort } from './source-ports.ts';
+import { STAMP, type Target } from './target.ts';
+import { editorPort, SinkPort } from './target-ports.ts';
+
+// The one file that knows how the engine is configured, wired and driven, and how its state is read.
+
+const NAME = 'main';
+
+const settingsFor = ({ copied, mirror, stamps, lanes, hazards }: Plan): PipelineSettings => ({
+  name: NAME,
+  tables: copied.map((pattern) => ({ pattern, rules: { key: null, ignoreColumns: [] } })),
+  schema: mirror ? 'mirror' : 'manual',
+  snapshot: { mode: 'initial', locking: 'minimal', lockTimeoutMs: 10_000 },
+  stamp: { commitTime: stamps ? STAMP : null, appliedTime: null },
+  lanes,
+  stage: hazards.has('oldTool') ? 'shadow' : null,
+});
+
+function connect(network: Network, source: Source, target: Target): Ports {
+  const [onSource, onTarget] = [() => source.tablesAt(source.visible), () => target.tables];
+  const catalog = catalogPort(network, 'target', onTarget);
+  const sink = new SinkPort(network, target, catalog);
+  return {
+    source: {
+      name: 'shop',
+      log: changeLogPort(network, source),
+      rows: rowStorePort(network, 'source', onSource),
+      catalog: catalogPort(network, 'source', onSource),
+      snapshots: snapshotPort(network, source),
+    },
+    target: {
+      sink,
+      catalog,
+      rows: rowStorePort(network, 'target', onTarget),
+      editor: editorPort(network, source, target, sink),
+    },
+  };
+}
+
+/** The state file, which outlives every process. */
+export class Disk {
+  readonly database = new Database(':memory:');
+  readonly #state = new State(this.database, '', () => 0);
+
+  /** Changes with every write. */
+  get writes(): number {
+    return this.database.get<{ count: number }>('SELECT total_changes() AS count').count;
+  }
+
+  /** What an agent that started now would find. */
+  read() {
+    const store = this.#state.pipeline(NAME);
+    const { checkpoint } = store.record;
+    const parked = this.#state.dlq.list({ limit: 10_000 });
+    return {
+      checkpoint: checkpoint === null ? null : Number(checkpoint),
+      parked: new Set(parked.map(({ table, key }) => `${table} ${Object.values(key).join('/')}`)),
+      tablesToCopy: [...store.tables].filter(([, { copy, backfill }]) => copy || backfill).map(([name]) => name),
+      hasCascades: store.cascadeIds() !== null,
+      hasMarks: store.marks.lastEpoch() !== null,
+    };
+  }
+}
+
+/** One process's pipeline, kept going as the supervisor does. An operator answers each gap with a resync. */
+export class Engine {
+  readonly process: Process;
+  /** Resolves after `stop`. */
+  readonly ended: Promise<void>;
+  readonly #stop = new AbortController();
+  readonly #state: State;
+  readonly #store: PipelineStore;
+  #running: { pipeline: Pipeline; life: AbortSignal } | null = null;
+
+  constructor(process: Process, disk: Disk, source: Source, target: Target) {
+    this.process = process;
+    this.#state = new State(process.open(disk.database), '', process.runtime.nowMs);
+    this.#store = this.#state.pipeline(NAME);
+    this.ended = this.#supervise(source, target).catch(() => {});
+  }
+
+  get queuedBytes(): number | null {
+    return this.#running?.pipeline.status().queued_bytes ?? null;
+  }
+
+  stop(): void {
+    this.#stop.abort();
+  }
+
+  setPaused(paused: boolean): Promise<boolean> {
+    return this.#answers(async () => {
+      this.#store.update({ paused });
+      this.#running?.pipeline.steer();
+      return true;
+    });
+  }
+
+  wait(): Promise<boolean> {
+    return this.#ask((pipeline, life) => pipeline.wait(life).then(() => true));
+  }
+
+  resync(table: string | null): Promise<boolean> {
+    return this.#ask((pipeline) => pipeline.resync(table).then(() => true));
+  }
+
+  /** Gives the ids of the rows that it vouches for. */
+  forceSync(table: string, ids: readonly string[]): Promise<string[] | false> {
+    return this.#ask(async ({ parts }, life) => {
+      const shape = parts.tables.current(table);
+      if (!shape) return false;
+      const parked = await parts.refreshKeys(
+        shape,
+        ids.map((id) => id.split('/')),
+        true,
+        life,
+      );
+      return parked.size === 0 && [...ids];
+    });
+  }
+
+  async #ask<T>(work: (pipeline: Pipeline, life: AbortSignal) => Promise<T>): Promise<T | false> {
+    const running = this.#running;
+    if (!running) return false;
+    return this.#answers(() =>
+      work(running.pipeline, running.life).catch((error) => (running.life.aborted ? false : Promise.reject(error))),
+    );
+  }
+
+  /** False when the caller gets an error, or no answer. */
+  #answers<T>(work: () => Promise<T | false>): Promise<T | false> {
+    const { process } = this;
+    const answer = work().catch((error) => {
+      const { code, cause } = asFault(error);
+      if (code === 'internal' && process.isAlive)
+        process.world.fail('no stop', `A command threw ${(cause as Error).stack}`);
+      return false as const;
+    });
+    return Promise.race([answer, process.killed]).then((result) => process.isAlive && (result as T | false));
+  }
+
+  async #supervise(source: Source, target: Target): Promise<void> {
+    const { runtime, world } = this.process;
+    const { signal } = this.#stop;
+    for (let failures = 0; !signal.aborted; failures++) {
+      const fault = await this.#runOnce(source, target).then(() => null, asFault);
+      if (this.#running) failures = 0;
+      this.#running = null;
+      if (!fault || signal.aborted || !this.process.isAlive) return;
+      world.trace?.('agent', `its run ends with ${fault.code}`);
+      const isTrueGap = fault.kind === 'gap' && (world.has('purgedLog') || world.has('lostWrites'));
+      if (isTrueGap) startOver(this.#store);
+      else if (fault !== REWIND && fault.kind !== 'transient' && fault.kind !== 'schema')
+        world.fail('no stop', `The pipeline stopped: ${(fault.cause as Error)?.stack ?? fault.message}`);
+      await runtime.sleep(backoffMs(failures, runtime), signal);
+    }
+  }
+
+  async #runOnce(source: Source, target: Target): Promise<void> {
+    const { runtime, world } = this.process;
+    using life = new Scope();
+    const ports = connect(new Network(this.process, life.signal), source, target);
+    const settings = settingsFor(world.plan);
+    const pipeline = await Pipeline.admit({ settings, ports, store: this.#store, dlq: this.#state.dlq, runtime });
+    this.#running = { pipeline, life: life.signal };
+    await pipeline.run(this.#stop.signal, life);
+  }
+}

@@ -1,0 +1,160 @@
+import type { Change, ChangeLog, LogBatch, SchemaChange } from '../../src/change/change-log.ts';
+import type { Snapshot, SnapshotSource } from '../../src/change/snapshot-source.ts';
+import { abortable, chunks } from '../../src/change/waiting.ts';
+import { columnNames, schemaOf, tableWith } from './catalog-ports.ts';
+import { type Network, simulatedFault } from './network.ts';
+import type { Ddl, Source } from './source.ts';
+import { type Cells, cellsAt, rowsAfter } from './tables.ts';
+
+const HEARTBEAT_MS = 500;
+/** A transaction with more changes than this comes in slices. */
+const LARGE_CHANGES = 6;
+
+export function changeLogPort(network: Network, source: Source): ChangeLog {
+  return {
+    read: (from, wants, signal) => readLog(network, source, Number(from), wants, signal),
+    head: () => network.call('source', 'head', () => String(source.head)),
+    visible: () => network.call('source', 'visible', () => String(source.visible)),
+    covers: (position, other) => Number(position) >= Number(other),
+    describe: (position) => `#${position}`,
+    retentionMs: () => network.call('source', 'retention', () => null),
+  };
+}
+
+async function* readLog(
+  network: Network,
+  source: Source,
+  from: number,
+  wants: (table: string) => boolean,
+  signal: AbortSignal,
+): AsyncGenerator<LogBatch> {
+  const { world } = network;
+  const { random, runtime } = network.process;
+  const usualMs = world.has('slowLog') ? world.random('log').pick([30, 150]) : 1;
+  const open = () => {
+    if (from < source.oldestKept) throw simulatedFault('gap', 'log_purged');
+  };
+  await abortable(network.call('source', 'dump', open), signal);
+  for (let position = from; ; ) {
+    if (position === source.head) {
+      const news = new Promise<void>((resolve) => source.onNextCommit(resolve));
+      await Promise.race([news, runtime.sleep(HEARTBEAT_MS, signal)]);
+    }
+    const last = Math.min(source.head, position + random.between(1, 8));
+    await runtime.sleep(random.delayMs(usualMs), signal);
+    network.mayFail('source', 'of the log');
+    for (const [index, batch] of nextBatches(source, position, last, wants).entries()) {
+      if (index > 0) await runtime.sleep(random.delayMs(usualMs), signal);
+      position = Number(batch.position);
+      world.trace?.(
+        'stream',
+        `gets ${batch.changes.length} changes up to #${position}${batch.resumable ? '' : ', a slice'}`,
+      );
+      yield batch;
+    }
+  }
+}
+
+/** Small transactions up to `last` in one batch, or else the next transaction by itself. */
+function nextBatches(source: Source, from: number, last: number, wants: (table: string) => boolean): LogBatch[] {
+  const batch = (position: number, more: Partial<LogBatch>): LogBatch => ({
+    changes: [],
+    schemaChange: null,
+    unloggedRows: null,
+    position: String(position),
+    resumable: true,
+    ageMs: 0,
+    large: null,
+    ...more,
+  });
+  const isSmall = (position: number) => {
+    const { ddl, images, logged } = source.log[position];
+    return !ddl && images !== 'none' && logged.length <= LARGE_CHANGES;
+  };
+  let position = from;
+  const changes: Change[] = [];
+  while (position < last && isSmall(position + 1)) changes.push(...changesAt(source, ++position, wants));
+  if (position > from || position === last) return [batch(position, { changes })];
+  const { ddl, images } = source.log[++position];
+  if (ddl) return [batch(position, { schemaChange: schemaChangeFor(ddl) })];
+  if (images === 'none') return [batch(position, { unloggedRows: 'A statement was logged as text.' })];
+  const all = changesAt(source, position, wants);
+  const slices = all.length > 0 ? [...chunks(all, Math.ceil(all.length / 3))] : [[]];
+  return slices.map((slice, index) =>
+    batch(position, {
+      changes: slice,
+      resumable: index === slices.length - 1,
+      large: { doneBytes: index + 1, totalBytes: slices.length },
+    }),
+  );
+}
+
+function changesAt(source: Source, position: number, wants: (table: string) => boolean): Change[] {
+  const { logged, images, tables, timeUs } = source.log[position];
+  return logged
+    .filter(({ table }) => wants(table))
+    .map(({ table, before, after }) => {
+      const { columns, design } = tables.get(table);
+      const whole = images === 'full' || before === null;
+      const image = (row: Cells | null, isLogged: (name: string) => boolean) =>
+        row && columns.map((name) => (whole || isLogged(name) ? row[name] : undefined));
+      return {
+        whole,
+        shape: schemaOf(tables.get(table)),
+        before: image(before, (name) => design.key.includes(name)),
+        after: image(after, (name) => after[name] !== before[name]),
+        timeUs,
+      };
+    });
+}
+
+function schemaChangeFor(ddl: Ddl): SchemaChange {
+  const { table } = ddl;
+  return {
+    summary: `${ddl.is} ${table}`,
+    effects: [
+      ddl.is === 'truncate'
+        ? { action: 'truncate', table }
+        : { action: 'alter', table, changes: 'values', retyped: [ddl.column], droppedConstraints: [] },
+    ],
+    database: null,
+    changesViews: false,
+    script: JSON.stringify(ddl),
+  };
+}
+
+export function snapshotPort(network: Network, source: Source): SnapshotSource {
+  const { world } = network;
+  const { random, runtime } = network.process;
+  const exact = !world.has('inexactSnapshot');
+  const usualMs = world.random('scan').pick([1, 20, 200]);
+  const start = () => ({ position: String(source.visible), timeUs: source.nowUs });
+  return {
+    start: (_, signal) => abortable(network.call('source', 'start', start), signal),
+    async open(_, signal): Promise<Snapshot> {
+      const call = <T>(name: string, effect: () => T) => abortable(network.call('source', name, effect), signal);
+      const opened = await call('open', start);
+      world.trace?.('source', `opened a snapshot at #${opened.position}`);
+      return {
+        ...opened,
+        exact,
+        async *scan(shape, after) {
+          const columns = columnNames(shape);
+          const rows = await call('scan', () => {
+            const view = exact ? Number(opened.position) : random.between(Number(opened.position), source.visible);
+            // A read view that is older than the table's definition cannot read it.
+            if (source.log.slice(view + 1).some(({ ddl }) => ddl?.table === shape.name))
+              throw simulatedFault('schema', 'schema_changed');
+            return rowsAfter(tableWith(source.tablesAt(view), shape.name, columns), after);
+          });
+          for (const some of chunks(rows, random.between(1, 3))) {
+            await runtime.sleep(random.delayMs(usualMs), signal);
+            network.mayFail('source', 'of a scan');
+            yield some.map((row) => cellsAt(row, columns));
+          }
+        },
+        async [Symbol.asyncDispose]() {},
+      };
+    },
+  };
+}

@@ -1,0 +1,191 @@
+import assert from 'node:assert';
+import type { Catalog, SchemaEditor } from '../../src/change/catalog.ts';
+import type { Sink, SinkWriter, Write } from '../../src/change/sink.ts';
+import { columnNames, tableWith } from './catalog-ports.ts';
+import { type Network, simulatedFault } from './network.ts';
+import type { Ddl, Source } from './source.ts';
+import { type Cells, cellsAt, cellsFrom, Draft, holderOf, idOf } from './tables.ts';
+import { REJECTED_NOTE, type RowWrite, STAMP, type Target } from './target.ts';
+
+const offered = ({ shape, row }: Write): Cells => cellsFrom(columnNames(shape), row);
+
+/** Follows the MySQL sink step by step, so that it refuses what that refuses. */
+export class SinkPort implements Sink {
+  readonly #network: Network;
+  readonly #target: Target;
+  readonly #catalog: Catalog;
+  #epoch = -1;
+  /** The boot of the target that the lease's connection belongs to; null once that connection is lost. */
+  #witness: number | null = null;
+
+  constructor(network: Network, target: Target, catalog: Catalog) {
+    this.#network = network;
+    this.#target = target;
+    this.#catalog = catalog;
+  }
+
+  lastWriter() {
+    return this.#network.call('target', 'lastWriter', () => (this.#target.lease ? 'this' : 'none'));
+  }
+
+  acquire(savedReceipt: number) {
+    const target = this.#target;
+    return this.#network.call('target', 'acquire', () => {
+      const { epoch, receipt } = target.lease ?? { epoch: 0, receipt: 0 };
+      if (receipt < savedReceipt) throw simulatedFault('gap', 'target_went_back');
+      this.#epoch = epoch + 1;
+      this.#witness = target.boots;
+      target.setLease({ epoch: this.#epoch, receipt });
+      target.brokeItsWord = false;
+    });
+  }
+
+  async confirm() {
+    const target = this.#target;
+    try {
+      return await this.#network.call('target', 'confirm', () => {
+        if (this.#witness !== target.boots) return null;
+        this.fence();
+        target.setLease({ epoch: this.#epoch, receipt: target.lease.receipt + 1 });
+        return target.lease.receipt;
+      });
+    } catch (error) {
+      // A lock wait leaves the connection open.
+      if (this.#network.process.random.chance(0.7)) this.#witness = null;
+      throw error;
+    }
+  }
+
+  release() {
+    return this.#network.call('target', 'release', () => {});
+  }
+
+  highestStamp() {
+    return this.#network.call('target', 'highestStamp', () => {
+      const rows = [...this.#target.tables.values()].flatMap((table) => [...table.rows.values()]);
+      return Math.max(0, ...rows.map((row) => Number(row[STAMP] ?? 0)));
+    });
+  }
+
+  writer(): SinkWriter {
+    let isBusy = false;
+    const alone = <T>(work: Promise<T>) => {
+      if (isBusy) this.#network.world.fail('port contract', "A lane's connection got a call while it ran another.");
+      isBusy = true;
+      return work.finally(() => {
+        isBusy = false;
+      });
+    };
+    return {
+      write: (writes) => alone(this.#commit('write', writes)),
+      exchange: (writes) => alone(this.#commit('exchange', writes)),
+      holders: (writes) =>
+        alone(
+          this.#network.call('target', 'holders', () =>
+            writes.map((write) => {
+              const table = tableWith(this.#target.tables, write.shape.name, []);
+              const holder = write.row && holderOf(table, offered(write));
+              return holder ? [cellsAt(holder, table.design.key)] : [];
+            }),
+          ),
+        ),
+    };
+  }
+
+  fence(): void {
+    const epoch = this.#target.lease?.epoch ?? 0;
+    if (epoch < this.#epoch) throw simulatedFault('gap', 'target_went_back');
+    if (epoch > this.#epoch) throw simulatedFault('fatal', 'lease_lost');
+  }
+
+  #commit(call: 'write' | 'exchange', writes: readonly Write[]): Promise<void> {
+    const described = this.#catalog.tables;
+    const commit = () => {
+      const ids = new Set(writes.map(({ shape, key }) => `${shape.name} ${key}`));
+      assert(ids.size === writes.length, 'a call holds two writes for one key');
+      const draft = new Draft(this.#target.tables);
+      const done = [...Map.groupBy(writes, ({ shape }) => shape)].flatMap(([shape, some]) => {
+        const known = described.get(shape.name);
+        if (!known) throw simulatedFault('schema', 'schema_changed');
+        const common = columnNames(shape).filter((name) => columnNames(known).includes(name));
+        return this.#writeTable(draft, some, common, call === 'exchange');
+      });
+      this.fence();
+      this.#target.commit(draft.tables, done);
+    };
+    return this.#network.call('target', call, commit, { outlivesSender: true });
+  }
+
+  #writeTable(draft: Draft, writes: readonly Write[], common: string[], exchanges: boolean): RowWrite[] {
+    const { stamps } = this.#network.world.plan;
+    const table = writes[0].shape.name;
+    const { design, rows: stored } = tableWith(draft.tables, table, common);
+    const before = new Map(stored);
+    const holders = exchanges
+      ? writes.map((write) => write.row && holderOf(draft.tables.get(table), offered(write)))
+      : [];
+    const inTheWay = holders.filter(Boolean).map((holder) => idOf(design, holder));
+    // A row in the way is removed and inserted anew, so its stamp does not guard it.
+    const moved = writes.filter(({ key, row }) => row && inTheWay.includes(key.join('/')));
+    for (const { key } of moved) draft.put(table, key.join('/'), null);
+    const isOutdated = ({ key, streamed, version }: Write) =>
+      streamed && version < Number(before.get(key.join('/'))?.[STAMP] ?? 0);
+    const others = writes.filter((write) => !moved.includes(write) && !isOutdated(write));
+    return [...others.filter(({ row }) => !row), ...others.filter(({ row }) => row), ...moved].map((write) => {
+      const id = write.key.join('/');
+      const stamp = stamps ? { [STAMP]: String(write.version) } : {};
+      const row = write.row && { ...before.get(id), ...cellsFrom(common, cellsAt(offered(write), common)), ...stamp };
+      if (row?.note.startsWith(REJECTED_NOTE)) throw simulatedFault('row', 'row_rejected');
+      if (row && holderOf(draft.tables.get(table), row)) throw simulatedFault('clash', 'unique_clash');
+      draft.put(table, id, row);
+      return { table, id, row, author: write.streamed ? 'stream' : 'read' };
+    });
+  }
+}
+
+export function editorPort(network: Network, source: Source, target: Target, sink: SinkPort): SchemaEditor {
+  const change = (what: string, table: string, work: (draft: Draft) => void) =>
+    network.call('target', what, () => {
+      sink.fence();
+      const draft = new Draft(target.tables);
+      work(draft);
+      network.world.trace?.('target', `${what} ${table}`);
+      const gone = [...(target.tables.get(table)?.rows.keys() ?? [])].filter(
+        (id) => !draft.tables.get(table).rows.has(id),
+      );
+      target.commit(
+        draft.tables,
+        gone.map((id) => ({ table, id, row: null, author: 'ddl' })),
+      );
+    });
+  const build = async (what: 'create' | 'rebuild', table: string) => {
+    const wanted = await network.call('source', 'definition', () => source.tablesAt(source.visible).get(table));
+    await change(what, table, ({ tables }) => {
+      const present = tables.get(table);
+      if (present && (what === 'create' || String(present.columns) === String(wanted.columns))) return;
+      tables.set(table, { ...wanted, rows: new Map() });
+    });
+    return true;
+  };
+  const unused = () => Promise.reject(new Error('No simulated statement creates or drops a table.'));
+  return {
+    create: (table) => build('create', table),
+    rebuild: async (table) => void (await build('rebuild', table)),
+    truncate: (table) =>
+      change('truncate', table, ({ tables }) =>
+        tables.set(table, { ...tableWith(tables, table, []), rows: new Map() }),
+      ),
+    replay({ script }) {
+      const { table, column, fill }: Extract<Ddl, { is: 'add column' }> = JSON.parse(script);
+      return change('alter', table, (draft) => {
+        if (tableWith(draft.tables, table, []).columns.includes(column))
+          throw simulatedFault('fatal', 'duplicate_column');
+        draft.addColumn(table, column, () => fill ?? '0');
+      });
+    },
+    complete: unused,
+    drop: unused,
+    mirrorDefaults: () => network.call('target', 'mirrorDefaults', () => {}),
+    mirrorViews: () => network.call('target', 'mirrorViews', () => []),
+  };
+}

@@ -1,0 +1,135 @@
+import type { Random } from './random.ts';
+import type { Ddl, Source, Transaction } from './source.ts';
+import { runStatement } from './statements.ts';
+import { type Cells, cellsAt, cellsFrom, Draft, type Effect, type Table, type Tables } from './tables.ts';
+import { REJECTED_NOTE } from './target.ts';
+import type { World } from './world.ts';
+
+type Work = { tables: Tables; effects: Effect[]; logged: Effect[] };
+
+const ACTIONS = ['insert', 'insert', 'insert', 'touch', 'update', 'update', 'delete', 'replace', 'rekey', 'swap'];
+
+/** The application: random statements on a few hot rows. Those that break a constraint are dropped. */
+export class Workload {
+  readonly #world: World;
+  readonly #source: Source;
+  readonly #random: Random;
+  #notes = 0;
+
+  constructor(world: World, source: Source) {
+    this.#world = world;
+    this.#source = source;
+    this.#random = world.random('workload');
+    const { designs, keys } = world.plan;
+    const tables = new Map(
+      designs.map((design) => [design.name, { design, columns: design.columns, rows: new Map() }]),
+    );
+    const work = { tables, effects: [], logged: [] };
+    for (const { name } of designs) for (let row = 0; row < keys * 2; row++) this.#act(work, name, 'insert');
+    source.commit({ ...work, images: 'full', ddl: null }, 0);
+  }
+
+  /** Commits in bursts, and returns once reads see all of it. */
+  async run(onDdl: (ddl: Ddl) => void): Promise<void> {
+    const { plan, clock } = this.#world;
+    const [source, random] = [this.#source, this.#random];
+    for (let count = 0; count < plan.transactions; count++) {
+      await clock.sleep(random.fraction() * (random.chance(0.5) ? 2 : (4 * plan.busyMs) / plan.transactions));
+      if (random.chance(0.02)) source.setClockBack(3000);
+      const transaction = this.#ddl() ?? this.#transaction();
+      if (transaction.ddl) onDdl(transaction.ddl);
+      else if (transaction.effects.length === 0) continue;
+      const isLate = this.#world.has('lateVisibility') && !transaction.ddl;
+      source.commit(transaction, isLate ? random.delayMs(80) : 0);
+    }
+    while (source.visible < source.head) await clock.sleep(5);
+  }
+
+  #transaction(): Transaction {
+    const [world, random] = [this.#world, this.#random];
+    const work: Work = { tables: this.#source.tablesAt(this.#source.head), effects: [], logged: [] };
+    const isLarge = world.has('largeTransactions') && random.chance(0.1);
+    const statements = isLarge ? random.pick([10, 10, 10, 200]) : random.between(1, 3);
+    for (let count = 0; count < statements; count++) {
+      this.#act(work, random.pick(world.plan.designs).name, random.pick(ACTIONS));
+    }
+    const minimal = world.has('partialImages') && random.chance(0.3);
+    const none = world.has('unloggedRows') && random.chance(0.1);
+    return { ...work, images: none ? 'none' : minimal ? 'minimal' : 'full', ddl: null };
+  }
+
+  #ddl(): Transaction | null {
+    const [world, random] = [this.#world, this.#random];
+    const draft = new Draft(this.#source.tablesAt(this.#source.head));
+    const { design, rows, columns } = random.pick([...draft.tables.values()]);
+    const table = design.name;
+    // TRUNCATE is refused on a table that another refers to.
+    const isParent = world.plan.designs.some(
+      ({ name, references }) => name !== table && references.some(({ parent }) => parent === table),
+    );
+    let ddl: Ddl;
+    if (world.has('truncates') && !isParent && random.chance(0.15)) {
+      ddl = { is: 'truncate', table };
+      for (const id of rows.keys()) draft.put(table, id, null);
+    } else if (world.has('addedColumns') && random.chance(0.08)) {
+      const fill = random.pick(['8', null]);
+      ddl = { is: 'add column', table, column: `added${columns.length}`, fill };
+      draft.addColumn(table, ddl.column, () => fill ?? `${++this.#notes}`);
+    } else return null;
+    const effects = [...rows].map(([id, before]) => ({
+      table,
+      before,
+      after: draft.tables.get(table).rows.get(id) ?? null,
+    }));
+    return { tables: draft.tables, effects, logged: [], images: 'full', ddl };
+  }
+
+  #act(work: Work, name: string, action: string): void {
+    const table = work.tables.get(name);
+    const { key, unique } = table.design;
+    const run = (before: Cells | null, after: Cells | null) => {
+      const result = runStatement(work.tables, { table: name, before, after });
+      if (!result) return false;
+      work.tables = result.tables;
+      work.effects.push(...result.effects);
+      work.logged.push(result.effects[0]);
+      return true;
+    };
+    const [row, other] = [this.#anyRow(table), this.#anyRow(table)];
+    const fresh = this.#newRow(work.tables, table);
+    const { note } = fresh;
+    const keyOf = (from: Cells) => cellsFrom(key, cellsAt(from, key));
+    if (action === 'insert' || !row) run(null, fresh);
+    else if (action === 'delete') run(row, null);
+    else if (action === 'update') run(row, { ...fresh, ...keyOf(row) });
+    else if (action === 'rekey') run(row, { ...row, ...keyOf(fresh), note });
+    else if (action === 'replace') run(row, null) && run(null, { ...row, note });
+    else if (action === 'swap' && unique && row !== other) {
+      const parked = { ...row, [unique]: null, note: this.#note() };
+      if (run(row, parked) && run(other, { ...other, [unique]: row[unique], note: this.#note() }))
+        run(parked, { ...row, [unique]: other[unique], note });
+    } else run(row, { ...row, note });
+  }
+
+  #anyRow({ rows }: Table): Cells | undefined {
+    return this.#random.pick([...rows.values()]);
+  }
+
+  #newRow(tables: Tables, { design, columns }: Table): Cells {
+    const random = this.#random;
+    // Keys share a lane unless they differ above their last three digits.
+    const row = Object.fromEntries(columns.map((name) => [name, `${random.between(1, this.#world.plan.keys)}000`]));
+    if (design.unique && random.chance(0.15)) row[design.unique] = null;
+    for (const { columns: own, parent, parentColumns } of design.references) {
+      const chosen = random.chance(0.9) ? this.#anyRow(tables.get(parent)) : undefined;
+      if (chosen || !design.key.includes(own[0]))
+        Object.assign(row, cellsFrom(own, cellsAt(chosen ?? {}, parentColumns)));
+    }
+    return { ...row, note: this.#note() };
+  }
+
+  #note(): string {
+    const isRejected = this.#world.has('rejectedRows') && this.#random.chance(0.1);
+    return `${isRejected ? REJECTED_NOTE : ''}${++this.#notes}`;
+  }
+}

@@ -1,0 +1,44 @@
+import { Clock } from './clock.ts';
+import type { Hazard, Plan } from './plan.ts';
+import { Random } from './random.ts';
+
+export type Rule =
+  'converges' | 'nothing vanishes' | 'no going back' | 'wait' | 'no hang' | 'drains' | 'no stop' | 'port contract';
+
+export interface Violation {
+  readonly rule: Rule;
+  readonly detail: string;
+}
+
+/** What every part of one schedule shares. */
+export class World {
+  readonly plan: Plan;
+  readonly clock = new Clock();
+  readonly lines: string[] = [];
+  /** Null unless a trace is wanted, so that `trace?.(…)` costs nothing. */
+  readonly trace: ((who: string, what: string) => void) | null;
+  readonly downUntilMs = { source: 0, target: 0 };
+  /** From then on no connection fails. */
+  isCalm = false;
+  violation: Violation | null = null;
+
+  constructor(plan: Plan, traces: boolean) {
+    this.plan = plan;
+    this.trace = traces
+      ? (who, what) => this.lines.push(`${this.clock.nowMs.toFixed(1).padStart(8)} ms  ${who.padEnd(8)} ${what}`)
+      : null;
+  }
+
+  has(hazard: Hazard): boolean {
+    return this.plan.hazards.has(hazard);
+  }
+
+  random(purpose: string): Random {
+    return new Random(this.plan.seed, purpose);
+  }
+
+  /** The first violation ends the schedule. */
+  fail(rule: Rule, detail: string): void {
+    this.violation ??= { rule, detail };
+  }
+}
