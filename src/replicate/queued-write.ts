@@ -34,7 +34,7 @@ export function fold(writes: readonly QueuedWrite[]): Map<string, Map<string, Qu
       rows = new Map();
       tables.set(write.shape.name, rows);
     }
-    if (write.origin === 'image' && rows.get(write.id)?.origin === 'insert') write.origin = 'insert';
+    if (write.row && write.origin === 'image' && rows.get(write.id)?.origin === 'insert') write.origin = 'insert';
     rows.set(write.id, write);
   }
   return tables;
