@@ -37,6 +37,7 @@ function textFormat(stream: LogStream): (line: string) => string {
     translateTime: 'SYS:HH:MM:ss',
     customColors: 'debug:gray,info:green,warn:yellow,error:red,message:reset',
     hideObject: true,
+    ignore: 'pid,name,hostname,caller',
     messageFormat: ({ level: _level, time: _time, msg, pipeline, next, ...facts }) => {
       const pairs = Object.entries(facts).map(([name, value]) => `${name}=${spell(value)}`);
       const prefix = pipeline ? `[${pipeline}] ` : '';

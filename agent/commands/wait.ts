@@ -5,6 +5,8 @@ import { attach, hasRunAt, here, localPlaces, type Whereabouts } from './attach.
 import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
 
 const RETRY_MS = 50;
+/** For the status that explains a timeout. */
+const LAST_LOOK_MS = 3000;
 /** How long an agent of ./tandem.yaml has to show itself before another on this machine is taken for the one meant. */
 const LOCAL_GRACE_MS = 5000;
 
@@ -75,8 +77,10 @@ async function timedOut(
   only: string | undefined,
   absence: unknown,
 ) {
-  const status = await client?.status(AbortSignal.timeout(1000)).catch(() => null);
-  if (!status && absence) return absence;
+  const status = await client?.status(AbortSignal.timeout(LAST_LOOK_MS)).catch((error: unknown) => {
+    if (error instanceof ControlFault) throw error;
+  });
+  if (!client && absence) return absence;
   const pipelines = status?.pipelines.filter(({ name }) => only === undefined || name === only) ?? [];
   const states = pipelines.map(({ name, state, lag_ms, problem }) => {
     const lag = lag_ms ? `, ${formatDuration(lag_ms)} behind` : '';

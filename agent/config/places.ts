@@ -41,5 +41,7 @@ export function readPlaces(file: string, env: Environment): Places {
   };
   const shared = valueAt(['control', 'group']) !== null;
   const socket = setting('control', 'socket');
-  return resolvePlaces(file, { stateDir: setting('state_dir'), socket, shared });
+  // Under systemd, state_dir may name a variable that only the agent has.
+  const needless = (shared || socket !== undefined) && String(valueAt(['state_dir'])).includes('$');
+  return resolvePlaces(file, { stateDir: needless ? undefined : setting('state_dir'), socket, shared });
 }

@@ -1,4 +1,13 @@
-import { existsSync, lstatSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
+import {
+  accessSync,
+  constants,
+  existsSync,
+  lstatSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  statSync,
+} from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { SHARED_FOLDER } from '../config/places.ts';
 import { probeSocket, socketOfBoundPath, socketStateOf } from './socket-address.ts';
@@ -67,6 +76,7 @@ async function sight(socket: string, { me, sharedFolder }: Machine): Promise<Sig
   try {
     const stats = lstatSync(socket);
     if (!stats.isSocket()) return [];
+    accessSync(socket, constants.W_OK);
     const folders = foldersAbove(socket).map((folder) => statSync(folder));
     const inSharedFolder = dirname(socket) === dirname(realLocation(join(sharedFolder, 'x')));
     if (!isTrusted(stats, folders, me, inSharedFolder)) return [{ socket, standing: 'untrusted' }];

@@ -107,6 +107,7 @@ const failure = (c: Context, fault: Fault) =>
 const userOf = (c: Context) => percentDecode(c.req.header(USER_HEADER) ?? '').slice(0, 100) || 'unknown';
 
 async function jsonBody(c: Context): Promise<unknown> {
+  if (Object.keys(c.req.query()).length > 0) throw badRequest('Its arguments belong in a JSON body.');
   const text = await c.req.text();
   try {
     return text === '' ? {} : JSON.parse(text);

@@ -168,7 +168,7 @@ ${SHORTEST}    tables:
   test('a client finds the socket without secrets, and while the file has mistakes', () => {
     writeFileSync(file, 'state_dir: here\npipelines:\n  a:\n    source: mysql://u:${UNSET}@h/d\n\tsorce: [');
     expect(readPlaces(file, {}).socket).toBe(join(folder, 'here/tandem.sock'));
-    writeFileSync(file, 'control: { group: dba }');
+    writeFileSync(file, 'state_dir: ${STATE_DIRECTORY}\ncontrol: { group: dba }');
     expect(readPlaces(file, {}).socket).toBe('/run/tandem/tandem.sock');
   });
 });

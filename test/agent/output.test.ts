@@ -109,15 +109,15 @@ function logged(isTTY: boolean, options = {}): string {
   const log = createLogger({ logLevel: 'info', ...options }, { isTTY, write: (line) => (text += line) });
   log.debug({}, 'unseen');
   const err = Object.assign(new Error('boom'), { sql: 'row data' });
-  log.child({ pipeline: 'orders' }).warn({ rows: 2, err, next: 'Act.' }, HOSTILE);
+  log.child({ pipeline: 'orders' }).warn({ pid: 2, err, next: 'Act.' }, HOSTILE);
   return text;
 }
 
 test('logs are JSON in a pipe, and text on a terminal, in colour unless NO_COLOR is set', () => {
-  const facts = { level: 'warn', time: expect.any(String), pipeline: 'orders', rows: 2, err: 'boom', next: 'Act.' };
+  const facts = { level: 'warn', time: expect.any(String), pipeline: 'orders', pid: 2, err: 'boom', next: 'Act.' };
   expect(JSON.parse(logged(false))).toEqual({ ...facts, msg: HOSTILE });
   expect(JSON.parse(logged(true, { logFormat: 'json' })).msg).toBe(HOSTILE);
-  const expected = `WARN: [orders] ${SPELT}  (rows=2 err=boom)\n           Next: Act.\n`;
+  const expected = `WARN: [orders] ${SPELT}  (pid=2 err=boom)\n           Next: Act.\n`;
   vi.stubEnv('TERM', 'xterm');
   vi.stubEnv('NO_COLOR', '1');
   expect(logged(true).replace(/^\[[\d:]+\] /, '')).toBe(expected);
