@@ -12,7 +12,7 @@ export async function loadDialect(connection: Connection): Promise<Dialect> {
   const table = flavor === 'mariadb' && version >= 101000 ? 'COLLATION_CHARACTER_SET_APPLICABILITY' : 'COLLATIONS';
   const rows = await connection.textRows(`SELECT ID, CHARACTER_SET_NAME FROM information_schema.${table}`);
   const charsets = new Map(rows.map(([id, charset]) => [Number(id), charset ?? undefined]));
-  return { flavor, charsetOf: (collationId) => charsets.get(collationId) };
+  return { flavor, version, charsetOf: (collationId) => charsets.get(collationId) };
 }
 
 export async function readFoldsCase(connection: Connection): Promise<boolean> {

@@ -7,6 +7,8 @@ import { damageFault } from './cells/damage-fault.ts';
 
 export interface Dialect {
   readonly flavor: 'mariadb' | 'mysql';
+  /** Of the server that wrote the log: 8.0.21 is 80021. */
+  readonly version: number;
   /** The name that information_schema gives. */
   charsetOf(collationId: number): string | undefined;
 }
@@ -121,6 +123,7 @@ function columnFacts(lists: Lists, sizes: Cursor, table: string, dialect: Dialec
   let signsRead = 0;
   return {
     flavor: dialect.flavor,
+    version: dialect.version,
     sizes,
     unsigned() {
       signs = signsRead++ % 8 === 0 ? list(LIST.signedness).byte() : signs << 1;

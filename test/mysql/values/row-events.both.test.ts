@@ -36,12 +36,11 @@ test('a column that the log leaves out is undefined, and never NULL', async () =
 test('generated, invisible and indexed expressions leave the other columns in their places', async () => {
   using bench = await Workbench.open(server);
   const hidden = flavor === 'mysql' ? "INDEX ((a + 1)), INDEX ((CAST(j->'$' AS UNSIGNED ARRAY)))" : 'UNIQUE (t)';
+  // MySQL adds the partition to the head of each rows event.
+  const partitions = flavor === 'mysql' ? 'PARTITION BY KEY (a) PARTITIONS 2' : '';
   await bench.db.query(
     `CREATE TABLE \`주 문\` (t TEXT, v INT AS (a * 2) VIRTUAL, s INT AS (a * 3) STORED, a INT, j JSON,
-    \`값\` VARCHAR(9), PRIMARY KEY (\`값\`(3), a), ${hidden}) PARTITION BY KEY (a) PARTITIONS 2`.replace(
-      flavor === 'mysql' ? /$/ : / PARTITION BY.*/,
-      '',
-    ),
+    \`값\` VARCHAR(9), PRIMARY KEY (\`값\`(3), a), ${hidden}) ${partitions}`,
   );
   const events = await bench.logged(
     "INSERT INTO `주 문` (t, a, j, `값`) VALUES ('t', 1, '[1]', 'k'); UPDATE `주 문` SET a = 2",
@@ -68,7 +67,7 @@ test('a change with no column names, or an unknown collation, is a gap with its 
   using bench = await Workbench.open(server);
   await bench.db.query('CREATE TABLE t (a TEXT)');
   const [{ mapBody }] = await bench.logged("INSERT INTO t VALUES ('a')");
-  expect(() => parseTableMap(mapBody, 't', { flavor, charsetOf: () => undefined })).toThrow(
+  expect(() => parseTableMap(mapBody, 't', { ...bench.dialect, charsetOf: () => undefined })).toThrow(
     expect.objectContaining({ kind: 'gap', code: 'collation_unknown' }),
   );
   const bare = await bench.logged(

@@ -39,7 +39,7 @@ export class Workbench {
     const { flavor, version } = bench.connection.server;
     const view = flavor === 'mariadb' && version >= 101000 ? 'collation_character_set_applicability' : 'collations';
     const charsets = new Map(await bench.db.rows(`SELECT id, character_set_name FROM information_schema.${view}`));
-    bench.dialect = { flavor, charsetOf: (id) => charsets.get(id) };
+    bench.dialect = { flavor, version, charsetOf: (id) => charsets.get(id) };
     return bench;
   }
 

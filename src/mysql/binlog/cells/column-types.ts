@@ -17,6 +17,7 @@ import {
 /** The table map's lists. Each covers only some types, so every call gives the entry of the next such column. */
 export interface ColumnFacts {
   readonly flavor: 'mariadb' | 'mysql';
+  readonly version: number;
   /** The sizes and scales of all columns, one after another. */
   readonly sizes: Cursor;
   unsigned(): boolean;
@@ -110,7 +111,8 @@ export const COLUMN_TYPES: Readonly<Record<number, Describe>> = {
   11: () => ({ kind: 'time', read: readOldTime }),
   12: () => ({ kind: 'datetime', read: readOldDatetime }),
   13: (facts) => {
-    facts.unsigned();
+    // MySQL has counted YEAR among the columns that have a sign only since 8.0.22.
+    if (facts.flavor === 'mariadb' || facts.version >= 80022) facts.unsigned();
     return { kind: 'year', read: readYear };
   },
   15: function varchar(facts) {
