@@ -1,20 +1,23 @@
-import { Command, InvalidArgumentError, Option } from 'commander';
-import { parseDurationMs } from '../config/duration.ts';
+import { Command, Option } from 'commander';
 import { suggest } from '../text/nearest.ts';
 import { visible } from '../text/visible.ts';
 import { VERSION } from '../version.ts';
 import type { Exit } from './command.ts';
 import { showConsole } from './console.ts';
-import { listDlq } from './dlq-list.ts';
+import { addCutoverCommands } from './cutover/commands.ts';
+import { addDlqCommands } from './dlq/commands.ts';
+import { addDrillCommands } from './drill/commands.ts';
+import { addForceSyncCommands } from './force-sync/commands.ts';
+import { type Action, duration, once } from './options.ts';
 import { status } from './status.ts';
 import { reload, steer } from './steer.ts';
+import { addVerifyCommands } from './verify/commands.ts';
 import { wait } from './wait.ts';
 
 // Commands that need SQLite, a driver or Ink are imported on use, so that clients start fast and need no writable home.
 
 export function createProgram(finish: (exit: Exit) => void): Command {
-  /** Hands a command all of its options, global ones included, and then its arguments. */
-  const action = <Options, Operands extends unknown[]>(
+  const action: Action = <Options, Operands extends unknown[]>(
     run: (options: Options, ...operands: Operands) => Promise<Exit>,
   ) =>
     async function (this: Command) {
@@ -94,15 +97,8 @@ export function createProgram(finish: (exit: Exit) => void): Command {
     );
   program.command('reload').description('apply the config file; only changed pipelines restart').action(action(reload));
 
-  program
-    .command('dlq')
-    .description('work with the rows that are parked')
-    .command('list [pipeline]')
-    .description('list unresolved entries, oldest first')
-    .option('--table <table>', 'only this table', once)
-    .option('--reason <reason>', 'only this reason', once)
-    .option('--limit <count>', 'at most this many', count)
-    .action(action(listDlq));
+  for (const add of [addDlqCommands, addVerifyCommands, addDrillCommands, addForceSyncCommands, addCutoverCommands])
+    add(program, action);
 
   // Any unknown word would otherwise be taken for an argument of the default command.
   return program.hook('preSubcommand', (_, chosen) => {
@@ -111,25 +107,6 @@ export function createProgram(finish: (exit: Exit) => void): Command {
     const names = program.commands.map((command) => command.name());
     program.error(`error: unknown command '${word}'. ${suggest(word, names)}`);
   });
-}
-
-function duration(text: string): number {
-  try {
-    return parseDurationMs(text);
-  } catch (error) {
-    throw new InvalidArgumentError(`It ${(error as Error).message}`);
-  }
-}
-
-function count(text: string): number {
-  if (!/^[1-9]\d{0,14}$/.test(text)) throw new InvalidArgumentError('It must be a whole number above zero.');
-  return Number(text);
-}
-
-/** Otherwise the last would silently win. */
-function once(value: string, earlier: string | undefined): string {
-  if (earlier !== undefined) throw new InvalidArgumentError('Give this option once.');
-  return value;
 }
 
 /** A usage error repeats what was typed, which may be a URL with its password. */

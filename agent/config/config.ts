@@ -5,23 +5,21 @@ import type { MysqlAddress } from '../../src/mysql/address.ts';
 import { alternatives, nearest } from '../text/nearest.ts';
 import { type ConfigDocument, readDocument } from './document.ts';
 import { type Fields, fieldsFor, MISSING, named, section } from './fields.ts';
+import { httpSchema } from './http-schema.ts';
 import { configFault, type Mistake } from './mistake.ts';
 import { pipelineSchema, sameServer } from './pipeline-schema.ts';
 import { type Places, resolvePlaces } from './places.ts';
 import type { Environment } from './variables.ts';
 
-export interface CheckSettings {
-  readonly verify: { readonly enabled: boolean; readonly delayMs: number };
-  readonly repair: { readonly auto: boolean; readonly afterMs: number; readonly recheckAfterMs: number };
-  readonly forceSync: boolean;
-}
-
 /** Plain data, so two can be compared. */
 export interface PipelineConfig {
   readonly settings: PipelineSettings;
-  readonly checks: CheckSettings;
-  readonly source: MysqlAddress;
-  readonly target: MysqlAddress;
+  /** More than one are merged. */
+  readonly sources: readonly MysqlAddress[];
+  /** One for each shard. */
+  readonly targets: readonly MysqlAddress[];
+  /** None, or one for each target. */
+  readonly replicas: readonly MysqlAddress[];
   readonly serverId: number | null;
 }
 
@@ -30,12 +28,19 @@ export interface AlertLimits {
   readonly dlqAgeMs: number;
 }
 
+export interface HttpSettings {
+  readonly host: string;
+  readonly port: number;
+  readonly token: string;
+}
+
 export interface Config extends Places {
   /** Absolute. */
   readonly file: string;
   /** Whose members may use the socket. */
   readonly group: string | null;
   readonly alerts: AlertLimits;
+  readonly http: HttpSettings | null;
   readonly pipelines: readonly PipelineConfig[];
 }
 
@@ -48,6 +53,7 @@ function configSchema(field: Fields) {
     state_dir: field.text.optional(),
     control: section({ socket: field.text.optional(), group: field.text.optional() }),
     alerts: section({ lag: field.durationMs.default(1000), dlq_age: field.durationMs.default(3_600_000) }),
+    http: httpSchema(field).optional(),
     pipelines: named(name, pipelineSchema(field), "a map from each pipeline's name to its source and target"),
   });
 }
@@ -64,7 +70,7 @@ export function loadConfig(file: string, env: Environment): Config {
   const result = configSchema(fieldsFor({ env, folder: dirname(file) })).safeParse(document.value);
   if (!result.success) throw configFault(file, [...document.mistakes, ...explain(result.error.issues, document)]);
 
-  const { state_dir, control, alerts } = result.data;
+  const { state_dir, control, alerts, http } = result.data;
   const pipelines = [...result.data.pipelines].map(([name, complete]) => complete(name));
   const mistakes = [...document.mistakes, ...sharedServerIds(pipelines, document)];
   if (mistakes.length > 0) throw configFault(file, mistakes);
@@ -73,6 +79,7 @@ export function loadConfig(file: string, env: Environment): Config {
     ...resolvePlaces(file, { stateDir: state_dir, socket: control.socket, shared: control.group !== undefined }),
     group: control.group ?? null,
     alerts: { lagMs: alerts.lag, dlqAgeMs: alerts.dlq_age },
+    http: http ?? null,
     pipelines,
   };
 }
@@ -82,7 +89,9 @@ function sharedServerIds(pipelines: readonly PipelineConfig[], document: ConfigD
   const withId = pipelines.filter(({ serverId }) => serverId !== null);
   return withId.flatMap((pipeline) => {
     const first = withId.find(
-      (other) => other.serverId === pipeline.serverId && sameServer(other.source, pipeline.source),
+      (other) =>
+        other.serverId === pipeline.serverId &&
+        other.sources.some((source) => pipeline.sources.some((own) => sameServer(source, own))),
     );
     if (first === pipeline) return [];
     const path = ['pipelines', pipeline.settings.name, 'server_id'];

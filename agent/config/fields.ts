@@ -25,6 +25,16 @@ export function named<Value extends z.ZodType>(name: z.ZodType<string>, value: V
   return z.preprocess(toMap, z.map(name, value, { error }).min(1, { error: `must be ${example}.` }));
 }
 
+/** Picks a setting's form by its shape. A union would hide the mistakes within the form that was meant. */
+export function byForm<T>(formOf: (input: unknown) => z.ZodType<T>) {
+  return z.unknown().transform((input, context): T => {
+    const result = formOf(input).safeParse(input);
+    if (result.success) return result.data;
+    for (const issue of result.error.issues) context.addIssue({ ...issue });
+    return z.NEVER;
+  });
+}
+
 /** A setting that `parse` reads, or refuses with a `BadValue`. */
 export function parsed<T>(parse: (input: unknown) => T) {
   return z.unknown().transform((input, context): T => {
@@ -68,6 +78,8 @@ export function fieldsFor(surroundings: Surroundings) {
 
   return {
     text: parsed(text),
+    /** For a shell, which expands its own variables. */
+    command: parsed(scalar),
     url: parsed((input) => parseMysqlUrl(scalar(input), surroundings)),
     durationMs: parsed((input) => parseDurationMs(text(input))),
     /** A list of column names, or just one. */

@@ -1,6 +1,7 @@
 import type { PipelineStatus, Problem } from '../../src/replicate/status.ts';
 
-export type { CopyProgress, PipelineState, PipelineStatus, Problem, TableStatus } from '../../src/replicate/status.ts';
+export type { Stage } from '../../src/change/settings.ts';
+export type * from '../../src/replicate/status.ts';
 export { formatBytes, formatCount, formatDuration } from '../text/quantities.ts';
 export { visible } from '../text/visible.ts';
 

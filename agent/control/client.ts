@@ -56,31 +56,31 @@ export class ControlClient {
   }
 
   status(signal?: AbortSignal): Promise<AgentStatus> {
-    return this.#get('/status', signal);
+    return this.get('/status', signal);
   }
 
   dlq(query: DlqQuery, signal?: AbortSignal): Promise<DlqItem[]> {
-    return this.#get(`/dlq${queryString(query)}`, signal);
+    return this.get(`/dlq${queryString(query)}`, signal);
   }
 
   events(afterId: number, signal?: AbortSignal): Promise<AgentEvent[]> {
-    return this.#get(`/events${queryString({ after_id: afterId })}`, signal);
+    return this.get(`/events${queryString({ after_id: afterId })}`, signal);
   }
 
   pause(pipeline: string, signal?: AbortSignal): Promise<ActionResult> {
-    return this.#post(pipelinePath(pipeline, 'pause'), {}, signal);
+    return this.post(pipelinePath(pipeline, 'pause'), {}, signal);
   }
 
   resume(pipeline: string, signal?: AbortSignal): Promise<ActionResult> {
-    return this.#post(pipelinePath(pipeline, 'resume'), {}, signal);
+    return this.post(pipelinePath(pipeline, 'resume'), {}, signal);
   }
 
   resync(pipeline: string, table: string | null, signal?: AbortSignal): Promise<ActionResult> {
-    return this.#post(pipelinePath(pipeline, 'resync'), { table }, signal);
+    return this.post(pipelinePath(pipeline, 'resync'), { table }, signal);
   }
 
   reload(signal?: AbortSignal): Promise<ReloadResult> {
-    return this.#post('/reload', {}, signal);
+    return this.post('/reload', {}, signal);
   }
 
   /** Resolves once all that the source had committed is applied or parked. Only the signal limits it. */
@@ -108,12 +108,12 @@ export class ControlClient {
     }
   }
 
-  #get<T>(path: string, signal: AbortSignal | undefined): Promise<T> {
+  get<T>(path: string, signal: AbortSignal | undefined): Promise<T> {
     return this.#answer({ method: 'GET', path, silenceMs: READ_SILENCE_MS, signal });
   }
 
-  #post<T>(path: string, body: object, signal: AbortSignal | undefined): Promise<T> {
-    return this.#answer({ method: 'POST', path, body, silenceMs: ACTION_SILENCE_MS, signal });
+  post<T>(path: string, body: object, signal: AbortSignal | undefined, silenceMs = ACTION_SILENCE_MS): Promise<T> {
+    return this.#answer({ method: 'POST', path, body, silenceMs, signal });
   }
 
   async #answer<T>(call: Call): Promise<T> {
@@ -186,9 +186,10 @@ export function operatorName(): string {
   }
 }
 
-const pipelinePath = (pipeline: string, action: string) => `/pipelines/${encodeURIComponent(pipeline)}/${action}`;
+export const pipelinePath = (pipeline: string, action: string) =>
+  `/pipelines/${encodeURIComponent(pipeline)}/${action}`;
 
-function queryString(query: object): string {
+export function queryString(query: object): string {
   const given = Object.entries(query).filter(([, value]) => value !== undefined);
   return `?${new URLSearchParams(given.map(([name, value]): [string, string] => [name, String(value)]))}`;
 }

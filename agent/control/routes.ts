@@ -1,4 +1,3 @@
-import { unescape as percentDecode } from 'node:querystring';
 import { type Context, Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { streamSSE } from 'hono/streaming';
@@ -6,11 +5,16 @@ import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import { z } from 'zod';
 import { asFault, Fault } from '../../src/change/fault.ts';
 import { problemOf } from '../../src/replicate/status.ts';
-import { DLQ_REASONS } from '../../src/state/dlq-store.ts';
 import type { Agent } from '../agent.ts';
-import type { Supervisor } from '../pipeline/supervisor.ts';
-import { suggest } from '../text/nearest.ts';
-import { type ActionResult, type AgentEvent, type DlqItem, type ErrorBody, PAGE_LIMIT, USER_HEADER } from './api.ts';
+import { type ActionResult, type AgentEvent, type ErrorBody, PAGE_LIMIT } from './api.ts';
+import { act, badRequest, jsonBody, parse, userOf } from './requests.ts';
+import { addCutoverRoutes } from './routes/cutover.ts';
+import { addDlqRoutes } from './routes/dlq.ts';
+import { addDrillRoutes } from './routes/drill.ts';
+import { addForceSyncRoutes } from './routes/force-sync.ts';
+import { addHealthRoutes } from './routes/health.ts';
+import { addHistoryRoutes } from './routes/history.ts';
+import { addSweepRoutes } from './routes/sweep.ts';
 import { watchAgent } from './watch.ts';
 
 const MAX_BODY_BYTES = 1024 * 1024;
@@ -32,11 +36,6 @@ const pageQuery = z.strictObject({
   after_id: afterId,
   limit: z.coerce.number().int().min(1).max(PAGE_LIMIT).default(PAGE_LIMIT),
 });
-const dlqQuery = pageQuery.extend({
-  pipeline: z.string().optional(),
-  table: z.string().optional(),
-  reason: z.enum(DLQ_REASONS, { error: ({ input }) => suggest(String(input), DLQ_REASONS) }).optional(),
-});
 // Strict, since a misspelt `table` would otherwise resync every table.
 const resyncBody = z.strictObject({ table: z.string().min(1).nullable().default(null) });
 
@@ -44,22 +43,14 @@ export function controlRoutes(agent: Agent): Hono {
   const app = new Hono().basePath('/v1');
   app.use(bodyLimit({ maxSize: MAX_BODY_BYTES, onError: () => Promise.reject(badRequest('Its body is over 1 MiB.')) }));
 
-  /** Does something to one pipeline, and records who did it. */
-  const act = async (c: Context, message: string, action: (supervisor: Supervisor) => Promise<void>) => {
-    const pipeline = c.req.param('name') ?? '';
-    await agent.steer(pipeline, action);
-    agent.record(userOf(c), pipeline, message);
-    return c.json<ActionResult>({ pipeline, message });
-  };
-
   app.get('/status', (c) => c.json(agent.status()));
   app.post('/reload', async (c) => c.json(await agent.reload(userOf(c))));
-  app.post('/pipelines/:name/pause', (c) => act(c, 'Paused.', (supervisor) => supervisor.pause()));
-  app.post('/pipelines/:name/resume', (c) => act(c, 'Resumed.', (supervisor) => supervisor.resume()));
+  app.post('/pipelines/:name/pause', (c) => act(agent, c, 'Paused.', (supervisor) => supervisor.pause()));
+  app.post('/pipelines/:name/resume', (c) => act(agent, c, 'Resumed.', (supervisor) => supervisor.resume()));
   app.post('/pipelines/:name/resync', async (c) => {
     const { table } = parse(resyncBody, await jsonBody(c));
     const message = `Started to copy ${table === null ? 'every table' : `table ${table}`} again.`;
-    return act(c, message, (supervisor) => supervisor.resync(table));
+    return act(agent, c, message, (supervisor) => supervisor.resync(table));
   });
   app.post('/pipelines/:name/wait', async (c) => {
     const pipeline = c.req.param('name');
@@ -67,11 +58,17 @@ export function controlRoutes(agent: Agent): Hono {
     return c.json<ActionResult>({ pipeline, message: 'Caught up.' });
   });
 
-  app.get('/dlq', (c) => {
-    const { after_id, ...filter } = parse(dlqQuery, c.req.query());
-    if (filter.pipeline !== undefined) agent.requirePipeline(filter.pipeline);
-    return c.json<DlqItem[]>(agent.state.dlq.list({ ...filter, afterId: after_id }));
-  });
+  for (const add of [
+    addDlqRoutes,
+    addSweepRoutes,
+    addDrillRoutes,
+    addForceSyncRoutes,
+    addCutoverRoutes,
+    addHealthRoutes,
+    addHistoryRoutes,
+  ])
+    add(app, agent);
+
   app.get('/events', (c) => {
     const { after_id = 0, limit } = parse(pageQuery, c.req.query());
     return c.json<AgentEvent[]>(agent.state.events.after(after_id, limit));
@@ -101,31 +98,5 @@ export function controlRoutes(agent: Agent): Hono {
   return app;
 }
 
-const failure = (c: Context, fault: Fault) =>
+export const failure = (c: Context, fault: Fault) =>
   c.json<ErrorBody>({ error: problemOf(fault) }, STATUS_BY_CODE[fault.code] ?? 409);
-
-const userOf = (c: Context) => percentDecode(c.req.header(USER_HEADER) ?? '').slice(0, 100) || 'unknown';
-
-async function jsonBody(c: Context): Promise<unknown> {
-  if (Object.keys(c.req.query()).length > 0) throw badRequest('Its arguments belong in a JSON body.');
-  const text = await c.req.text();
-  try {
-    return text === '' ? {} : JSON.parse(text);
-  } catch {
-    throw badRequest('Its body is not JSON.');
-  }
-}
-
-function parse<T>(schema: z.ZodType<T>, input: unknown): T {
-  const result = schema.safeParse(input);
-  if (result.success) return result.data;
-  const reasons = result.error.issues.map(
-    ({ path, message }) => (path.length > 0 ? `Bad ${path.join('.')}: ` : '') + message,
-  );
-  throw badRequest(reasons.join(' '));
-}
-
-function badRequest(reason: string): Fault {
-  const message = `The agent cannot use that request. ${reason}`;
-  return new Fault({ kind: 'fatal', code: 'bad_request', message, next: 'Correct it and try again.' });
-}

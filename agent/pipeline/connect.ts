@@ -1,49 +1,172 @@
 import { hostname } from 'node:os';
 import { join } from 'node:path';
-import type { Logger } from '../../src/change/runtime.ts';
+import type { Catalog } from '../../src/change/catalog.ts';
+import type { Runtime } from '../../src/change/runtime.ts';
+import type { PipelineSettings, Shard } from '../../src/change/settings.ts';
+import { describeAddress, type MysqlAddress } from '../../src/mysql/address.ts';
 import { MysqlChangeLog } from '../../src/mysql/binlog/mysql-change-log.ts';
+import { MysqlDigests } from '../../src/mysql/mysql-digests.ts';
 import { MysqlRowStore } from '../../src/mysql/mysql-row-store.ts';
+import type { Outage } from '../../src/mysql/outage.ts';
 import { Pool } from '../../src/mysql/pool.ts';
+import { serverProbe } from '../../src/mysql/probe.ts';
 import { MysqlCatalog } from '../../src/mysql/schema/mysql-catalog.ts';
 import { MysqlSchemaEditor } from '../../src/mysql/schema/mysql-schema-editor.ts';
 import { Lease } from '../../src/mysql/sink/lease.ts';
 import { MysqlSink } from '../../src/mysql/sink/mysql-sink.ts';
 import { MysqlSnapshotSource } from '../../src/mysql/snapshot/mysql-snapshot-source.ts';
+import { mergeCatalogs, mergeLogs, mergeRows, mergeSnapshots } from '../../src/replicate/merge/merge-sources.ts';
 import type { Ports } from '../../src/replicate/ports.ts';
+import { Renames } from '../../src/replicate/renames.ts';
+import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
+import { Breaker, type Breakers } from '../../src/verify/breaker.ts';
+import { guarded } from '../../src/verify/guarded.ts';
 import type { PipelineConfig } from '../config/config.ts';
+
+/** What one shard connects to. It outlives a run. */
+export interface Wiring {
+  readonly settings: PipelineSettings;
+  readonly shard: Shard;
+  readonly sources: readonly MysqlAddress[];
+  readonly target: MysqlAddress;
+  readonly replica: MysqlAddress | null;
+  readonly breakers: Breakers;
+  readonly serverId: number | null;
+}
 
 /** Beside one for each lane: the survey, the backfill and the cascades. */
 const SPARE_CONNECTIONS = 3;
+const CHECK_CONNECTIONS = 4;
+/** The stream, the delayed check and the spare. */
+const READERS = 3;
+/** Far above the ids that people give their servers. */
+const FIRST_SERVER_ID = 2 ** 31;
 
-/** The adapters for one run of a pipeline. They connect on demand, and close when the signal aborts. */
-export function connect(
+export function wire(
   config: PipelineConfig,
+  outages: Partial<Record<'source' | 'target', Outage>>,
+  runtime: Runtime,
+): Wiring[] {
+  const sources = config.sources.map((address) => ({ ...address, outage: outages.source }));
+  const sourceBreakers = sources.map((address) => new Breaker('source', describeAddress(address), runtime));
+  return config.targets.map((address, index) => {
+    const replica = config.replicas[index] ?? null;
+    return {
+      settings: config.settings,
+      shard: { index, count: config.targets.length },
+      sources,
+      target: { ...address, outage: outages.target },
+      replica,
+      breakers: {
+        sources: sourceBreakers,
+        target: new Breaker('target', describeAddress(address), runtime),
+        replica: replica && new Breaker('replica', describeAddress(replica), runtime),
+      },
+      serverId: config.serverId === null ? null : config.serverId + index * READERS,
+    };
+  });
+}
+
+/** Has every breaker probe its database until the signal aborts. */
+export function watchBreakers(wirings: readonly Wiring[], signal: AbortSignal): void {
+  const addresses = new Map<Breaker, MysqlAddress>();
+  for (const { breakers, sources, target, replica } of wirings) {
+    for (const [index, breaker] of breakers.sources.entries()) addresses.set(breaker, sources[index] as MysqlAddress);
+    addresses.set(breakers.target, target);
+    if (breakers.replica && replica) addresses.set(breakers.replica, replica);
+  }
+  for (const [breaker, address] of addresses) breaker.watch(serverProbe(address, signal), signal).catch(() => {});
+}
+
+/** The adapters for one run of one shard. They connect on demand, and close when the signal aborts. */
+export function connect(
+  wiring: Wiring,
   state: State,
-  serverId: number,
-  log: Logger,
+  store: PipelineStore,
+  runtime: Runtime,
   signal: AbortSignal,
 ): Ports {
-  const { name, lanes, stamp } = config.settings;
-  const source = new Pool(config.source, lanes + SPARE_CONNECTIONS, signal);
-  const target = new Pool(config.target, lanes + SPARE_CONNECTIONS, signal);
-  const sourceCatalog = new MysqlCatalog(source);
-  const targetCatalog = new MysqlCatalog(target);
+  const { settings, breakers, replica } = wiring;
+  const { lanes, stamp, oldTool } = settings;
+  const serverId = wiring.serverId ?? storedServerId(store, runtime);
+  const pools = (address: MysqlAddress) => ({
+    pool: new Pool(address, lanes + SPARE_CONNECTIONS, signal),
+    checkPool: new Pool(address, CHECK_CONNECTIONS, signal),
+  });
+
+  const members = wiring.sources.map((address, index) => {
+    const { pool, checkPool } = pools(address);
+    const catalog: Catalog = new MysqlCatalog(pool);
+    const breaker = breakers.sources[index] as Breaker;
+    // Two merged databases may share a server, where each reader needs an id of its own.
+    const reader = (through: Pool, nth: number) =>
+      new MysqlChangeLog(through, {
+        serverId: (serverId + nth + index * READERS * wiring.shard.count) % 2 ** 32,
+        spoolDir: join(state.folder, 'spool'),
+        log: runtime.log,
+      });
+    return {
+      pool,
+      catalog,
+      rows: new MysqlRowStore(pool, catalog, 'source'),
+      snapshots: new MysqlSnapshotSource(pool, catalog),
+      logs: { stream: reader(pool, 0), delayed: reader(checkPool, 1), spare: reader(checkPool, 2) },
+      checkRows: guarded(new MysqlRowStore(checkPool, catalog, 'source'), breaker),
+      digests: guarded(new MysqlDigests(checkPool, catalog), breaker),
+    };
+  });
+  const log = (reader: 'stream' | 'delayed' | 'spare') =>
+    mergeLogs(
+      members.map(({ logs }) => logs[reader]),
+      runtime,
+    );
+  const sourceCatalog = mergeCatalogs(members.map(({ catalog }) => catalog));
+
+  const { pool, checkPool } = pools(wiring.target);
+  const catalog = new MysqlCatalog(pool);
+  const renames = new Renames(settings);
+  const targetRows = (through: Pool) => renames.reader(new MysqlRowStore(through, catalog, 'target'));
   const label = `process ${process.pid} on ${hostname()}, with state in ${state.folder}`;
-  const lease = new Lease(config.target, { pipeline: name, id: state.id, label }, signal);
+  const lease = new Lease(wiring.target, { pipeline: settings.name, id: state.id, label }, signal);
+  const guardsByStamp = members.length === 1;
   return {
     source: {
-      name: config.source.database,
-      log: new MysqlChangeLog(source, { serverId, spoolDir: join(state.folder, 'spool'), log }),
-      rows: new MysqlRowStore(source, sourceCatalog, 'source'),
+      name: wiring.sources.map(({ database }) => database).join(', '),
+      log: log('stream'),
+      rows: mergeRows(members),
       catalog: sourceCatalog,
-      snapshots: new MysqlSnapshotSource(source, sourceCatalog),
+      snapshots: mergeSnapshots(members, sourceCatalog),
+      members,
     },
     target: {
-      sink: new MysqlSink({ address: config.target, catalog: targetCatalog, stamp, lease, signal }),
-      rows: new MysqlRowStore(target, targetCatalog, 'target'),
-      catalog: targetCatalog,
-      editor: new MysqlSchemaEditor({ source, target, stamp, fenced: (work) => lease.fenced(work) }),
+      sink: renames.sink(
+        new MysqlSink({ address: wiring.target, catalog, stamp, oldTool, guardsByStamp, lease, signal }),
+      ),
+      rows: targetRows(pool),
+      catalog: renames.catalog(catalog),
+      editor: new MysqlSchemaEditor({
+        source: members[0]?.pool as Pool,
+        target: pool,
+        stamp,
+        fenced: (work) => lease.fenced(work),
+      }),
+    },
+    check: {
+      delayedLog: log('delayed'),
+      spareLog: log('spare'),
+      source: mergeRows(members.map(({ checkRows, catalog }) => ({ rows: checkRows, catalog }))),
+      target: guarded(targetRows(checkPool), breakers.target),
+      replica: replica && breakers.replica && guarded(targetRows(pools(replica).checkPool), breakers.replica),
+      sourceDigests: members.map(({ digests }) => digests),
+      targetDigests: guarded(renames.reader(new MysqlDigests(checkPool, catalog)), breakers.target),
+      breakers,
     },
   };
+}
+
+function storedServerId(store: PipelineStore, runtime: Runtime): number {
+  const serverId = store.record.serverId ?? FIRST_SERVER_ID + Math.floor(runtime.random() * 2 ** 30);
+  if (store.record.serverId === null) store.update({ serverId });
+  return serverId;
 }

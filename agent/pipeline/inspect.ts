@@ -1,24 +1,49 @@
 import type { Catalog } from '../../src/change/catalog.ts';
 import { Fault } from '../../src/change/fault.ts';
+import type { Finding } from '../../src/change/finding.ts';
+import { type PipelineSettings, stageWrites } from '../../src/change/settings.ts';
 import { Scope } from '../../src/change/waiting.ts';
+import type { MysqlAddress } from '../../src/mysql/address.ts';
 import { Pool } from '../../src/mysql/pool.ts';
 import { inspectServers } from '../../src/mysql/preflight/preflight.ts';
 import { mysqlRemedies } from '../../src/mysql/remedies.ts';
 import { MysqlCatalog } from '../../src/mysql/schema/mysql-catalog.ts';
+import { mergeCatalogs } from '../../src/replicate/merge/merge-sources.ts';
+import { Renames } from '../../src/replicate/renames.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import { inspectTables, type TableReport } from '../../src/replicate/table-findings.ts';
 import type { PipelineConfig } from '../config/config.ts';
 
+const distinct = (findings: readonly Finding[]) => [
+  ...new Map(findings.map((found) => [found.message + found.sql, found])).values(),
+];
+
+/** Inspects every server at least once, each beside one of the other side. */
+export async function inspectPairs(
+  settings: PipelineSettings,
+  sources: readonly MysqlAddress[],
+  targets: readonly MysqlAddress[],
+  writes: boolean,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const pairs = Array.from({ length: Math.max(sources.length, targets.length) }, (_, index) => ({
+    source: sources[index % sources.length] as MysqlAddress,
+    target: targets[index % targets.length] as MysqlAddress,
+  }));
+  return distinct(
+    (await Promise.all(pairs.map((pair) => inspectServers({ ...pair, settings, writes }, signal)))).flat(),
+  );
+}
+
 /** All that `check` and `init` report of a pipeline. Writes nothing. */
 export async function inspectPipeline(
-  config: PipelineConfig,
+  { settings, sources, targets }: PipelineConfig,
   hasRun: boolean,
   signal: AbortSignal,
 ): Promise<TableReport> {
   using scope = new Scope(signal);
-  const findings = await inspectServers(config, scope.signal);
-  const source: Catalog = new MysqlCatalog(new Pool(config.source, 1, scope.signal));
-  const target: Catalog = new MysqlCatalog(new Pool(config.target, 1, scope.signal));
+  const findings = await inspectPairs(settings, sources, targets, stageWrites(settings.stage ?? 'live'), scope.signal);
+  const catalogOf = (address: MysqlAddress): Catalog => new MysqlCatalog(new Pool(address, 1, scope.signal));
   // What keeps a side from being described is nearly always a finding already.
   const explain = (error: unknown) => {
     if (!(error instanceof Fault)) throw error;
@@ -26,9 +51,20 @@ export async function inspectPipeline(
     if (!explained) findings.push({ level: 'error', ...problemOf(error), sql: null });
     return null;
   };
-  const [described] = await Promise.all([source.describe().catch(explain), target.describe().catch(explain)]);
-  const remedies = mysqlRemedies(config.target.database);
-  const report =
-    described && (await inspectTables(config.settings, source, target, { hasRun, remedies }).catch(explain));
-  return { tables: [], filledTables: [], ...report, findings: [...findings, ...(report?.findings ?? [])] };
+  const source = mergeCatalogs(sources.map(catalogOf));
+  const reports: TableReport[] = [];
+  for (const address of (await source.describe().catch(explain)) ? targets : []) {
+    const target = new Renames(settings).catalog(catalogOf(address));
+    await target.describe().catch(explain);
+    const report = await inspectTables(settings, source, target, {
+      hasRun,
+      remedies: mysqlRemedies(address.database),
+    }).catch(explain);
+    if (report) reports.push(report);
+  }
+  return {
+    findings: distinct([...findings, ...reports.flatMap((report) => report.findings)]),
+    tables: reports[0]?.tables ?? [],
+    filledTables: [...new Set(reports.flatMap((report) => report.filledTables))],
+  };
 }

@@ -11,6 +11,8 @@ export interface Write {
   readonly version: number;
   /** A streamed change yields to a higher stamp on the target; a row that was read from the source does not. */
   readonly streamed: boolean;
+  /** Raises the old tool's own stamp to this time, so that it does not step back over the row. */
+  readonly oldToolUs?: number;
 }
 
 /** One lane's connection. Every call is all or nothing, can be repeated, and holds at most one write for a key. */

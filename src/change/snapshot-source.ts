@@ -20,8 +20,8 @@ export interface Snapshot extends AsyncDisposable {
   readonly exact: boolean;
   /** The source's clock when the snapshot opened. */
   readonly timeUs: number;
-  /** The rows after a key, in the server's key order, in chunks of bounded size. Reads only as fast as it is pulled. */
-  scan(shape: KeyedShape, after: Key | null): AsyncIterable<Row[]>;
+  /** The rows after a key, in the server's key order, in chunks of bounded size. Reads only as fast as it is pulled. `member` picks one of a merged source's databases. */
+  scan(shape: KeyedShape, after: Key | null, member: number): AsyncIterable<Row[]>;
 }
 
 export interface SnapshotSource {

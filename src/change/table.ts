@@ -49,6 +49,8 @@ export interface KeyedShape extends TableShape {
   readonly key: readonly number[];
   /** Indexes of the columns that are not ignored. */
   readonly copied: readonly number[];
+  /** Indexes of the columns that decide the row's shard; none if it goes to every one. */
+  readonly routing: readonly number[];
 }
 
 export interface SchemaColumn extends Column {
@@ -76,6 +78,8 @@ export interface ForeignKey {
   /** Whether the server changes the child's rows by itself: CASCADE, SET NULL or SET DEFAULT. */
   readonly actsOnDelete: boolean;
   readonly actsOnUpdate: boolean;
+  /** For a child that takes its shard from the parent: the parent's column whose change moves the child. */
+  readonly shardColumn?: string;
 }
 
 /** A table as its server describes it now. */
@@ -108,5 +112,12 @@ export function pick<T>(items: readonly T[], indexes: readonly number[]): T[] {
 export function narrowShape(shape: KeyedShape, indexes: readonly number[]): KeyedShape {
   const columns = pick(shape.columns, [...new Set([...shape.key, ...indexes])]);
   const all = columns.map((_, index) => index);
-  return { name: shape.name, primaryKey: shape.primaryKey, columns, key: all.slice(0, shape.key.length), copied: all };
+  return {
+    name: shape.name,
+    primaryKey: shape.primaryKey,
+    columns,
+    key: all.slice(0, shape.key.length),
+    copied: all,
+    routing: [],
+  };
 }

@@ -1,3 +1,5 @@
+import type { Outage } from './outage.ts';
+
 export const TLS_MODES = ['disabled', 'preferred', 'required', 'verify_ca', 'verify_identity'] as const;
 
 export interface MysqlAddress {
@@ -6,6 +8,8 @@ export interface MysqlAddress {
   readonly user: string;
   readonly password: string;
   readonly database: string;
+  /** Every connection to this address takes part in its drills. */
+  readonly outage?: Outage;
   /** `ca`, `cert` and `key` hold PEM text. */
   readonly tls: {
     readonly mode: (typeof TLS_MODES)[number];

@@ -38,17 +38,20 @@ async function backfillPage(parts: BackfillParts, table: string, signal: AbortSi
   if (!job || !shape) return;
   const prunes = job.steps[0] === 'prune';
   await visibility.wait(signal);
-  const keys = await (prunes ? ports.target : ports.source).rows.keysAfter(shape, job.after, PAGE_KEYS);
-  await refreshKeys(shape, prunes ? await absentFromSource(ports, shape, keys) : keys, false, signal);
+  const sides = prunes ? [ports.target] : ports.source.members;
+  const side = sides[job.member];
+  const keys = side?.catalog.tables.has(table) ? await side.rows.keysAfter(shape, job.after, PAGE_KEYS) : [];
+  await refreshKeys(shape, prunes ? await absentFromSource(ports, shape, keys) : keys, { mark: false }, signal);
 
   const head = await ports.source.log.head();
   const after = keys[PAGE_KEYS - 1] ?? null;
-  const steps = after ? job.steps : job.steps.slice(1);
+  const member = after ? job.member : (job.member + 1) % sides.length;
+  const steps = after || member > 0 ? job.steps : job.steps.slice(1);
   await checkpoints.saveAfterWrites(() => {
     const record = store.tables.get(table);
     // The job was started over, or the table dropped, while this page ran.
     if (record?.backfill !== job) return;
-    store.updateTable(table, { backfill: steps.length > 0 ? { steps, after } : null, copiedAt: head });
+    store.updateTable(table, { backfill: steps.length > 0 ? { steps, member, after } : null, copiedAt: head });
     if (steps.length > 0) return;
     if (record.incomplete) store.updateTable(table, { incomplete: false, incompleteTo: head });
     log.info({ table }, 'Backfilled the table');

@@ -83,12 +83,15 @@ export class CascadeWorker {
     if (!searchable) tables.missed(child);
     if (!searchable || blind) cascades.levelBelow(child);
     if (!searchable) return;
-    for (const side of [ports.target.rows, ports.source.rows]) {
+    for (const side of [
+      ports.target.rows,
+      ...ports.source.members.filter(({ catalog }) => catalog.tables.has(child)).map(({ rows }) => rows),
+    ]) {
       let after: Key | null = null;
       do {
         const keys: Key[] = await side.keysAfter(shape, after, PAGE_KEYS, cascade);
         if (cascade.updateLevels > 0 && keys.length > 0) await this.#passOn(cascade, shape, side, keys);
-        await refreshKeys(shape, keys, false, signal);
+        await refreshKeys(shape, keys, { mark: false }, signal);
         after = keys[PAGE_KEYS - 1] ?? null;
       } while (after);
     }

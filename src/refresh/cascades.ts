@@ -13,6 +13,7 @@ import {
 } from '../change/table.ts';
 import type { Row, Value } from '../change/value.ts';
 import { chunks, Wakeup } from '../change/waiting.ts';
+import type { Parking } from '../recover/parking.ts';
 import type { QueuedWrite } from '../replicate/queued-write.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
@@ -25,6 +26,7 @@ interface CascadeParts {
   readonly tables: Tables;
   readonly changeLog: ChangeLog;
   readonly target: RowStore;
+  readonly parking: Parking;
 }
 
 type Cells = readonly (Value | undefined)[];
@@ -62,14 +64,16 @@ export class Cascades {
   noteChanges(changes: readonly Change[], position: Position): void {
     const { foreignKeys } = this.#parts;
     if (foreignKeys.isEmpty) return;
-    const ofParents = changes.filter(({ shape, before }) => before !== null && foreignKeys.from(shape.name).length > 0);
+    const ofParents = changes.filter(({ shape }) => foreignKeys.from(shape.name).length > 0);
     const byShape = Map.groupBy(ofParents, ({ shape }) => shape);
     this.#queue([...byShape].flatMap(([shape, some]) => this.#records(shape, some, position)));
   }
 
   noteInserts(writes: readonly QueuedWrite[]): void {
     if (this.#parts.foreignKeys.isEmpty) return;
-    const inserts = writes.filter(({ origin, shape }) => origin === 'insert' && this.relays(shape.name));
+    const inserts = writes.filter(
+      ({ origin, row, shape }) => row && origin !== 'image' && origin !== 'read' && this.relays(shape.name),
+    );
     for (const [shape, some] of Map.groupBy(inserts, (write) => write.shape)) {
       this.noteRows(
         shape,
@@ -77,6 +81,23 @@ export class Cascades {
         0,
       );
     }
+  }
+
+  /** Queues a refresh of the rows themselves. */
+  noteKeys(writes: readonly Write[]): void {
+    this.#queue(
+      [...Map.groupBy(writes, ({ shape }) => shape)].flatMap(([shape, some]) => {
+        const columns = pick(shape.columns, shape.key);
+        const itself = { child: shape.name, columns: columns.map(({ name }) => name) };
+        return this.#pack(
+          itself,
+          columns,
+          some.map(({ key }) => key),
+          0,
+          null,
+        ).map((record) => ({ ...record, blind: false }));
+      }),
+    );
   }
 
   /** Called between a refresh's read and its write. */
@@ -137,29 +158,37 @@ export class Cascades {
     return this.#parts.foreignKeys.from(shape.name).flatMap((key) => {
       const indexes = key.parentColumns.map((name) => columnIndex(shape, name));
       if (indexes.includes(-1)) return [];
-      const deleted: Cells[] = [];
+      const affected: Cells[] = [];
       const updated: Cells[] = [];
+      const shardAt = key.shardColumn === undefined ? -1 : columnIndex(shape, key.shardColumn);
+      // Children that came before their parent are parked until it arrives.
+      const awaitsParent = shardAt >= 0 && this.#parts.parking.hasEntries(key.child);
       for (const { before, after } of changes) {
-        const old = pick(before ?? [], indexes);
+        if (!before) {
+          if (awaitsParent && after) affected.push(pick(after, indexes));
+          continue;
+        }
+        const old = pick(before, indexes);
+        if (after?.[shardAt] !== undefined && after[shardAt] !== before[shardAt]) affected.push(old);
         const now = after && pick(after, indexes).map((cell, at) => (cell === undefined ? old[at] : cell));
         // A refresh cannot tell a deleted row from one whose key has changed.
-        if (!now && (key.actsOnDelete || position === null)) deleted.push(old);
+        if (!now && (key.actsOnDelete || position === null)) affected.push(old);
         if (now && key.actsOnUpdate && now.some((cell, at) => cell !== old[at])) updated.push(old, now);
       }
-      if ([...deleted, ...updated].some((tuple) => tuple.includes(undefined))) {
+      if ([...affected, ...updated].some((tuple) => tuple.includes(undefined))) {
         this.levelBelow(shape.name);
         return [];
       }
       const columns = pick(shape.columns, indexes);
       return [
-        ...this.#pack(key, columns, deleted as Row[], 0, position),
+        ...this.#pack(key, columns, affected as Row[], 0, position),
         ...this.#pack(key, columns, updated as Row[], MOST_LEVELS, position),
       ];
     });
   }
 
   #pack(
-    key: ForeignKey,
+    key: Pick<ForeignKey, 'child' | 'columns'>,
     parentColumns: readonly Column[],
     tuples: readonly Row[],
     updateLevels: number,

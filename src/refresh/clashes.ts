@@ -3,7 +3,7 @@ import { type Key, keyId } from '../change/key.ts';
 import type { SinkWriter, Write } from '../change/sink.ts';
 import { objection } from '../replicate/isolate.ts';
 
-type Read = (keys: readonly Key[]) => Promise<Write[]>;
+type Read = (keys: readonly Key[]) => Promise<readonly Write[]>;
 
 interface Outcome {
   readonly written: Write[];
@@ -40,11 +40,11 @@ export async function settleClashes(writer: SinkWriter, keys: readonly Key[], re
 
 async function writeGroup(
   writer: SinkWriter,
-  writes: Write[],
+  writes: readonly Write[],
   holdersOf: ReadonlyMap<string, string[]>,
 ): Promise<Outcome> {
   const outcome: Outcome = { written: [], refused: new Map() };
-  if (!(await objection(writer.exchange(writes)))) return { ...outcome, written: writes };
+  if (!(await objection(writer.exchange(writes)))) return { ...outcome, written: [...writes] };
   // Some row truly cannot be stored. It must not keep out the others, nor push out the row that is in its place.
   for (const knot of knots(writes, holdersOf)) {
     if (knot.length > 1 && !(await objection(writer.exchange(knot)))) {
@@ -71,7 +71,9 @@ function knots(writes: readonly Write[], holdersOf: ReadonlyMap<string, string[]
     const path = root.order < 0 ? [root] : [];
     for (let node = path.at(-1); node; node = path.at(-1)) {
       if (node.order < 0) open.push(Object.assign(node, { order, low: order++, open: true }));
-      const holder = nodes.get(holdersOf.get(keyId(node.write.key))?.[node.next] ?? '\u0102');
+      const holder = nodes.get(
+        holdersOf.get(keyId(node.write.key))?.filter((id) => nodes.has(id))[node.next] ?? '\u0102',
+      );
       if (holder && holder.order < 0) {
         path.push(holder);
       } else if (holder) {

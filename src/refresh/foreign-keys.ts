@@ -12,14 +12,15 @@ export class ForeignKeys {
   #byParent = new Map<string, ForeignKey[]>();
   #children = new Set<string>();
 
-  learn(catalogs: readonly Schemas[], isSelected: (table: string) => boolean): void {
+  /** `lookups` are the children that take their shard from a parent, which moves them as a cascade would. */
+  learn(catalogs: readonly Schemas[], lookups: readonly ForeignKey[], isSelected: (table: string) => boolean): void {
     for (const schemas of catalogs) {
       for (const { foreignKeys } of schemas.values())
         for (const key of foreignKeys) this.#known.set(JSON.stringify(key), key);
     }
     for (const [id, { child }] of this.#known)
       if (!catalogs.some((schemas) => schemas.has(child))) this.#known.delete(id);
-    const acting = [...this.#known.values()].filter((key) => key.actsOnDelete || key.actsOnUpdate);
+    const acting = [...this.#known.values(), ...lookups].filter((key) => key.actsOnDelete || key.actsOnUpdate);
     const byChild = Map.groupBy(acting, ({ child }) => child);
     const reaching = new Set([...byChild.keys()].filter(isSelected));
     for (const table of reaching) for (const { parent } of byChild.get(table) ?? NONE) reaching.add(parent);
@@ -43,6 +44,10 @@ export class ForeignKeys {
 
   from(parent: string): readonly ForeignKey[] {
     return this.#byParent.get(parent) ?? NONE;
+  }
+
+  isChild(table: string): boolean {
+    return this.#children.has(table);
   }
 
   /** Whether a cascade can pass through this table to another level. */

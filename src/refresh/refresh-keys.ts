@@ -1,26 +1,26 @@
-import type { Fault } from '../change/fault.ts';
 import type { Key } from '../change/key.ts';
 import type { KeyedShape } from '../change/table.ts';
 import type { Lanes } from '../replicate/lanes.ts';
-import type { Refresher } from './refresher.ts';
+import type { Refresher, RefreshOptions, RefreshOutcome } from './refresher.ts';
 
-/** Refreshes each key in its own lane, ahead of the backlog. Gives the faults of the rows that were parked, by key id. */
+/** Refreshes each key in its own lane, ahead of the backlog. Gives the outcomes by key id. It does not retry. */
 export type RefreshKeys = (
   shape: KeyedShape,
   keys: readonly Key[],
-  mark: boolean,
+  options: RefreshOptions,
   signal: AbortSignal,
-) => Promise<Map<string, Fault>>;
+) => Promise<Map<string, RefreshOutcome>>;
 
 export function refreshInLanes(lanes: Lanes, refresher: Refresher): RefreshKeys {
-  return async (shape, keys, mark, signal) => {
-    const parked = await lanes.inLanes(
+  return async (shape, keys, options, signal) => {
+    const outcomes = await lanes.inLanes(
       shape,
       keys,
       (writer, some) =>
-        refresher.refresh(writer, { table: shape.name, items: some.map((key) => ({ key })), mark }, signal),
+        refresher.refresh(writer, { ...options, table: shape.name, items: some.map((key) => ({ key })) }, signal),
       signal,
     );
-    return new Map(parked.flatMap((some) => [...some]));
+    lanes.refreshCount += keys.length;
+    return new Map(outcomes.flatMap((some) => [...some]));
   };
 }

@@ -1,6 +1,6 @@
-import type { Fault } from '../change/fault.ts';
+import { Fault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
-import { type Key, keyId, keyOf } from '../change/key.ts';
+import { type Key, keyId } from '../change/key.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { SinkWriter, Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
@@ -8,7 +8,9 @@ import { rowBytes } from '../change/value.ts';
 import type { Parking } from '../recover/parking.ts';
 import { writeAround } from '../replicate/isolate.ts';
 import type { QueuedWrite } from '../replicate/queued-write.ts';
+import type { Router } from '../replicate/router.ts';
 import type { Tables } from '../replicate/tables.ts';
+import type { Watches } from '../verify/watches.ts';
 import type { Cascades } from './cascades.ts';
 import { settleClashes } from './clashes.ts';
 import type { Marks } from './marks.ts';
@@ -22,15 +24,32 @@ export interface RefreshItem {
   readonly fault?: Fault;
 }
 
-export interface RefreshRequest {
-  readonly table: string;
-  readonly items: readonly RefreshItem[];
+export interface RefreshOptions {
   /** Without marks the stream may write an older state of a row before it writes the newest again. */
   readonly mark: boolean;
+  /** Sees what was read, in the lane, and gives the writes to make: the same, fewer, or altered ones. */
+  readonly review?: (writes: readonly Write[]) => Promise<readonly Write[]>;
+}
+
+export interface RefreshRequest extends RefreshOptions {
+  readonly table: string;
+  readonly items: readonly RefreshItem[];
+}
+
+/** `skipped` when the table cannot be written now, or the review left the row out. A fault means that it is parked. */
+export type RefreshOutcome = 'written' | 'deleted' | 'skipped' | Fault;
+
+interface Read {
+  readonly writes: readonly Write[];
+  /** Rows that the source has, but that cannot be placed. */
+  readonly unplaced: Map<Write, Fault>;
 }
 
 interface RefresherParts {
-  readonly source: RowStore;
+  readonly source: Pick<RowStore, 'read'>;
+  readonly router: Router;
+  readonly watches: Watches;
+  readonly onRefreshed: (written: readonly Write[]) => void;
   readonly tables: Tables;
   readonly marks: Marks;
   readonly visibility: Visibility;
@@ -55,14 +74,23 @@ export class Refresher {
     this.#parts = parts;
   }
 
-  /** Must run in the lane that owns the keys. Gives the faults of the rows that it parked, by key id. */
+  /** Must run in the lane that owns the keys. Gives the outcomes by key id. */
   async refresh(
     writer: SinkWriter,
-    { table, items, mark }: RefreshRequest,
+    request: RefreshRequest,
     signal: AbortSignal,
-  ): Promise<Map<string, Fault>> {
+  ): Promise<Map<string, RefreshOutcome>> {
+    const { table, items } = request;
     const { tables, gate, parking, cascades } = this.#parts;
-    const parked = new Map<string, Fault>();
+    const outcomes = new Map<string, RefreshOutcome>(items.map(({ key }) => [keyId(key), 'skipped']));
+    const conclude = (written: readonly Write[], refused: ReadonlyMap<Write, Fault>) => {
+      parking.settle(written);
+      parking.reject(refused);
+      for (const { key, row } of written)
+        if (outcomes.has(keyId(key))) outcomes.set(keyId(key), row ? 'written' : 'deleted');
+      for (const [{ key }, fault] of refused) if (outcomes.has(keyId(key))) outcomes.set(keyId(key), fault);
+      this.#parts.onRefreshed(written);
+    };
     for (let done = 0; done < items.length; ) {
       const shape = tables.current(table);
       if (!shape) {
@@ -71,75 +99,85 @@ export class Refresher {
       }
       const some = items.slice(done, done + (this.#readRows.get(shape) ?? FIRST_READ_ROWS));
       done += some.length;
-      const refused = await gate.shared(async () => {
-        const writes = await this.#read(
-          shape,
+      const read = async (keys: readonly Key[], options: RefreshOptions) => {
+        // The table may have changed stage while this waited for its turn.
+        if (!tables.stillAccepts(shape)) {
+          tables.missed(table);
+          return [];
+        }
+        const { writes, unplaced } = await this.#read(shape, keys, options.mark, signal);
+        conclude([], unplaced);
+        return options.review ? options.review(writes) : writes;
+      };
+      const clashing = await gate.shared(async () => {
+        const writes = await read(
           some.map(({ key }) => key),
-          mark,
-          signal,
+          request,
         );
         cascades.noteInserts(some.flatMap(({ image }) => image ?? []));
-        return this.#write(writer, writes, some);
+        const refused = await offer(writer, writes, some);
+        const entries = Map.groupBy(refused, ([, { kind }]) => kind === 'clash');
+        conclude(
+          writes.filter((write) => !refused.has(write)),
+          new Map(entries.get(false)),
+        );
+        return entries.get(true)?.map(([{ key }]) => key);
       });
-      const clashing = [...refused].filter(([, fault]) => fault.kind === 'clash').map(([write]) => write);
-      for (const write of clashing) refused.delete(write);
-      parking.reject(refused);
-      if (clashing.length > 0) {
-        // The holders belong to other lanes, so all of those stand still meanwhile.
-        await gate.exclusive(async () => {
-          const read = (keys: readonly Key[]) => this.#read(shape, keys, true, signal);
-          const outcome = await settleClashes(
-            writer,
-            clashing.map(({ key }) => key),
-            read,
-          );
-          parking.settle(outcome.written);
-          parking.reject(outcome.refused);
-          for (const [write, fault] of outcome.refused) refused.set(write, fault);
-        });
-      }
-      for (const [{ key }, fault] of refused) parked.set(keyId(key), fault);
+      if (!clashing) continue;
+      // The holders belong to other lanes, so all of those stand still meanwhile.
+      await gate.exclusive(async () => {
+        const { written, refused } = await settleClashes(writer, clashing, (keys) =>
+          read(keys, { ...request, mark: true }),
+        );
+        conclude(written, refused);
+      });
     }
-    return parked;
+    return outcomes;
   }
 
-  async #read(shape: KeyedShape, keys: readonly Key[], mark: boolean, signal: AbortSignal): Promise<Write[]> {
-    const { marks, visibility, source, cascades, versionOf } = this.#parts;
+  async #read(shape: KeyedShape, keys: readonly Key[], mark: boolean, signal: AbortSignal): Promise<Read> {
+    const { marks, visibility, source, router, cascades, watches, versionOf } = this.#parts;
     const read = async () => {
       await visibility.wait(signal);
-      return source.read(shape, keys);
+      return router.read(source, shape, keys);
     };
     const relays = cascades.relays(shape.name);
-    const rows = await (mark || relays ? marks.around(shape.name, keys.map(keyId), read) : read());
-    const largest = rows.reduce((bytes, row) => Math.max(bytes, rowBytes(row)), 1);
+    const shares = await (mark || relays ? marks.around(shape.name, keys.map(keyId), read) : read());
+    watches.noteRefresh(shape.name, keys);
+    const writes: Write[] = [];
+    const unplaced = new Map<Write, Fault>();
+    for (const key of keys) {
+      const share = shares.get(keyId(key)) ?? 'elsewhere';
+      const row = share === 'elsewhere' || share instanceof Fault ? null : share;
+      const write = { shape, key, row, version: versionOf(shape, key), streamed: false };
+      if (share instanceof Fault) unplaced.set(write, share);
+      else writes.push(write);
+    }
+    const largest = writes.reduce((bytes, { row }) => Math.max(bytes, rowBytes(row)), 1);
     const grown = Math.min(MOST_READ_ROWS, 4 * (this.#readRows.get(shape) ?? FIRST_READ_ROWS));
     this.#readRows.set(shape, Math.min(grown, Math.ceil(READ_BYTES / largest)));
-    const found = new Map(rows.map((row) => [keyId(keyOf(shape, row)), row]));
-    const writes = keys.map((key) => ({
-      shape,
-      key,
-      row: found.get(keyId(key)) ?? null,
-      version: versionOf(shape, key),
-      streamed: false,
-    }));
     if (relays) await cascades.noteRefresh(shape, writes);
-    return writes;
+    return { writes, unplaced };
   }
+}
 
-  /** A row that the target has just refused is not offered again. */
-  async #write(
-    writer: SinkWriter,
-    writes: readonly Write[],
-    items: readonly RefreshItem[],
-  ): Promise<Map<Write, Fault>> {
-    const known = new Map<Write, Fault>();
-    for (const [index, write] of writes.entries()) {
-      const { image, fault } = items[index] as RefreshItem;
-      if (fault && JSON.stringify(image?.row) === JSON.stringify(write.row)) known.set(write, fault);
-    }
-    const fresh = writes.filter((write) => !known.has(write));
-    const refused = await writeAround(writer, fresh);
-    this.#parts.parking.settle(fresh.filter((write) => !refused.has(write)));
-    return new Map([...known, ...refused]);
+/** Gives the refused writes. A row that the target has just refused is not offered again. */
+async function offer(
+  writer: SinkWriter,
+  writes: readonly Write[],
+  items: readonly RefreshItem[],
+): Promise<Map<Write, Fault>> {
+  const failed = new Map(items.filter(({ fault }) => fault).map((item) => [keyId(item.key), item]));
+  const known = new Map<Write, Fault>();
+  for (const write of failed.size > 0 ? writes : []) {
+    const { image, fault } = failed.get(keyId(write.key)) ?? {};
+    if (fault && JSON.stringify(image?.row) === JSON.stringify(write.row)) known.set(write, fault);
   }
+  return new Map([
+    ...known,
+    ...(await writeAround(
+      writer,
+      writes.filter((write) => !known.has(write)),
+    )),
+  ]);
 }

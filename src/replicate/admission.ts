@@ -1,9 +1,9 @@
 import { Fault } from '../change/fault.ts';
 import type { Finding } from '../change/finding.ts';
-import { type PipelineSettings, writesTarget } from '../change/settings.ts';
+import { type PipelineSettings, stageWrites } from '../change/settings.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Ports } from './ports.ts';
-import { FRESH_COPY } from './survey.ts';
+import { FRESH_COPY } from './provide.ts';
 import { inspectTables } from './table-findings.ts';
 
 /** One fault for all the errors among the findings, or null. */
@@ -22,7 +22,13 @@ export function refusalFor(findings: readonly Finding[]): Fault | null {
   });
 }
 
-/** Decides whether the pipeline may run against these servers with this state, and takes the lease if so. */
+/** Whether some table is, or would start, in a stage that writes. */
+export function writesTarget(settings: PipelineSettings, store: PipelineStore): boolean {
+  const stages = [...store.tables.values()].map(({ chosenStage }) => chosenStage ?? settings.stage ?? 'live');
+  return (stages.length > 0 ? stages : [settings.stage ?? 'live']).some(stageWrites);
+}
+
+/** Decides whether the pipeline may run against these servers with this state. */
 export async function admit(
   settings: PipelineSettings,
   { source, target }: Ports,
@@ -45,7 +51,7 @@ export async function admit(
     );
   }
   await Promise.all([source.catalog.describe(), target.catalog.describe()]);
-  const lastWriter = writesTarget(settings) ? await target.sink.lastWriter() : 'none';
+  const lastWriter = writesTarget(settings, store) ? await target.sink.lastWriter() : 'none';
   if (sourceName === null && !resyncing) {
     const { findings, filledTables } = await inspectTables(settings, source.catalog, target.catalog, { hasRun: false });
     if (lastWriter === 'another' && (filledTables.length > 0 || settings.snapshot.mode === 'never')) {
@@ -55,7 +61,6 @@ export async function admit(
     const refusal = refusalFor(findings);
     if (refusal) throw refusal;
   }
-  if (writesTarget(settings)) await target.sink.acquire(store.record.receipt);
 
   // Versions repeat after a crash only if the same changes are counted.
   const countedUnder = JSON.stringify([settings.tables.map(({ pattern }) => pattern), settings.schema, settings.stamp]);
@@ -78,7 +83,7 @@ export function startOver(store: PipelineStore): void {
     for (const [table, { claimed }] of store.tables) {
       const positions = { definedAt: null, copiedAt: null, incompleteTo: null };
       const work = claimed
-        ? { copy: FRESH_COPY, backfill: { steps: ['prune' as const], after: null }, incomplete: true }
+        ? { copy: FRESH_COPY, backfill: { steps: ['prune' as const], member: 0, after: null }, incomplete: true }
         : {};
       store.updateTable(table, { ...positions, ...work });
     }

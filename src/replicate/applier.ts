@@ -6,11 +6,14 @@ import type { Parking } from '../recover/parking.ts';
 import type { Cascades } from '../refresh/cascades.ts';
 import type { Marks } from '../refresh/marks.ts';
 import type { Refresher, RefreshItem } from '../refresh/refresher.ts';
+import { contestedWrites } from './contested.ts';
 import { writeAround } from './isolate.ts';
+import type { Ports } from './ports.ts';
 import { fold, type QueuedWrite } from './queued-write.ts';
 import type { Tables } from './tables.ts';
 
 interface ApplierParts {
+  readonly ports: Ports;
   readonly tables: Tables;
   readonly marks: Marks;
   readonly refresher: Refresher;
@@ -37,10 +40,11 @@ export async function applyBatch(
   batch: readonly QueuedWrite[],
   signal: AbortSignal,
 ): Promise<void> {
-  const { tables, marks, refresher, cascades, parking, gate } = parts;
+  const { ports, tables, marks, refresher, cascades, parking, gate } = parts;
   const reread: (RefreshItem & { image: QueuedWrite })[] = [];
   await gate.shared(async () => {
-    const direct: QueuedWrite[] = [];
+    const merged = ports.source.members.length > 1;
+    let direct: QueuedWrite[] = [];
     for (const [table, rows] of fold(batch)) {
       const hasMarks = marks.hasAny(table);
       let shape: KeyedShape | null = null;
@@ -53,10 +57,16 @@ export async function applyBatch(
         }
         if (!accepted) continue;
         if (image.row && image.key.includes(null)) parking.reject(new Map([[image, NULL_KEY]]));
-        else if (image.origin === 'unknown' || (hasMarks && marks.has(table, image.id)))
+        else if ((image.origin === 'unknown' && !merged) || (hasMarks && marks.has(table, image.id)))
           reread.push({ key: image.key, image });
         else direct.push(image);
       }
+    }
+    if (merged) {
+      // Put off, so that a source that is down holds up no lane.
+      const contested = await contestedWrites(direct, ports.target.rows, parking);
+      cascades.noteKeys([...contested]);
+      direct = direct.filter((write) => !contested.has(write));
     }
     if (cascades.isPending) cascades.noteInserts(direct);
     const refused = await writeAround(writer, direct);

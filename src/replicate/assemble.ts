@@ -1,10 +1,15 @@
+import type { LogBatch } from '../change/change-log.ts';
 import { Gate } from '../change/gate.ts';
 import type { Key } from '../change/key.ts';
 import { Retries } from '../change/retries.ts';
 import type { Runtime } from '../change/runtime.ts';
-import { type PipelineSettings, writesTarget } from '../change/settings.ts';
+import { selectTables } from '../change/selection.ts';
+import type { PipelineSettings, Shard } from '../change/settings.ts';
+import type { Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
+import { Leveller } from '../cutover/leveller.ts';
 import { Parking } from '../recover/parking.ts';
+import { Repairer } from '../recover/repairer.ts';
 import { CascadeWorker } from '../refresh/cascade-worker.ts';
 import { Cascades } from '../refresh/cascades.ts';
 import { ForeignKeys } from '../refresh/foreign-keys.ts';
@@ -15,66 +20,115 @@ import { Visibility } from '../refresh/visibility.ts';
 import { Snapshotter } from '../snapshot/snapshotter.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { DelayedCheck } from '../verify/delayed-check.ts';
+import { Judge } from '../verify/judge.ts';
+import { Sweeper } from '../verify/sweeper.ts';
+import { Watches } from '../verify/watches.ts';
 import { Checkpoints } from './checkpoints.ts';
 import { Lanes } from './lanes.ts';
 import type { Ports } from './ports.ts';
 import { Progress } from './progress.ts';
+import { Router } from './router.ts';
 import { SchemaChanges } from './schema-changes.ts';
 import { Stream } from './stream.ts';
 import { Survey } from './survey.ts';
 import { Tables } from './tables.ts';
+import { Timings } from './timings.ts';
+
+/** Counts that last as long as the agent, over every run. */
+export interface Tally {
+  matched: number;
+  mismatched: number;
+  inconclusive: number;
+  repaired: number;
+}
 
 export interface PipelineInputs {
   readonly settings: PipelineSettings;
+  readonly shard: Shard;
   readonly ports: Ports;
   readonly store: PipelineStore;
   readonly dlq: DlqStore;
+  readonly tally: Tally;
   readonly runtime: Runtime;
+  /** Keeps a sentence about something that Tandem did by itself, for operators to read. */
+  readonly record: (message: string) => void;
 }
 
 export type Parts = ReturnType<typeof assemble>;
 
-/** Builds the parts of one run of a pipeline. Each part declares the few that it uses. */
+/** Builds the parts of one run of one shard. Each part declares the few others that it uses. */
 export function assemble(inputs: PipelineInputs) {
-  const { settings, ports, store, dlq, runtime } = inputs;
+  const { settings, shard, ports, store, dlq, runtime } = inputs;
   const changeLog = ports.source.log;
+  const selection = selectTables(settings);
+  const timings = new Timings(runtime);
   const progress = new Progress(changeLog, runtime);
-  const lanes = new Lanes(settings.lanes, ports.target.sink, runtime);
+  const lanes = new Lanes(settings.lanes, ports.target.sink, runtime, timings);
+  const tables = new Tables(store, ports.source.catalog, settings);
   const base = {
     ...inputs,
     changeLog,
+    selection,
+    timings,
     progress,
     lanes,
+    tables,
     log: runtime.log,
     gate: new Gate(),
     foreignKeys: new ForeignKeys(),
     marks: new Marks(store),
-    tables: new Tables(store, ports.source.catalog),
-    parking: new Parking(dlq, settings.name, runtime.log),
+    watches: new Watches(tables),
+    router: new Router(shard, selection, ports.source.catalog),
+    parking: new Parking(dlq, settings.name, shard.index, runtime.log),
     visibility: new Visibility(changeLog, runtime, () => progress.newest),
+    checkpoints: new Checkpoints({ sink: ports.target.sink, store, progress, lanes, runtime }),
   };
+
   const survey = new Survey(base);
-  const retries = new Retries(runtime, () => survey.run());
   const cascades = new Cascades({ ...base, target: ports.target.rows });
-  const versionOf = (shape: KeyedShape, key: Key) =>
-    Math.max(lanes.versionOf(shape, key), progress.applied?.version ?? store.record.version);
-  const refresher = new Refresher({ ...base, cascades, versionOf, source: ports.source.rows });
-  const checkpoints = new Checkpoints({ ...base, retries, sink: writesTarget(settings) ? ports.target.sink : null });
-  const core = {
+  const refresher = new Refresher({
+    ...base,
+    cascades,
+    source: ports.source.rows,
+    versionOf: (shape: KeyedShape, key: Key) =>
+      Math.max(lanes.versionOf(shape, key), progress.applied?.version ?? store.record.version),
+    onRefreshed: (written: readonly Write[]): void => leveller.noteRefreshed(written),
+  });
+  const refreshing = {
     ...base,
     survey,
-    retries,
     cascades,
     refresher,
-    checkpoints,
+    retries: new Retries(runtime, () => survey.run()),
     refreshKeys: refreshInLanes(lanes, refresher),
   };
-  const schemaChanges = new SchemaChanges(core);
+  const core = {
+    ...refreshing,
+    schemaChanges: new SchemaChanges(refreshing),
+    cascadeWorker: new CascadeWorker(refreshing),
+  };
+
+  const judging = { ...core, judge: new Judge(core) };
+  const repairer = new Repairer(judging);
+  const delayedCheck = new DelayedCheck(judging);
+  const sweeper = new Sweeper({
+    ...judging,
+    wasDeleted: (table: string, key: Key): boolean => leveller.wasDeleted(table, key),
+  });
+  const leveller = new Leveller({ ...judging, sweeper });
+  const onBatch = (batch: LogBatch) => {
+    if (batch.changes.length > 0) timings.note('capture', batch.ageMs);
+    leveller.noteChanges(batch.changes);
+    delayedCheck.noteFresh(batch);
+  };
   return {
-    ...core,
-    schemaChanges,
-    snapshotter: new Snapshotter({ ...core, schemaChanges }),
-    cascadeWorker: new CascadeWorker(core),
-    stream: new Stream({ ...core, schemaChanges }),
+    ...judging,
+    repairer,
+    delayedCheck,
+    sweeper,
+    leveller,
+    snapshotter: new Snapshotter(core),
+    stream: new Stream({ ...core, onBatch }),
   };
 }

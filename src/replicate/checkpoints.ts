@@ -9,12 +9,10 @@ import type { Lanes } from './lanes.ts';
 import type { Progress } from './progress.ts';
 
 interface CheckpointParts {
-  /** Null while the pipeline may write nothing to the target. */
-  readonly sink: Sink | null;
+  readonly sink: Sink;
   readonly store: PipelineStore;
   readonly progress: Progress;
   readonly lanes: Lanes;
-  readonly retries: Retries;
   readonly runtime: Runtime;
 }
 
@@ -31,6 +29,8 @@ export const REWIND = new Fault({
 
 /** Saves progress, but only what the target has vouched for. Asking it also renews the lease. */
 export class Checkpoints {
+  /** Without the lease, nothing at all is written to the target. */
+  holdsLease = false;
   readonly #parts: CheckpointParts;
   readonly #turns = new Gate();
   #confirmedCount = 0;
@@ -41,18 +41,30 @@ export class Checkpoints {
     this.#confirmedMs = parts.runtime.nowMs();
   }
 
-  async run(signal: AbortSignal): Promise<never> {
+  async run(retries: Retries, signal: AbortSignal): Promise<never> {
     for (;;) {
       await this.#parts.runtime.sleep(SAVE_EVERY_MS, signal);
-      await this.#parts.retries.run(signal, () => this.save());
+      await retries.run(signal, () => this.save());
     }
+  }
+
+  /** Takes the lease, or lets go of it. */
+  holdLease(wanted: boolean): Promise<void> {
+    if (wanted === this.holdsLease) return Promise.resolve();
+    return this.#turns.exclusive(async () => {
+      const { sink, store } = this.#parts;
+      if (wanted !== this.holdsLease) await (wanted ? sink.acquire(store.record.receipt) : sink.release());
+      this.holdsLease = wanted;
+    });
   }
 
   save(): Promise<void> {
     return this.#turns.exclusive(async () => {
       const { progress, lanes, store, runtime } = this.#parts;
       const { applied } = progress;
-      const due = lanes.writtenCount !== this.#confirmedCount || runtime.nowMs() - this.#confirmedMs >= RENEW_EVERY_MS;
+      const due =
+        lanes.writtenCount + lanes.refreshCount !== this.#confirmedCount ||
+        runtime.nowMs() - this.#confirmedMs >= RENEW_EVERY_MS;
       const moved = applied && applied.position !== store.record.checkpoint;
       const change = {
         ...(due ? await this.#confirm() : {}),
@@ -75,8 +87,8 @@ export class Checkpoints {
 
   async #confirm(): Promise<Partial<PipelineRecord>> {
     const { sink, lanes, runtime } = this.#parts;
-    if (!sink) return {};
-    const count = lanes.writtenCount;
+    if (!this.holdsLease) return {};
+    const count = lanes.writtenCount + lanes.refreshCount;
     const receipt = await sink.confirm();
     if (receipt === null) throw REWIND;
     this.#confirmedCount = count;

@@ -27,7 +27,7 @@ export function dispatch(
   for (const change of changes) {
     let shape = keyedShapes.get(change.shape);
     if (shape === undefined) {
-      shape = tables.keyed(change.shape);
+      shape = tables.isWritable(change.shape.name) ? tables.keyed(change.shape) : null;
       keyedShapes.set(change.shape, shape);
     }
     if (!shape && !isSelected(change.shape.name)) continue;
@@ -39,13 +39,14 @@ export function dispatch(
 }
 
 function addWhole({ before, after }: WholeChange, shape: KeyedShape, version: number, writes: QueuedWrite[]): void {
-  const keepsKey = before !== null && after !== null && sameKey(shape, before, after);
+  const keepsKey = before !== null && after !== null && sameCells(shape.key, before, after);
+  const origin = !keepsKey ? 'insert' : sameCells(shape.routing, before, after) ? 'image' : 'moved';
   if (before && !keepsKey) writes.push(queuedWrite(shape, keyOf(shape, before), null, version, 'image'));
-  if (after) writes.push(queuedWrite(shape, keyOf(shape, after), after, version, keepsKey ? 'image' : 'insert'));
+  if (after) writes.push(queuedWrite(shape, keyOf(shape, after), after, version, origin));
 }
 
-function sameKey(shape: KeyedShape, before: Row, after: Row): boolean {
-  for (const index of shape.key) if (before[index] !== after[index]) return false;
+function sameCells(indexes: readonly number[], before: Row, after: Row): boolean {
+  for (const index of indexes) if (before[index] !== after[index]) return false;
   return true;
 }
 

@@ -2,9 +2,11 @@ import type { Runtime } from '../change/runtime.ts';
 import { Wakeup } from '../change/waiting.ts';
 import { BatchCap } from './batch-cap.ts';
 import type { QueuedWrite } from './queued-write.ts';
+import type { Timings } from './timings.ts';
 
 interface Parcel {
   readonly writes: readonly QueuedWrite[];
+  readonly queuedMs: number;
   taken: number;
   readonly done: () => void;
 }
@@ -20,16 +22,18 @@ export class Lane {
   readonly #errands: (() => Promise<void>)[] = [];
   readonly #work = new Wakeup();
   readonly #runtime: Runtime;
+  readonly #timings: Timings;
   readonly #splitsParcels: boolean;
 
   /** A parcel holds whole transactions, so a lone lane that does not split them keeps those whole. */
-  constructor(runtime: Runtime, splitsParcels: boolean) {
+  constructor(runtime: Runtime, splitsParcels: boolean, timings: Timings) {
+    this.#timings = timings;
     this.#runtime = runtime;
     this.#splitsParcels = splitsParcels;
   }
 
   push(writes: readonly QueuedWrite[], done: () => void): void {
-    this.#parcels.push({ writes, taken: 0, done });
+    this.#parcels.push({ writes, queuedMs: this.#runtime.nowMs(), taken: 0, done });
     this.#work.notify();
   }
 
@@ -46,10 +50,13 @@ export class Lane {
       await this.#work.until(() => this.#parcels.length + this.#errands.length > 0, signal);
       for (const errand of this.#errands.splice(0)) await errand();
       if (this.#parcels.length === 0) continue;
-      const { batch, emptied } = this.#take();
       const startMs = this.#runtime.nowMs();
+      this.#timings.note('queue', startMs - (this.#parcels[0]?.queuedMs ?? startMs));
+      const { batch, emptied } = this.#take();
       await apply(batch);
-      this.cap.learn(batch.length, this.#runtime.nowMs() - startMs);
+      const elapsedMs = this.#runtime.nowMs() - startMs;
+      this.#timings.note('apply', elapsedMs);
+      this.cap.learn(batch.length, elapsedMs);
       for (const parcel of emptied) parcel.done();
     }
   }

@@ -5,6 +5,7 @@ import type { KeyedShape } from '../change/table.ts';
 import { abortable, together, Wakeup } from '../change/waiting.ts';
 import { Lane } from './lane.ts';
 import type { QueuedWrite } from './queued-write.ts';
+import type { Timings } from './timings.ts';
 
 const QUEUE_BYTES = 16 * 1024 * 1024;
 /** Runs of a thousand ids share a lane, so that lanes seldom meet on one index page. */
@@ -17,11 +18,16 @@ export class Lanes {
   queuedBytes = 0;
   /** Changes and copied rows that have been written or parked. */
   writtenCount = 0;
+  /** Rows refreshed on request. */
+  refreshCount = 0;
   readonly #lanes: readonly { lane: Lane; writer: SinkWriter }[];
   readonly #freed = new Wakeup();
 
-  constructor(count: number, sink: Sink, runtime: Runtime) {
-    this.#lanes = Array.from({ length: count }, () => ({ lane: new Lane(runtime, count > 1), writer: sink.writer() }));
+  constructor(count: number, sink: Sink, runtime: Runtime, timings: Timings) {
+    this.#lanes = Array.from({ length: count }, () => ({
+      lane: new Lane(runtime, count > 1, timings),
+      writer: sink.writer(),
+    }));
   }
 
   get batchCap(): number {

@@ -1,11 +1,12 @@
 import { Fault } from '../change/fault.ts';
-import { writesTarget } from '../change/settings.ts';
+import { stageWrites } from '../change/settings.ts';
 import { abortable, aborted, Scope, type Task, together, Wakeup } from '../change/waiting.ts';
 import { runBackfills } from '../refresh/backfill.ts';
-import { admit } from './admission.ts';
+import { admit, writesTarget } from './admission.ts';
 import { applyBatch } from './applier.ts';
 import { assemble, type Parts, type PipelineInputs } from './assemble.ts';
 import { Rate } from './rate.ts';
+import { SideTasks } from './side-tasks.ts';
 import { type PipelineStatus, problemOf } from './status.ts';
 import { PRUNE_AND_COPY } from './tables.ts';
 
@@ -13,11 +14,29 @@ const SURVEY_EVERY_MS = 5000;
 const SAMPLE_EVERY_MS = 500;
 const DRAIN_MS = 10_000;
 
-export type RunStatus = Omit<PipelineStatus, 'name' | 'source' | 'target' | 'dlq'>;
+/** The part of a status that only a run knows. */
+export type RunStatus = Pick<
+  PipelineStatus,
+  | 'state'
+  | 'problem'
+  | 'lag_ms'
+  | 'changes_per_s'
+  | 'changes_total'
+  | 'queued_bytes'
+  | 'batch_cap'
+  | 'position'
+  | 'log_left_ms'
+  | 'snapshot'
+  | 'large_transaction'
+  | 'tables'
+  | 'lag_by_stage'
+  | 'notices'
+>;
 
 /** One run of a pipeline, from its saved state until it is stopped or fails. */
 export class Pipeline {
   readonly parts: Parts;
+  readonly #side: SideTasks;
   readonly #rate = new Rate();
   readonly #steered = new Wakeup();
   /** Aborted to pause. The lanes outlive it, so that a refresh works while paused. */
@@ -27,12 +46,15 @@ export class Pipeline {
 
   private constructor(inputs: PipelineInputs) {
     this.parts = assemble(inputs);
+    this.#side = new SideTasks(inputs.runtime);
   }
 
   /** Checks that the pipeline may run, and takes the lease. */
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
     await admit(inputs.settings, inputs.ports, inputs.store);
-    return new Pipeline(inputs);
+    const pipeline = new Pipeline(inputs);
+    await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));
+    return pipeline;
   }
 
   /**
@@ -46,8 +68,9 @@ export class Pipeline {
     const tasks: Task[] = [
       (signal) =>
         lanes.run((writer, batch, own) => retries.run(own, () => applyBatch(parts, writer, batch, own)), signal),
-      (signal) => checkpoints.run(signal),
+      (signal) => checkpoints.run(retries, signal),
       (signal) => marks.retire(changeLog, retries, runtime, signal),
+      () => this.#runBeside(flowing.signal).catch((error) => flowing.abort(error)),
       (signal) => this.#sampleRate(signal),
       (signal) => this.#surveyRegularly(signal),
       () => this.#flowUnlessPaused(flowing.signal).catch((error) => flowing.abort(error)),
@@ -69,7 +92,7 @@ export class Pipeline {
 
   /** Returns once all that the source has committed by now is applied or parked. */
   async wait(signal: AbortSignal): Promise<void> {
-    const { survey, progress, tables, cascadeWorker, retries, checkpoints } = this.parts;
+    const { survey, progress, tables, leveller, cascadeWorker, retries, checkpoints } = this.parts;
     const attempt = <T>(work: () => Promise<T>) => abortable(retries.run(signal, work), signal);
     await this.#steered.until(() => this.#isFollowing, signal);
     await progress.reached(await attempt(() => survey.run()), signal);
@@ -77,6 +100,7 @@ export class Pipeline {
     const backfilled = () => tables.backfilling().length === 0;
     do {
       await tables.changed.until(backfilled, signal);
+      await leveller.settled(signal);
       await cascadeWorker.settled(signal);
     } while (!backfilled());
     await attempt(() => checkpoints.save());
@@ -86,14 +110,17 @@ export class Pipeline {
   async resync(table: string | null): Promise<void> {
     const { store, survey, tables, settings } = this.parts;
     await survey.run((name) => name === table);
-    const names = tables.statuses().map(({ name }) => name);
+    const names = tables
+      .statuses()
+      .filter(({ stage }) => stageWrites(stage))
+      .map(({ name }) => name);
     if (table !== null && !names.includes(table)) {
       const message = `Pipeline ${settings.name} writes no table ${table}.`;
       throw new Fault({
         kind: 'fatal',
         code: 'table_unknown',
         message,
-        next: 'See its tables with `tandem status --json`.',
+        next: 'See its tables and their stages with `tandem status --json`.',
       });
     }
     store.transaction(() => {
@@ -124,6 +151,8 @@ export class Pipeline {
       snapshot: snapshotter.progress,
       large_transaction: large && { done_bytes: large.doneBytes, total_bytes: large.totalBytes },
       tables: tables.statuses(),
+      lag_by_stage: this.parts.timings.read(),
+      notices: [...this.#side.problems, ...this.parts.leveller.notices()],
     };
   }
 
@@ -135,6 +164,7 @@ export class Pipeline {
       await retries.run(signal, () => survey.run());
     }
     for (;;) {
+      this.#steered.notify();
       await this.#steered.until(() => !store.record.paused, signal);
       using flow = new Scope(signal);
       this.#flow = flow;
@@ -151,11 +181,31 @@ export class Pipeline {
     await retries.run(signal, () => schemaChanges.mirrorDatabase());
     this.#isFollowing = true;
     this.#steered.notify();
-    await together(signal, [
-      (own) => stream.run(own),
-      (own) => runBackfills(parts, own),
-      (own) => cascadeWorker.run(own),
-    ]);
+    parts.progress.isFlowing = true;
+    try {
+      await together(signal, [
+        (own) => stream.run(own),
+        (own) => runBackfills(parts, own),
+        (own) => cascadeWorker.run(own),
+      ]);
+    } finally {
+      parts.progress.isFlowing = false;
+    }
+  }
+
+  /** Verification and recovery go on while paused, and never stop replication. */
+  async #runBeside(signal: AbortSignal): Promise<void> {
+    const { delayedCheck, sweeper, repairer, leveller, store, survey } = this.parts;
+    await this.#steered.until(() => store.record.checkpoint !== null && survey.head !== null, signal);
+    const services = { 'The delayed check': delayedCheck, 'The sweep': sweeper, Repair: repairer, Cutover: leveller };
+    await together(
+      signal,
+      Object.entries(services).map(
+        ([name, service]) =>
+          (own) =>
+            this.#side.keep(name, (inner) => service.run(inner), own),
+      ),
+    );
   }
 
   async #sampleRate(signal: AbortSignal): Promise<never> {
@@ -177,7 +227,7 @@ export class Pipeline {
 
   /** Best effort: whatever is not written in time is read again at the next start. */
   async #drain(signal: AbortSignal): Promise<void> {
-    const { lanes, checkpoints, runtime, ports, settings } = this.parts;
+    const { lanes, checkpoints, runtime } = this.parts;
     using patience = new Scope(signal);
     runtime.sleep(DRAIN_MS, patience.signal).then(
       () => patience.abort(),
@@ -186,7 +236,7 @@ export class Pipeline {
     const finish = async () => {
       await lanes.empty(patience.signal);
       await checkpoints.save();
-      if (writesTarget(settings)) await ports.target.sink.release();
+      await checkpoints.holdLease(false);
     };
     await abortable(finish(), patience.signal).catch(() => {});
   }

@@ -1,16 +1,26 @@
 import type { Catalog, SchemaEditor } from '../change/catalog.ts';
 import type { ChangeLog } from '../change/change-log.ts';
+import type { Digests } from '../change/digests.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Sink } from '../change/sink.ts';
 import type { SnapshotSource } from '../change/snapshot-source.ts';
+import type { Breakers } from '../verify/breaker.ts';
 
-export interface SourcePorts {
-  /** The database's name. A checkpoint is good for no other. */
-  readonly name: string;
-  readonly log: ChangeLog;
+/** One of the databases that a source merges. */
+export interface SourceMember {
   readonly rows: RowStore;
   readonly catalog: Catalog;
+}
+
+export interface SourcePorts {
+  /** Names the database, or the merged ones. A checkpoint is good for no other. */
+  readonly name: string;
+  readonly log: ChangeLog;
+  /** Reads every member, so a key that two of them hold gives two rows. */
+  readonly rows: Pick<RowStore, 'read'>;
+  readonly catalog: Catalog;
   readonly snapshots: SnapshotSource;
+  readonly members: readonly SourceMember[];
 }
 
 export interface TargetPorts {
@@ -20,7 +30,23 @@ export interface TargetPorts {
   readonly editor: SchemaEditor;
 }
 
+/** Verification's own connections. Rows and digests are read through the breakers. */
+export interface CheckPorts {
+  /** Two more readers of the source's log, with the same positions. */
+  readonly delayedLog: ChangeLog;
+  readonly spareLog: ChangeLog;
+  readonly source: Pick<RowStore, 'read'>;
+  readonly target: RowStore;
+  /** Of the target. It may lag, so it can clear a row but never condemn one. */
+  readonly replica: RowStore | null;
+  /** One for each member of the source. */
+  readonly sourceDigests: readonly Digests[];
+  readonly targetDigests: Digests;
+  readonly breakers: Breakers;
+}
+
 export interface Ports {
   readonly source: SourcePorts;
   readonly target: TargetPorts;
+  readonly check: CheckPorts;
 }

@@ -24,6 +24,8 @@ export class Progress {
   /** Where reading goes on. */
   dispatched: Place | null = null;
   applied: Place | null = null;
+  /** False while paused, copying, or started only to verify. */
+  isFlowing = false;
   large: LogBatch['large'] = null;
   readonly #log: ChangeLog;
   readonly #runtime: Runtime;

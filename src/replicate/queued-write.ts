@@ -3,8 +3,14 @@ import type { Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
 import { type Row, rowBytes } from '../change/value.ts';
 
-/** `image` is a logged row; `insert` one that brings its key into being; `unknown` has only a key, and is refreshed. */
-export type WriteOrigin = 'image' | 'insert' | 'unknown' | 'read';
+/**
+ * - `image`: a logged row.
+ * - `insert`: one that brings its key into being.
+ * - `moved`: one that may have changed its shard.
+ * - `unknown`: only a key, so the row is refreshed.
+ * - `read`: a snapshot's row.
+ */
+export type WriteOrigin = 'image' | 'insert' | 'moved' | 'unknown' | 'read';
 
 export interface QueuedWrite extends Write {
   readonly id: string;
@@ -34,8 +40,16 @@ export function fold(writes: readonly QueuedWrite[]): Map<string, Map<string, Qu
       rows = new Map();
       tables.set(write.shape.name, rows);
     }
-    if (write.row && write.origin === 'image' && rows.get(write.id)?.origin === 'insert') write.origin = 'insert';
+    const earlier = rows.get(write.id);
+    if (earlier) write.origin = foldedOrigin(earlier, write);
     rows.set(write.id, write);
   }
   return tables;
+}
+
+function foldedOrigin(earlier: QueuedWrite, later: QueuedWrite): WriteOrigin {
+  // A key that arrives while it is there comes from a second source.
+  const arrivesTwice = earlier.row !== null && (later.origin === 'insert' || later.origin === 'read');
+  if (arrivesTwice || earlier.origin === 'unknown') return 'unknown';
+  return later.row && later.origin === 'image' && earlier.origin !== 'read' ? earlier.origin : later.origin;
 }

@@ -2,11 +2,12 @@ import type { Position, SchemaChange, TableEffect } from '../change/change-log.t
 import { Fault } from '../change/fault.ts';
 import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
-import { type PipelineSettings, writesTarget } from '../change/settings.ts';
+import type { PipelineSettings } from '../change/settings.ts';
 import { findColumn } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Checkpoints } from './checkpoints.ts';
 import type { Ports } from './ports.ts';
 import type { Survey } from './survey.ts';
 import type { Tables } from './tables.ts';
@@ -19,6 +20,7 @@ interface SchemaChangeParts {
   readonly survey: Survey;
   readonly foreignKeys: ForeignKeys;
   readonly parking: Parking;
+  readonly checkpoints: Checkpoints;
   readonly retries: Retries;
   readonly log: Logger;
 }
@@ -40,7 +42,7 @@ export class SchemaChanges {
     const dropped = change.database === 'dropped' ? [...store.tables.keys()] : [];
     const effects = [...change.effects, ...dropped.map((table): TableEffect => ({ action: 'drop', table }))];
     const touched = new Set(effects.flatMap(tablesOf));
-    const mirrors = this.#mirrors;
+    const mirrors = this.#mirrors([...touched]);
     if ([...touched].some((table) => survey.selection.rulesFor(table)))
       log.info({ statement: change.summary }, 'Schema change');
     await survey.after(
@@ -58,7 +60,7 @@ export class SchemaChanges {
 
   /** Mirrors what belongs to no table. */
   async mirrorDatabase(): Promise<void> {
-    if (!this.#mirrors) return;
+    if (!this.#mirrors([])) return;
     await this.#parts.ports.target.editor.mirrorDefaults();
     await this.#mirrorViews();
   }
@@ -67,14 +69,21 @@ export class SchemaChanges {
   async redefine(table: string): Promise<void> {
     const { store, ports, survey } = this.#parts;
     const rules = survey.selection.rulesFor(table);
-    if (!this.#mirrors || !rules || !store.tables.get(table)?.claimed) return;
+    if (!this.#mirrors([table]) || !rules || !store.tables.get(table)?.claimed) return;
     store.updateTable(table, { incomplete: true });
     await ports.target.editor.rebuild(table, rules.key);
     store.updateTable(table, { definedAt: await ports.source.log.head() });
   }
 
-  get #mirrors(): boolean {
-    return this.#parts.settings.schema === 'mirror' && writesTarget(this.#parts.settings);
+  /** Until a table is `live`, its definition is the old tool's to change. */
+  #mirrors(touched: readonly string[]): boolean {
+    const { settings, tables, store, checkpoints } = this.#parts;
+    const affected = touched.length > 0 ? touched : [...store.tables.keys()];
+    return (
+      settings.schema === 'mirror' &&
+      checkpoints.holdsLease &&
+      affected.every((table) => tables.stageOf(table) === 'live')
+    );
   }
 
   /** A view may need a table that the stream has yet to reach, so one that fails is tried after the next change. */

@@ -1,4 +1,5 @@
 import type { Fault } from '../change/fault.ts';
+import type { Stage } from '../change/settings.ts';
 
 // These are sent as they are by the control API, so their names follow the config's style.
 
@@ -16,7 +17,9 @@ export type PipelineState = 'starting' | 'copying' | 'streaming' | 'paused' | 'r
 export interface TableStatus {
   readonly name: string;
   /** A `held` table is not written, and `problem` says why. */
-  readonly state: 'copying' | 'backfilling' | 'streaming' | 'held';
+  readonly state: 'copying' | 'backfilling' | 'streaming' | 'verifying' | 'off' | 'held';
+  readonly stage: Stage;
+  readonly wave: number;
   readonly problem: Problem | null;
   /** A sentence for each way in which the two sides' columns differ. */
   readonly drift: readonly string[];
@@ -31,6 +34,73 @@ export interface CopyProgress {
   readonly eta_ms: number | null;
 }
 
+export interface BreakerStatus {
+  readonly side: 'source' | 'target' | 'replica';
+  readonly database: string;
+  readonly state: 'closed' | 'open' | 'half_open';
+  /** In a row. */
+  readonly errors: number;
+  readonly last_error: string | null;
+  readonly next_probe_ms: number | null;
+}
+
+export interface Percentiles {
+  readonly p50_ms: number;
+  readonly p99_ms: number;
+}
+
+/** Where recent changes spent their time: from commit to Tandem, in a lane's queue, and being written. */
+export type LagByStage = Readonly<Record<'capture' | 'queue' | 'apply', Percentiles>>;
+
+/** The delayed check. Counts are of rows, since the agent started. */
+export interface CheckStatus {
+  readonly enabled: boolean;
+  readonly delay_ms: number;
+  /** How far past its delay the check is. */
+  readonly behind_ms: number;
+  readonly matched: number;
+  readonly mismatched: number;
+  readonly inconclusive: number;
+  /** Changes that were passed over while a breaker was open, and are yet to be made up. */
+  readonly unverified: number;
+  /** From how long changes have taken to reach the target; null until enough is known. */
+  readonly suggested_delay_ms: number | null;
+}
+
+export interface SweepStatus {
+  readonly running: (CopyProgress & { readonly table: string; readonly differences: number }) | null;
+  readonly last: { readonly ended_ms: number; readonly rows: number; readonly differences: number } | null;
+}
+
+/** An operator's choice, beside what the config file says. */
+export interface Toggle {
+  readonly on: boolean;
+  readonly in_file: boolean;
+}
+
+export interface RepairStatus extends Toggle {
+  /** Tables whose automatic repair waits for `tandem repair PIPELINE approve`. */
+  readonly braked: readonly string[];
+  /** Since the agent started. */
+  readonly repaired: number;
+}
+
+export interface ForceSyncStatus extends Toggle {
+  /** Rows asked for, and those of them that the stream had already delivered. Both survive a restart. */
+  readonly calls: number;
+  readonly already_delivered: number;
+}
+
+export interface ShardStatus {
+  readonly index: number;
+  readonly target: string;
+  readonly state: PipelineState;
+  readonly problem: Problem | null;
+  readonly lag_ms: number | null;
+  readonly changes_per_s: number;
+}
+
+/** Over several shards, counts are summed and the rest is of the worst one. */
 export interface PipelineStatus {
   readonly name: string;
   /** Addresses without passwords. */
@@ -55,4 +125,17 @@ export interface PipelineStatus {
   readonly large_transaction: { readonly done_bytes: number; readonly total_bytes: number | null } | null;
   readonly dlq: { readonly open: number; readonly oldest_age_ms: number | null };
   readonly tables: readonly TableStatus[];
+  readonly shards: readonly ShardStatus[];
+  readonly lag_by_stage: LagByStage;
+  readonly breakers: readonly BreakerStatus[];
+  readonly checks: CheckStatus;
+  readonly sweep: SweepStatus;
+  readonly repair: RepairStatus;
+  readonly force_sync: ForceSyncStatus;
+  /** Of all its tables. */
+  readonly stage: Stage | 'mixed';
+  readonly stage_in_file: Stage;
+  readonly drills: readonly { readonly side: 'source' | 'target'; readonly left_ms: number }[];
+  /** What needs a person though replication goes on, such as a check that cannot run. */
+  readonly notices: readonly Problem[];
 }

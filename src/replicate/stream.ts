@@ -3,11 +3,15 @@ import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
 import type { Cascades } from '../refresh/cascades.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
+import type { Visibility } from '../refresh/visibility.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Watches } from '../verify/watches.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { dispatch } from './dispatch.ts';
 import type { Lanes } from './lanes.ts';
+import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
+import type { Router } from './router.ts';
 import type { SchemaChanges } from './schema-changes.ts';
 import type { Survey } from './survey.ts';
 import type { Tables } from './tables.ts';
@@ -20,6 +24,12 @@ interface StreamParts {
   readonly schemaChanges: SchemaChanges;
   readonly foreignKeys: ForeignKeys;
   readonly cascades: Cascades;
+  readonly ports: Ports;
+  readonly router: Router;
+  readonly visibility: Visibility;
+  readonly watches: Watches;
+  /** Hears each batch before any of it is written. */
+  readonly onBatch: (batch: LogBatch) => void;
   readonly lanes: Lanes;
   readonly progress: Progress;
   readonly checkpoints: Checkpoints;
@@ -46,7 +56,7 @@ export class Stream {
       for await (const batch of changeLog.read(position, wants, signal)) {
         progress.hear(batch);
         if (batch.schemaChange || batch.unloggedRows) await this.#followUnlogged(batch, signal);
-        version = await this.#submit(batch, version);
+        version = await this.#submit(batch, version, signal);
         if (batch.schemaChange) await checkpoints.save();
         recovered();
         await lanes.room(signal);
@@ -54,8 +64,9 @@ export class Stream {
     });
   }
 
-  async #submit(batch: LogBatch, lastVersion: number): Promise<number> {
-    const { tables, cascades, lanes, progress, survey, store } = this.#parts;
+  async #submit(batch: LogBatch, lastVersion: number, signal: AbortSignal): Promise<number> {
+    const { router, visibility, ports, watches, onBatch, tables, cascades, lanes, progress, survey, store } =
+      this.#parts;
     let dispatched = dispatch(batch.changes, lastVersion, tables, this.#isSelected);
     const unknown = new Set(
       [...dispatched.missed].filter((table) => !store.tables.has(table) && !this.#surveyed.has(table)),
@@ -65,7 +76,13 @@ export class Stream {
       for (const table of unknown) this.#surveyed.add(table);
       dispatched = dispatch(batch.changes, lastVersion, tables, this.#isSelected);
     }
-    const { writes, version, missed } = dispatched;
+    const { version, missed } = dispatched;
+    // A parent that is looked up must be at least as new as its child's change.
+    if (dispatched.writes.some(({ shape }) => shape.routing.length > 0 && router.ruleFor(shape.name)?.parent))
+      await visibility.wait(signal);
+    const writes = await router.filter(ports.source.rows, dispatched.writes);
+    watches.noteChanges(batch.changes);
+    onBatch(batch);
     for (const table of missed) tables.missed(table);
     cascades.noteChanges(batch.changes, batch.position);
     progress.track(batch, version, writes.length > 0 ? lanes.submit(writes) : null);
@@ -75,6 +92,7 @@ export class Stream {
   /** What has no row events is followed once every earlier change has landed. */
   async #followUnlogged(batch: LogBatch, signal: AbortSignal): Promise<void> {
     const { progress, schemaChanges, store, tables, log } = this.#parts;
+    this.#parts.watches.touchAll();
     await progress.drained(signal);
     if (batch.unloggedRows) {
       log.warn({ code: 'rows_unlogged' }, `${batch.unloggedRows} Tandem levels every table with its source.`);

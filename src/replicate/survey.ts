@@ -1,34 +1,43 @@
 import type { Position } from '../change/change-log.ts';
 import { Gate } from '../change/gate.ts';
-import type { Logger } from '../change/runtime.ts';
-import { type Selection, selectTables } from '../change/selection.ts';
-import { type PipelineSettings, type TableRules, writesTarget } from '../change/settings.ts';
+import type { Runtime } from '../change/runtime.ts';
+import type { Selection } from '../change/selection.ts';
+import { type PipelineSettings, type Shard, stageWrites, type TableRules } from '../change/settings.ts';
+import type { ForeignKey } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { writesTarget } from './admission.ts';
+import type { Checkpoints } from './checkpoints.ts';
 import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
-import { chooseKey, filledProblem, fitColumns, keyMisfit, sameNames } from './table-fit.ts';
-import { PRUNE_AND_COPY, type Tables, type Verdict } from './tables.ts';
+import { enterStage, provide } from './provide.ts';
+import type { Router } from './router.ts';
+import { chooseKey, filledProblem, fitColumns, keyMisfit, routingColumns, sameNames } from './table-fit.ts';
+import type { Tables, Verdict } from './tables.ts';
 
 interface SurveyParts {
   readonly settings: PipelineSettings;
+  readonly selection: Selection;
+  readonly shard: Shard;
   readonly ports: Ports;
   readonly store: PipelineStore;
   readonly tables: Tables;
+  readonly router: Router;
   readonly foreignKeys: ForeignKeys;
   readonly progress: Progress;
   readonly parking: Parking;
-  readonly log: Logger;
+  readonly checkpoints: Checkpoints;
+  readonly runtime: Runtime;
 }
 
-export const FRESH_COPY = { after: null, layout: '', rows: 0 } as const;
-
-/** Compares the two catalogs: takes on new tables, creates missing ones, holds unfit ones, and orders backfills. */
+/** Compares the two catalogs: takes on new tables, puts stages into effect, holds unfit tables, and orders backfills. */
 export class Survey {
   readonly selection: Selection;
   /** Covers every schema change that the last survey saw. */
   head: Position | null = null;
+  /** Set by a run that only compares: it then takes no lease, and neither claims nor creates a table. */
+  looksOnly = false;
   readonly #parts: SurveyParts;
   readonly #turns = new Gate();
   /** A new table is taken on once the stream has passed where it was first seen, as its CREATE may be on the way. */
@@ -36,7 +45,7 @@ export class Survey {
 
   constructor(parts: SurveyParts) {
     this.#parts = parts;
-    this.selection = selectTables(parts.settings);
+    this.selection = parts.selection;
   }
 
   get hasSightings(): boolean {
@@ -57,21 +66,25 @@ export class Survey {
   }
 
   async #pass(adopt: (table: string) => boolean): Promise<Position> {
-    const { ports, store, tables, foreignKeys, settings } = this.#parts;
+    const { ports, store, tables, foreignKeys, settings, checkpoints, runtime } = this.#parts;
     const { source, target } = ports;
     await Promise.all([source.catalog.describe(), target.catalog.describe()]);
     let head = await source.log.head();
     for (const name of this.#sightings.keys()) if (!source.catalog.tables.has(name)) this.#sightings.delete(name);
 
     const chosen = new Map<string, TableRules>();
-    const created: string[] = [];
-    const writes = writesTarget(settings);
     for (const name of new Set([...source.catalog.tables.keys(), ...store.tables.keys()])) {
       const rules = this.selection.rulesFor(name);
-      if (!rules || !writes) tables.missed(name);
+      if (!rules) tables.missed(name);
       else if (this.#tracks(name, head, adopt)) chosen.set(name, rules);
     }
-    for (const [name, rules] of chosen) if (await this.#provide(name, rules, head)) created.push(name);
+    const writes = writesTarget(settings, store) && !this.looksOnly;
+    if (writes) await checkpoints.holdLease(true);
+    const created: string[] = [];
+    for (const [name, rules] of this.looksOnly ? [] : chosen) {
+      enterStage(this.#parts, name);
+      if (await provide(this.#parts, name, rules, head)) created.push(name);
+    }
     if (created.length > 0) {
       await target.catalog.describe();
       head = await source.log.head();
@@ -82,19 +95,25 @@ export class Survey {
     for (const [name, rules] of chosen) {
       const verdict = this.#judge(name, rules, head);
       if (verdict) verdicts.set(name, verdict);
-      if (!verdict || !('held' in verdict) || tables.heldFor(name)?.code === verdict.held.code) continue;
-      this.#parts.log.warn({ table: name, code: verdict.held.code, next: verdict.held.next }, verdict.held.message);
+      const held = verdict && 'held' in verdict ? verdict.held : null;
+      if (held && tables.heldFor(name)?.code !== held.code)
+        runtime.log.warn({ table: name, code: held.code, next: held.next }, held.message);
     }
-    foreignKeys.learn([source.catalog.tables, target.catalog.tables], (name) => this.selection.rulesFor(name) !== null);
+    const lookups = [...chosen.keys()].flatMap((name) => this.#lookupKey(name));
+    foreignKeys.learn(
+      [source.catalog.tables, target.catalog.tables],
+      lookups,
+      (name) => chosen.has(name) || this.selection.rulesFor(name) !== null,
+    );
     tables.decide(verdicts);
+    if (!writes) await checkpoints.holdLease(false);
     this.head = head;
     return head;
   }
 
   #tracks(name: string, head: Position, adopt: (table: string) => boolean): boolean {
     const { store, ports, progress } = this.#parts;
-    const record = store.tables.get(name);
-    if (record) {
+    if (store.tables.has(name)) {
       this.#sightings.delete(name);
       const exists = ports.source.catalog.tables.has(name) || ports.target.catalog.tables.has(name);
       if (!exists && progress.hasApplied(head)) store.forgetTable(name);
@@ -108,55 +127,59 @@ export class Survey {
     return adopted;
   }
 
-  /** Claims the target's table if that is allowed, and creates it if it is missing. Says whether it did that. */
-  async #provide(name: string, rules: TableRules, head: Position): Promise<boolean> {
-    const { store, ports, settings, tables, log } = this.#parts;
-    const source = ports.source.catalog.tables.get(name);
-    const missing = !ports.target.catalog.tables.has(name);
-    const claimed = store.tables.get(name)?.claimed;
-    if (!source || (claimed && !missing)) return false;
-    if (missing && settings.schema === 'manual' && 'code' in chooseKey(source, rules)) return false;
-    const { resyncing, checkpoint } = store.record;
-    if (!missing && settings.stage === null && !resyncing && (await ports.target.catalog.hasRows(name))) return false;
-
-    const copies = claimed || resyncing || settings.snapshot.mode === 'initial';
-    store.transaction(() => {
-      store.updateTable(name, { claimed: true, definedAt: head, incomplete: copies });
-      if (copies && checkpoint === null) store.updateTable(name, { copy: FRESH_COPY });
-      else if (copies) tables.backfill(name, ['copy']);
-      if (resyncing && !missing) tables.backfill(name, ['prune']);
-    });
-    if (!missing || !(await ports.target.editor.create(name, rules.key))) return false;
-    log.info({ table: name }, 'Created the table on the target');
-    return true;
+  #lookupKey(child: string): ForeignKey[] {
+    const rule = this.#parts.router.ruleFor(child);
+    if (!rule?.parent) return [];
+    const { table: parent, match } = rule.parent;
+    const [columns, parentColumns] = [match.map(([own]) => own), match.map(([, parents]) => parents)];
+    return [
+      {
+        name: '',
+        child,
+        columns,
+        parent,
+        parentColumns,
+        actsOnDelete: true,
+        actsOnUpdate: true,
+        shardColumn: rule.column,
+      },
+    ];
   }
 
   #judge(name: string, rules: TableRules, head: Position): Verdict | null {
-    const { store, ports, settings, tables, parking } = this.#parts;
+    const { store, ports, settings, tables, parking, router, shard } = this.#parts;
     const record = store.tables.get(name);
     const target = ports.target.catalog.tables.get(name);
     // The stream may still hold changes to a table that the source has since dropped or renamed.
     const present = ports.source.catalog.tables.get(name);
     const source = present ?? target;
     if (!record || !source) return null;
+    const stage = record.stage ?? tables.stageOf(name);
+    if (stage === 'off') return { rules, held: null };
     const key = (!present && record.key) || chooseKey(source, rules);
-    if ('code' in key) return { held: key };
-    if (!target) return null;
-    if (!record.claimed) return { held: filledProblem(settings.name, [name]) };
+    if ('code' in key) return { rules, held: key };
+    if (!target) {
+      const next = 'Have the old tool create it, or move the table to a stage in which Tandem writes.';
+      return { rules, held: { code: 'target_table_missing', message: `The target has no table ${name}.`, next } };
+    }
+    const writes = stageWrites(stage) && !this.looksOnly;
+    if (writes && !record.claimed) return { rules, held: filledProblem(settings.name, [name]) };
     const misfit = keyMisfit(source, target, key);
-    if (misfit) return { held: misfit };
+    if (misfit) return { rules, held: misfit };
 
-    const keyIsPrimary = present !== undefined && !rules.key && sameNames(source.primaryKey, key);
-    if (!present) return { rules, key, keyIsPrimary, drift: [] };
-    const { common, drift } = fitColumns(source, target, rules, settings.stamp);
+    const rule = router.ruleFor(name);
+    const plan = { rules, key, writes, routing: rule ? routingColumns(rules) : [] };
+    if (!present) return { ...plan, keyIsPrimary: false, drift: [] };
+    const { common, drift } = fitColumns(source, target, rules, settings);
+    const share = JSON.stringify(rule && [rule, shard]);
     if (record.key && String(record.key) !== String(key)) {
-      tables.backfill(name, PRUNE_AND_COPY);
+      tables.missed(name);
       store.updateTable(name, { definedAt: head });
       parking.clear(name);
-    } else if (record.key && common.some((column) => !record.columns.includes(column))) {
+    } else if (record.key && (record.share !== share || common.some((column) => !record.columns.includes(column)))) {
       tables.backfill(name, ['copy']);
     }
-    store.updateTable(name, { key, columns: common });
-    return { rules, key, keyIsPrimary, drift };
+    store.updateTable(name, { key, columns: common, share });
+    return { ...plan, keyIsPrimary: !rules.key && sameNames(source.primaryKey, key), drift };
   }
 }

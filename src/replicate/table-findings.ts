@@ -58,7 +58,7 @@ export async function inspectTables(
     if (!to) continue;
     const misfit = keyMisfit(from, to, key);
     if (misfit) find('error', misfit, remedies?.addUniqueKey(name, key));
-    const { drift, unfilled } = fitColumns(from, to, rules, settings.stamp);
+    const { drift, unfilled } = fitColumns(from, to, rules, settings);
     for (const column of unfilled) {
       const message = `Column ${column.name} of the target's table ${name} is NOT NULL with no default, and Tandem has no value for it.`;
       find(

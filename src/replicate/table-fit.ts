@@ -1,4 +1,4 @@
-import type { StampColumns, TableRules } from '../change/settings.ts';
+import type { PipelineSettings, TableRules } from '../change/settings.ts';
 import { type ColumnKind, findColumn, type SchemaColumn, type TableSchema, type UniqueKey } from '../change/table.ts';
 import type { Problem } from './status.ts';
 
@@ -10,6 +10,11 @@ export function sameNames(some: readonly string[], others: readonly string[]): b
 }
 
 const indexedColumns = (index: UniqueKey): string[] => index.parts.map(({ column }) => column ?? '');
+
+/** The table's own columns that decide a row's shard. */
+export function routingColumns({ shardBy }: TableRules): string[] {
+  return shardBy ? (shardBy.parent?.match.map(([own]) => own) ?? [shardBy.column]) : [];
+}
 
 /** The columns that identify a source table's rows, or why there are none. */
 export function chooseKey(source: TableSchema, rules: TableRules): readonly string[] | Problem {
@@ -26,6 +31,11 @@ export function chooseKey(source: TableSchema, rules: TableRules): readonly stri
       message: `Table ${name} has no primary key and no NOT NULL unique key.`,
       next: `Add one on the source, or name its identifying columns as \`tables.${name}.key\`, or leave it out of \`tables\`.`,
     };
+  }
+  const unroutable = routingColumns(rules).find((column) => !findColumn(source, column));
+  if (unroutable !== undefined) {
+    const message = `Table ${name} has no column ${unroutable} to find its shard by.`;
+    return { code: 'shard_column_missing', message, next: `Correct \`tables.${name}.shard_by\`.` };
   }
   const ignored = lowerCased(rules.ignoreColumns);
   const unusable = key.find((column) => !findColumn(source, column) || ignored.includes(column.toLowerCase()));
@@ -70,10 +80,12 @@ export function fitColumns(
   source: TableSchema,
   target: TableSchema,
   rules: TableRules,
-  stamp: StampColumns,
+  { stamp, oldTool }: Pick<PipelineSettings, 'stamp' | 'oldTool'>,
 ): ColumnFit {
   const stamps = lowerCased([stamp.commitTime, stamp.appliedTime].filter((name) => name !== null));
-  const leftOut = [...lowerCased(rules.ignoreColumns), ...stamps];
+  const oldStamp =
+    oldTool.stampColumn !== null && !findColumn(source, oldTool.stampColumn) ? [oldTool.stampColumn] : [];
+  const leftOut = [...lowerCased(rules.ignoreColumns), ...stamps, ...lowerCased(oldStamp)];
   const counts = ({ name }: SchemaColumn) => !leftOut.includes(name.toLowerCase());
   const common: string[] = [];
   const drift: string[] = [];

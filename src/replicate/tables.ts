@@ -1,5 +1,5 @@
 import type { Catalog } from '../change/catalog.ts';
-import type { TableRules } from '../change/settings.ts';
+import { type PipelineSettings, type Stage, stageWrites, type TableRules } from '../change/settings.ts';
 import { columnIndex, type KeyedShape, type TableShape } from '../change/table.ts';
 import { Wakeup } from '../change/waiting.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
@@ -16,38 +16,41 @@ interface Plan {
   readonly key: readonly string[];
   /** A logged row must then have had the same primary key, or the key may not have been unique yet. */
   readonly keyIsPrimary: boolean;
+  readonly writes: boolean;
+  readonly routing: readonly string[];
   readonly shapes: WeakMap<TableShape, KeyedShape | null>;
   readonly made: WeakSet<KeyedShape>;
 }
 
+/** A table is held for a problem, or with none when its stage is `off`. */
 export type Verdict =
-  | { readonly held: Problem }
-  | {
-      readonly rules: TableRules;
-      readonly key: readonly string[];
-      readonly keyIsPrimary: boolean;
-      readonly drift: readonly string[];
-    };
+  | (Omit<Plan, 'shapes' | 'made'> & { readonly drift: readonly string[] })
+  | { readonly held: Problem | null; readonly rules: TableRules };
 
 /** Which tables can be written now, and by which key. Whoever drops a change calls `missed`, so none is lost. */
 export class Tables {
   /** Notified when a table's plan or backfill changes. */
   readonly changed = new Wakeup();
+  isSurveyed = false;
   readonly #store: PipelineStore;
   readonly #source: Catalog;
+  readonly #settings: PipelineSettings;
   readonly #plans = new Map<string, Plan>();
   #verdicts: ReadonlyMap<string, Verdict> = new Map();
 
-  constructor(store: PipelineStore, source: Catalog) {
+  constructor(store: PipelineStore, source: Catalog, settings: PipelineSettings) {
+    this.#settings = settings;
     this.#store = store;
     this.#source = source;
   }
 
   decide(verdicts: ReadonlyMap<string, Verdict>): void {
     this.#verdicts = verdicts;
+    this.isSurveyed = true;
     for (const [name, plan] of this.#plans) {
       const verdict = verdicts.get(name);
-      if (!verdict || 'held' in verdict || String(verdict.key) !== String(plan.key)) this.#plans.delete(name);
+      if (!verdict || 'held' in verdict || String(verdict.key) !== String(plan.key) || verdict.writes !== plan.writes)
+        this.#plans.delete(name);
     }
     for (const [name, verdict] of verdicts) {
       if ('held' in verdict || this.#plans.has(name)) continue;
@@ -57,7 +60,12 @@ export class Tables {
   }
 
   isWritable(table: string): boolean {
-    return this.#plans.has(table);
+    return this.#plans.get(table)?.writes ?? false;
+  }
+
+  /** The stage that the table should be in. A survey puts it into effect. */
+  stageOf(table: string): Stage {
+    return this.#store.tables.get(table)?.chosenStage ?? this.#settings.stage ?? 'live';
   }
 
   heldFor(table: string): Problem | null {
@@ -65,7 +73,7 @@ export class Tables {
     return verdict && 'held' in verdict ? verdict.held : null;
   }
 
-  /** Null when rows of this shape cannot be written. */
+  /** Null when rows of this shape can be neither written nor compared. */
   keyed(shape: TableShape): KeyedShape | null {
     const plan = this.#plans.get(shape.name);
     if (!plan) return null;
@@ -80,13 +88,19 @@ export class Tables {
 
   /** The shape for reading the source now. Null when the table is gone there, or cannot be written. */
   current(table: string): KeyedShape | null {
+    return this.isWritable(table) ? this.readable(table) : null;
+  }
+
+  /** As `current`, but also for a table that is only verified. */
+  readable(table: string): KeyedShape | null {
     const schema = this.#source.tables.get(table);
     return schema ? this.keyed(schema) : null;
   }
 
-  /** False once the table has been held or given another key. */
+  /** False once the table has been held, given another key, or moved to a stage that writes nothing. */
   stillAccepts(shape: KeyedShape): boolean {
-    return this.#plans.get(shape.name)?.made.has(shape) ?? false;
+    const plan = this.#plans.get(shape.name);
+    return plan?.writes === true && plan.made.has(shape);
   }
 
   missed(table: string): void {
@@ -99,7 +113,7 @@ export class Tables {
     if (!record?.claimed) return;
     const wanted = [...steps, ...(record.backfill?.steps ?? [])];
     this.#store.updateTable(table, {
-      backfill: { steps: PRUNE_AND_COPY.filter((step) => wanted.includes(step)), after: null },
+      backfill: { steps: PRUNE_AND_COPY.filter((step) => wanted.includes(step)), member: 0, after: null },
     });
     this.changed.notify();
   }
@@ -115,10 +129,13 @@ export class Tables {
     return [...this.#verdicts]
       .filter(([name]) => this.#source.tables.has(name))
       .map(([name, verdict]): TableStatus => {
-        if ('held' in verdict) return { name, state: 'held', problem: verdict.held, drift: [] };
         const record = this.#store.tables.get(name);
-        const state = record?.copy ? 'copying' : record?.backfill ? 'backfilling' : 'streaming';
-        return { name, state, problem: null, drift: verdict.drift };
+        const stage = this.stageOf(name);
+        const always = { name, stage, wave: verdict.rules.wave };
+        if ('held' in verdict)
+          return { ...always, state: verdict.held ? 'held' : 'off', problem: verdict.held, drift: [] };
+        const writing = record?.copy ? 'copying' : record?.backfill || record?.unlevelled ? 'backfilling' : 'streaming';
+        return { ...always, state: stageWrites(stage) ? writing : 'verifying', problem: null, drift: verdict.drift };
       })
       .sort((a, b) => (a.name < b.name ? -1 : 1));
   }
@@ -126,8 +143,9 @@ export class Tables {
 
 function applyPlan(plan: Plan, shape: TableShape): KeyedShape | null {
   const key = plan.key.map((name) => columnIndex(shape, name));
-  if (key.includes(-1) || (plan.keyIsPrimary && !sameNames(shape.primaryKey, plan.key))) return null;
+  const routing = plan.routing.map((name) => columnIndex(shape, name));
+  if ([...key, ...routing].includes(-1) || (plan.keyIsPrimary && !sameNames(shape.primaryKey, plan.key))) return null;
   const ignored = lowerCased(plan.rules.ignoreColumns);
   const copied = shape.columns.flatMap(({ name }, index) => (ignored.includes(name.toLowerCase()) ? [] : [index]));
-  return { name: shape.name, columns: shape.columns, primaryKey: shape.primaryKey, key, copied };
+  return { name: shape.name, columns: shape.columns, primaryKey: shape.primaryKey, key, copied, routing };
 }

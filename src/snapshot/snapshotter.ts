@@ -1,13 +1,15 @@
-import { keyOf } from '../change/key.ts';
+import { type Key, keyOf } from '../change/key.ts';
 import type { Runtime } from '../change/runtime.ts';
-import { type PipelineSettings, writesTarget } from '../change/settings.ts';
+import type { PipelineSettings } from '../change/settings.ts';
 import type { Snapshot } from '../change/snapshot-source.ts';
+import type { KeyedShape } from '../change/table.ts';
 import { abortable, together } from '../change/waiting.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
-import type { Ports } from '../replicate/ports.ts';
+import type { Ports, SourceMember } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 import { queuedWrite } from '../replicate/queued-write.ts';
+import type { Router } from '../replicate/router.ts';
 import type { SchemaChanges } from '../replicate/schema-changes.ts';
 import type { CopyProgress } from '../replicate/status.ts';
 import type { Survey } from '../replicate/survey.ts';
@@ -22,6 +24,7 @@ interface SnapshotterParts {
   readonly tables: Tables;
   readonly survey: Survey;
   readonly schemaChanges: SchemaChanges;
+  readonly router: Router;
   readonly lanes: Lanes;
   readonly progress: Progress;
   readonly checkpoints: Checkpoints;
@@ -51,7 +54,7 @@ export class Snapshotter {
   /** Ends with the first checkpoint saved. */
   async run(recovered: () => void, signal: AbortSignal): Promise<void> {
     const { settings, ports, store, survey, lanes, checkpoints, progress, runtime } = this.#parts;
-    const copies = writesTarget(settings) && (store.record.resyncing || settings.snapshot.mode === 'initial');
+    const copies = checkpoints.holdsLease && (store.record.resyncing || settings.snapshot.mode === 'initial');
     // Rows of an earlier attempt are older than this one's, and must not land after them.
     await lanes.empty(signal);
     if (copies) {
@@ -121,7 +124,7 @@ export class Snapshotter {
     exact: boolean,
     signal: AbortSignal,
   ): Promise<void> {
-    const { store, tables, lanes, ports, checkpoints, runtime } = this.#parts;
+    const { store, tables, lanes, ports, router, checkpoints, runtime } = this.#parts;
     const shape = inSnapshot ? tables.current(table) : null;
     if (!shape) {
       tables.backfill(table, ['copy']);
@@ -130,16 +133,16 @@ export class Snapshotter {
     }
     const layout = JSON.stringify([shape.key, shape.columns]);
     const saved = store.tables.get(table)?.copy;
-    let copy = saved?.layout === layout ? saved : { after: null, layout, rows: 0 };
+    let copy = saved?.layout === layout ? saved : { member: 0, after: null, layout, rows: 0 };
     let written = copy;
     let landed: Promise<unknown> = Promise.resolve();
     let savedMs = runtime.nowMs();
-    for await (const rows of snapshot.scan(shape, copy.after)) {
+    for await (const { member, rows } of scanMembers(snapshot, shape, copy, ports.source.members)) {
       const writes = rows.map((row) => queuedWrite(shape, keyOf(shape, row), row, store.record.version, 'read'));
-      const reached = { after: writes.at(-1)?.key ?? copy.after, layout, rows: copy.rows + rows.length };
+      const reached = { member, after: writes.at(-1)?.key ?? null, layout, rows: copy.rows + rows.length };
       const added = rows.length;
       copy = reached;
-      landed = Promise.all([landed, lanes.submit(writes)]).then(() => {
+      landed = Promise.all([landed, lanes.submit(await router.filter(ports.source.rows, writes))]).then(() => {
         written = reached;
         this.#meter?.count(table, reached.rows, added);
       });
@@ -155,5 +158,18 @@ export class Snapshotter {
     await checkpoints.saveAfterWrites(() => {
       store.updateTable(table, { copy: null, copiedAt: head, incomplete: false, incompleteTo: exact ? null : head });
     });
+  }
+}
+
+async function* scanMembers(
+  snapshot: Snapshot,
+  shape: KeyedShape,
+  from: { member: number; after: Key | null },
+  members: readonly SourceMember[],
+) {
+  for (const [member, { catalog }] of members.entries()) {
+    if (member < from.member || !catalog.tables.has(shape.name)) continue;
+    for await (const rows of snapshot.scan(shape, member === from.member ? from.after : null, member))
+      yield { member, rows };
   }
 }

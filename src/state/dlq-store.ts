@@ -48,9 +48,9 @@ export class DlqStore {
     this.#nowMs = nowMs;
   }
 
-  park(pipeline: string, rows: readonly Parked[]): void {
-    const sql = `INSERT INTO dlq (pipeline, tbl, key_id, key, key_text, reason, error, source_row, opened_ms)
-      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+  park(pipeline: string, shard: number, rows: readonly Parked[]): void {
+    const sql = `INSERT INTO dlq (pipeline, shard, tbl, key_id, key, key_text, reason, error, source_row, opened_ms)
+      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
       ON CONFLICT DO UPDATE SET reason = excluded.reason, error = excluded.error, source_row = excluded.source_row`;
     this.#database.transaction(() => {
       for (const { table, keyId, key, shownKey, reason, error, sourceRow } of rows) {
@@ -58,6 +58,7 @@ export class DlqStore {
         this.#database.run(
           sql,
           pipeline,
+          shard,
           table,
           keyId,
           keyJson,
@@ -71,17 +72,25 @@ export class DlqStore {
     });
   }
 
-  settle(pipeline: string, table: string, keyIds: readonly string[]): void {
-    const sql = 'DELETE FROM dlq WHERE pipeline = ? AND tbl = ? AND key_id = ?';
+  settle(pipeline: string, shard: number, table: string, keyIds: readonly string[]): void {
+    const sql = 'DELETE FROM dlq WHERE pipeline = ? AND tbl = ? AND key_id = ? AND shard = ?';
     this.#database.transaction(() => {
-      for (const id of keyIds) this.#database.run(sql, pipeline, table, id);
+      for (const id of keyIds) this.#database.run(sql, pipeline, table, id, shard);
     });
   }
 
   /** Removes some of a table's entries, and says whether there were any. */
-  clearSome(pipeline: string, table: string): boolean {
-    const sql = 'DELETE FROM dlq WHERE id IN (SELECT id FROM dlq WHERE pipeline = ? AND tbl = ? LIMIT 2000)';
-    return this.#database.run(sql, pipeline, table) > 0;
+  clearSome(pipeline: string, shard: number, table: string): boolean {
+    const sql =
+      'DELETE FROM dlq WHERE id IN (SELECT id FROM dlq WHERE pipeline = ? AND tbl = ? AND shard = ? LIMIT 2000)';
+    return this.#database.run(sql, pipeline, table, shard) > 0;
+  }
+
+  holds(pipeline: string, table: string, keyId: string): boolean {
+    return (
+      this.#database.get('SELECT 1 FROM dlq WHERE pipeline = ? AND tbl = ? AND key_id = ?', pipeline, table, keyId) !==
+      undefined
+    );
   }
 
   hasEntries(pipeline: string, table: string): boolean {

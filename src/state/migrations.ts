@@ -1,6 +1,9 @@
+import { CUTOVER_TABLES } from './cutover-tables.ts';
+import { DLQ_TABLES } from './dlq-tables.ts';
+
 /**
  * The state's format version is the number of these that have run. A released entry never changes: add another.
- * `tbl` is a table's name, and `key_id` the `keyId` of one of its rows.
+ * Outside the DLQ and events, `pipeline` names one shard of a pipeline. `tbl` is a table's name, and `key_id` the `keyId` of one of its rows.
  */
 export const MIGRATIONS: readonly string[] = [
   `
@@ -14,6 +17,11 @@ export const MIGRATIONS: readonly string[] = [
     PRIMARY KEY (pipeline, tbl)
   ) STRICT;
 
+  CREATE TABLE documents (
+    pipeline TEXT NOT NULL, name TEXT NOT NULL, record TEXT NOT NULL,
+    PRIMARY KEY (pipeline, name)
+  ) STRICT;
+
   CREATE TABLE marks (
     pipeline TEXT NOT NULL, tbl TEXT NOT NULL, key_id TEXT NOT NULL, epoch INTEGER NOT NULL,
     PRIMARY KEY (pipeline, tbl, key_id)
@@ -23,31 +31,11 @@ export const MIGRATIONS: readonly string[] = [
   CREATE TABLE cascades (id INTEGER PRIMARY KEY AUTOINCREMENT, pipeline TEXT NOT NULL, record TEXT NOT NULL) STRICT;
   CREATE INDEX cascades_by_pipeline ON cascades (pipeline, id);
 
-  CREATE TABLE dlq (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    pipeline TEXT NOT NULL, tbl TEXT NOT NULL, key_id TEXT NOT NULL,
-    key TEXT NOT NULL, key_text TEXT NOT NULL,
-    reason TEXT NOT NULL, error TEXT, source_row TEXT,
-    opened_ms INTEGER NOT NULL,
-    UNIQUE (pipeline, tbl, key_id)
-  ) STRICT;
-  CREATE INDEX dlq_by_age ON dlq (pipeline, id);
-
-  -- Counting a million entries would stall the agent.
-  CREATE TABLE dlq_counts (
-    pipeline TEXT NOT NULL, tbl TEXT NOT NULL, entries INTEGER NOT NULL,
-    PRIMARY KEY (pipeline, tbl)
-  ) STRICT, WITHOUT ROWID;
-  CREATE TRIGGER dlq_added AFTER INSERT ON dlq BEGIN
-    INSERT INTO dlq_counts VALUES (new.pipeline, new.tbl, 1) ON CONFLICT DO UPDATE SET entries = entries + 1;
-  END;
-  CREATE TRIGGER dlq_removed AFTER DELETE ON dlq BEGIN
-    UPDATE dlq_counts SET entries = entries - 1 WHERE pipeline = old.pipeline AND tbl = old.tbl;
-  END;
-
   CREATE TABLE events (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     time_ms INTEGER NOT NULL, pipeline TEXT, user TEXT, message TEXT NOT NULL
   ) STRICT;
+  ${DLQ_TABLES}
+  ${CUTOVER_TABLES}
   `,
 ];

@@ -1,3 +1,4 @@
+import type { ZodType } from 'zod';
 import type { Database } from './database.ts';
 import { MarkStore } from './mark-store.ts';
 import {
@@ -11,17 +12,24 @@ import {
 
 const NEW_TABLE: TableRecord = tableRecord.parse({});
 
-/** One pipeline's records. Reads come from memory; a change is on disk before it shows. */
+export interface Document<T> {
+  readonly value: T;
+  update(change: Partial<T>): void;
+}
+
+/** The records of one shard of a pipeline. Reads come from memory; a change is on disk before it shows. */
 export class PipelineStore {
   readonly name: string;
   readonly marks: MarkStore;
-  readonly #database: Database;
+  /** For stores that other parts keep in the same file. */
+  readonly database: Database;
+  readonly #documents = new Map<string, Document<unknown>>();
   #record: PipelineRecord;
   #tables = new Map<string, TableRecord>();
 
   constructor(database: Database, name: string) {
     this.name = name;
-    this.#database = database;
+    this.database = database;
     this.marks = new MarkStore(database, name);
     const stored = database.get<{ record: string }>('SELECT record FROM pipelines WHERE name = ?', name);
     this.#record = database.parse(pipelineRecord, stored?.record ?? '{}');
@@ -41,7 +49,7 @@ export class PipelineStore {
 
   update(change: Partial<PipelineRecord>): void {
     const record = { ...this.#record, ...change };
-    this.#database.run('INSERT OR REPLACE INTO pipelines VALUES (?, ?)', this.name, JSON.stringify(record));
+    this.database.run('INSERT OR REPLACE INTO pipelines VALUES (?, ?)', this.name, JSON.stringify(record));
     this.#record = record;
   }
 
@@ -50,20 +58,41 @@ export class PipelineStore {
     const record = { ...(this.#tables.get(table) ?? NEW_TABLE), ...change };
     const json = JSON.stringify(record);
     if (json !== JSON.stringify(this.#tables.get(table))) {
-      this.#database.run('INSERT OR REPLACE INTO tables VALUES (?, ?, ?)', this.name, table, json);
+      this.database.run('INSERT OR REPLACE INTO tables VALUES (?, ?, ?)', this.name, table, json);
     }
     this.#tables.set(table, record);
   }
 
+  /** A small record of one part's own. Each of its fields needs a default. */
+  document<T extends object>(name: string, schema: ZodType<T>): Document<T> {
+    const known = this.#documents.get(name);
+    if (known) return known as Document<T>;
+    const stored = this.database.get<{ record: string }>(
+      'SELECT record FROM documents WHERE pipeline = ? AND name = ?',
+      this.name,
+      name,
+    );
+    const document = {
+      value: this.database.parse(schema, stored?.record ?? '{}'),
+      update: (change: Partial<T>) => {
+        const value = { ...document.value, ...change };
+        this.database.run('INSERT OR REPLACE INTO documents VALUES (?, ?, ?)', this.name, name, JSON.stringify(value));
+        document.value = value;
+      },
+    };
+    this.#documents.set(name, document);
+    return document;
+  }
+
   forgetTable(table: string): void {
-    this.#database.run('DELETE FROM tables WHERE pipeline = ? AND tbl = ?', this.name, table);
+    this.database.run('DELETE FROM tables WHERE pipeline = ? AND tbl = ?', this.name, table);
     this.#tables.delete(table);
   }
 
   transaction(work: () => void): void {
     const [record, tables] = [this.#record, new Map(this.#tables)];
     try {
-      this.#database.transaction(work);
+      this.database.transaction(work);
     } catch (error) {
       [this.#record, this.#tables] = [record, tables];
       throw error;
@@ -71,9 +100,9 @@ export class PipelineStore {
   }
 
   queueCascades(cascades: readonly CascadeRecord[]): void {
-    this.#database.transaction(() => {
+    this.database.transaction(() => {
       for (const cascade of cascades) {
-        this.#database.run('INSERT INTO cascades (pipeline, record) VALUES (?, ?)', this.name, JSON.stringify(cascade));
+        this.database.run('INSERT INTO cascades (pipeline, record) VALUES (?, ?)', this.name, JSON.stringify(cascade));
       }
     });
   }
@@ -82,18 +111,18 @@ export class PipelineStore {
   cascadeIds(): { first: number; last: number } | null {
     const sql = `SELECT (SELECT min(id) FROM cascades WHERE pipeline = ?) AS first,
       (SELECT max(id) FROM cascades WHERE pipeline = ?) AS last`;
-    const ids = this.#database.get<{ first: number | null; last: number }>(sql, this.name, this.name);
+    const ids = this.database.get<{ first: number | null; last: number }>(sql, this.name, this.name);
     return ids?.first ? { first: ids.first, last: ids.last } : null;
   }
 
   cascadesUpTo(lastId: number, limit: number): { id: number; cascade: CascadeRecord }[] {
     const sql = 'SELECT id, record FROM cascades WHERE pipeline = ? AND id <= ? ORDER BY id LIMIT ?';
-    return this.#database
+    return this.database
       .all<{ id: number; record: string }>(sql, this.name, lastId, limit)
-      .map(({ id, record }) => ({ id, cascade: this.#database.parse(cascadeRecord, record) }));
+      .map(({ id, record }) => ({ id, cascade: this.database.parse(cascadeRecord, record) }));
   }
 
   finishCascades(lastId: number): void {
-    this.#database.run('DELETE FROM cascades WHERE pipeline = ? AND id <= ?', this.name, lastId);
+    this.database.run('DELETE FROM cascades WHERE pipeline = ? AND id <= ?', this.name, lastId);
   }
 }

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { STAGES } from '../change/settings.ts';
 
 // A field with a default can be added with no migration.
 
@@ -29,16 +30,28 @@ export const pipelineRecord = z.object({
 export type PipelineRecord = Readonly<z.infer<typeof pipelineRecord>>;
 
 export const tableRecord = z.object({
+  /** Set by an operator; null follows the config. */
+  chosenStage: z.enum(STAGES).nullable().default(null),
+  /** The stage that is in effect, and since when. */
+  stage: z.enum(STAGES).nullable().default(null),
+  stageSinceMs: z.number().default(0),
+  /** Another tool has been writing the table, and a sweep has yet to level it with the source. */
+  unlevelled: z.boolean().default(false),
+  /** Which rows were this shard's when last surveyed. */
+  share: z.string().default(''),
   /** Whether the target's table is Tandem's to write. */
   claimed: z.boolean().default(false),
   key: names.nullable().default(null),
   /** The columns that were being written when last surveyed. */
   columns: names.default([]),
   /** How far the snapshot has come; null when the table is not waiting for one. */
-  copy: z.object({ after: key.nullable(), layout: z.string(), rows: z.number() }).nullable().default(null),
-  /** `prune` removes rows that the source lacks; `copy` writes those that it has. `after` is within the first step. */
+  copy: z
+    .object({ member: z.number(), after: key.nullable(), layout: z.string(), rows: z.number() })
+    .nullable()
+    .default(null),
+  /** `prune` removes rows that the source lacks; `copy` writes those that it has. The cursor is within the first step. */
   backfill: z
-    .object({ steps: z.array(z.enum(['prune', 'copy'])).readonly(), after: key.nullable() })
+    .object({ steps: z.array(z.enum(['prune', 'copy'])).readonly(), member: z.number(), after: key.nullable() })
     .nullable()
     .default(null),
   /** The target may lack rows that the source has had all along. */

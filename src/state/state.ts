@@ -50,8 +50,8 @@ export class State {
     }
   }
 
-  pipeline(name: string): PipelineStore {
-    return new PipelineStore(this.#database, name);
+  pipeline(name: string, shard = 0): PipelineStore {
+    return new PipelineStore(this.#database, shard === 0 ? name : `${name}/${shard}`);
   }
 
   close(): void {

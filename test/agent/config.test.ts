@@ -44,23 +44,36 @@ describe('settings', () => {
       stateDir: join(folder, 'tandem-state'),
       socket: join(folder, 'tandem-state/tandem.sock'),
       group: null,
+      http: null,
       alerts: { lagMs: 1000, dlqAgeMs: 3_600_000 },
       pipelines: [
         {
-          source: { ...login, host: 'db1', port: 3307, database: 'shop' },
-          target: { ...login, host: 'db2', port: 3306, database: 'shop_copy' },
+          sources: [{ ...login, host: 'db1', port: 3307, database: 'shop' }],
+          targets: [{ ...login, host: 'db2', port: 3306, database: 'shop_copy' }],
+          replicas: [],
           serverId: null,
           settings: {
             name: 'orders',
-            tables: [{ pattern: '*', rules: { key: null, ignoreColumns: [] } }],
+            tables: [
+              {
+                pattern: '*',
+                rules: { key: null, ignoreColumns: [], shardBy: null, wave: 1, rename: null, renameColumns: [] },
+              },
+            ],
             schema: 'manual',
             snapshot: { mode: 'initial', locking: 'minimal', lockTimeoutMs: 10_000 },
             stamp: { commitTime: null, appliedTime: null },
             lanes: 4,
             stage: null,
-          },
-          checks: {
-            verify: { enabled: true, delayMs: 120_000 },
+            verify: { enabled: true, delayMs: 120_000, sweepEveryMs: null, sweepLoad: null },
+            gates: {
+              minVerifyMs: 86_400_000,
+              minShadowMs: 604_800_000,
+              maxLagMs: 1000,
+              minChecked: 1,
+              maxMismatches: 0,
+            },
+            oldTool: { stampColumn: null, unit: 'ms', maxLagMs: 60_000, start: null, stop: null },
             repair: { auto: true, afterMs: 300_000, recheckAfterMs: 1_800_000 },
             forceSync: true,
           },
@@ -82,7 +95,7 @@ ${SHORTEST}    tables:
     stamp: { commit_time: c, applied_time: a$$b }
     stage: off
     lanes: \${LANES}
-    server_id: 4294967295
+    server_id: 4294960000
     verify: { enabled: no, delay: 0 }
     repair: { auto: False, after: 2 min, recheck_after: 1d }
     force_sync: off
@@ -96,7 +109,7 @@ ${SHORTEST}    tables:
       alerts: { lagMs: 500, dlqAgeMs: 5_400_000 },
     });
     expect(config.pipelines[0]).toMatchObject({
-      serverId: 4294967295,
+      serverId: 4294960000,
       settings: {
         tables: [
           { pattern: 'log_*', rules: { key: null, ignoreColumns: [] } },
@@ -107,8 +120,6 @@ ${SHORTEST}    tables:
         stamp: { commitTime: 'c', appliedTime: 'a$b' },
         stage: 'off',
         lanes: 64,
-      },
-      checks: {
         verify: { enabled: false, delayMs: 0 },
         repair: { auto: false, afterMs: 120_000, recheckAfterMs: 86_400_000 },
         forceSync: false,

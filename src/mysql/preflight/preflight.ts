@@ -18,6 +18,8 @@ export interface PreflightInput {
   readonly source: MysqlAddress;
   readonly target: MysqlAddress;
   readonly settings: PipelineSettings;
+  /** Whether any table is in a stage that writes. */
+  readonly writes: boolean;
 }
 
 const OLDEST = { mariadb: { version: 100_500, name: 'MariaDB' }, mysql: { version: 80_000, name: 'MySQL' } };
@@ -62,8 +64,7 @@ async function tablesWithForeignKeys(source: Side, target: Side, { schema }: Pip
 /** What stands in the way of a pipeline, short of its tables' keys and columns. Writes nothing. */
 export async function inspectServers(input: PreflightInput, signal: AbortSignal): Promise<Finding[]> {
   using scope = new Scope(signal);
-  const { settings } = input;
-  const writes = settings.stage !== 'off' && settings.stage !== 'verify';
+  const { settings, writes } = input;
   const findings: Record<Role, Finding[]> = { source: [], target: [] };
   const failed = new Set<Role>();
 

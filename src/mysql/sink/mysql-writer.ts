@@ -1,7 +1,7 @@
 import type { Catalog } from '../../change/catalog.ts';
 import { Fault } from '../../change/fault.ts';
 import { type Key, keyId } from '../../change/key.ts';
-import type { StampColumns } from '../../change/settings.ts';
+import type { OldTool, StampColumns } from '../../change/settings.ts';
 import type { SinkWriter, Write } from '../../change/sink.ts';
 import { type KeyedShape, narrowShape } from '../../change/table.ts';
 import type { MysqlAddress } from '../address.ts';
@@ -19,6 +19,9 @@ export interface WriterContext {
   readonly address: MysqlAddress;
   readonly catalog: Catalog;
   readonly stamp: StampColumns;
+  readonly oldTool: OldTool;
+  /** False for merged sources, whose versions do not compare. */
+  readonly guardsByStamp: boolean;
   readonly lease: Lease;
   readonly signal: AbortSignal;
 }
@@ -157,7 +160,7 @@ export class MysqlWriter implements SinkWriter {
     }
     let table = this.#statements.get(shape);
     if (table?.schema !== schema) {
-      table = new TableStatements(shape, schema, this.#context.stamp, connection.server);
+      table = new TableStatements(shape, schema, this.#context, connection.server);
       this.#statements.set(shape, table);
     }
     return table;

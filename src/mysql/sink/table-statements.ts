@@ -36,11 +36,18 @@ export class TableStatements {
   readonly doubtful: readonly number[];
   readonly enums: readonly number[];
   readonly versionColumn: SchemaColumn | undefined;
+  readonly guardsByStamp: boolean;
   readonly insertHead: Bytes;
   readonly upsertTail: Bytes;
   readonly #appliedTime: Bytes;
 
-  constructor(shape: KeyedShape, schema: TableSchema, stamp: StampColumns, server: ServerFacts) {
+  constructor(
+    shape: KeyedShape,
+    schema: TableSchema,
+    { stamp, guardsByStamp }: { stamp: StampColumns; guardsByStamp: boolean },
+    server: ServerFacts,
+  ) {
+    this.guardsByStamp = guardsByStamp;
     this.shape = shape;
     this.schema = schema;
     this.name = quoteName(shape.name);

@@ -52,7 +52,7 @@ export async function withoutOutdated(
   writes: readonly Write[],
 ): Promise<readonly Write[]> {
   const { versionColumn } = table;
-  const streamed = versionColumn ? writes.filter((write) => write.streamed) : [];
+  const streamed = versionColumn && table.guardsByStamp ? writes.filter((write) => write.streamed) : [];
   if (!versionColumn || streamed.length === 0) return writes;
   const lowest = streamed.reduce((version, write) => Math.min(version, write.version), Infinity);
   const keyShape = narrowShape(table.shape, []);

@@ -47,7 +47,15 @@ beforeEach(async () => {
 const grant = (what: string) => server.admin.query(`GRANT ${what} TO ?`, [user]);
 const as = (db: Database) => ({ ...db.address, user });
 const inspect = (from = source.address, to = target.address, settings = {}) =>
-  inspectServers({ source: from, target: to, settings: { ...SETTINGS, ...settings } }, forever);
+  inspectServers(
+    {
+      source: from,
+      target: to,
+      settings: { ...SETTINGS, ...settings },
+      writes: !['off', 'verify'].includes(settings.stage),
+    },
+    forever,
+  );
 const brief = (findings) => findings.map(({ level, code }) => `${level} ${code}`);
 
 /** Expects these findings, and that their statements clear them. */

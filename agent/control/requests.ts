@@ -1,0 +1,46 @@
+import { unescape as percentDecode } from 'node:querystring';
+import type { Context } from 'hono';
+import type { z } from 'zod';
+import { Fault } from '../../src/change/fault.ts';
+import type { Agent } from '../agent.ts';
+import type { Supervisor } from '../pipeline/supervisor.ts';
+import { type ActionResult, USER_HEADER } from './api.ts';
+
+/** Does something to the pipeline that the path names, and records who did it. */
+export async function act(
+  agent: Agent,
+  c: Context,
+  message: string,
+  action: (supervisor: Supervisor) => Promise<void>,
+) {
+  const pipeline = c.req.param('name') ?? '';
+  await agent.steer(pipeline, action);
+  agent.record(userOf(c), pipeline, message);
+  return c.json<ActionResult>({ pipeline, message });
+}
+
+export const userOf = (c: Context) => percentDecode(c.req.header(USER_HEADER) ?? '').slice(0, 100) || 'unknown';
+
+export async function jsonBody(c: Context): Promise<unknown> {
+  if (Object.keys(c.req.query()).length > 0) throw badRequest('Its arguments belong in a JSON body.');
+  const text = await c.req.text();
+  try {
+    return text === '' ? {} : JSON.parse(text);
+  } catch {
+    throw badRequest('Its body is not JSON.');
+  }
+}
+
+export function parse<T>(schema: z.ZodType<T>, input: unknown): T {
+  const result = schema.safeParse(input);
+  if (result.success) return result.data;
+  const reasons = result.error.issues.map(
+    ({ path, message }) => (path.length > 0 ? `Bad ${path.join('.')}: ` : '') + message,
+  );
+  throw badRequest(reasons.join(' '));
+}
+
+export function badRequest(reason: string): Fault {
+  const message = `The agent cannot use that request. ${reason}`;
+  return new Fault({ kind: 'fatal', code: 'bad_request', message, next: 'Correct it and try again.' });
+}

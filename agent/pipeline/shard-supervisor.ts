@@ -1,0 +1,243 @@
+import { asFault, Fault } from '../../src/change/fault.ts';
+import { backoffMs } from '../../src/change/retries.ts';
+import type { Runtime } from '../../src/change/runtime.ts';
+import { Scope, Wakeup } from '../../src/change/waiting.ts';
+import { describeAddress, type MysqlAddress } from '../../src/mysql/address.ts';
+import { ensureDatabase } from '../../src/mysql/schema/ensure-database.ts';
+import { refusalFor, startOver, writesTarget } from '../../src/replicate/admission.ts';
+import type { Tally } from '../../src/replicate/assemble.ts';
+import { REWIND } from '../../src/replicate/checkpoints.ts';
+import { Pipeline, type RunStatus } from '../../src/replicate/pipeline.ts';
+import { problemOf } from '../../src/replicate/status.ts';
+import type { PipelineStore } from '../../src/state/pipeline-store.ts';
+import type { State } from '../../src/state/state.ts';
+import { connect, type Wiring } from './connect.ts';
+import { inspectPairs } from './inspect.ts';
+import { NEVER_RAN } from './status.ts';
+
+type Phase =
+  | { readonly is: 'starting' }
+  | { readonly is: 'running'; readonly pipeline: Pipeline; readonly life: AbortSignal }
+  | { readonly is: 'retrying' | 'stopped'; readonly fault: Fault };
+
+export interface ShardContext extends Wiring {
+  readonly state: State;
+  readonly runtime: Runtime;
+}
+
+/** Starts one shard of a pipeline and keeps it going, whatever becomes of the others. */
+export class ShardSupervisor {
+  /** Why a pipeline that has never run cannot start; null once it is past that. */
+  readonly refusal: Promise<Fault | null>;
+  readonly context: ShardContext;
+  readonly store: PipelineStore;
+  readonly tally: Tally = { matched: 0, mismatched: 0, inconclusive: 0, repaired: 0 };
+  readonly #runtime: Runtime;
+  readonly #stop = new AbortController();
+  readonly #changed = new Wakeup();
+  readonly #refused = Promise.withResolvers<Fault | null>();
+  readonly #ended: Promise<void>;
+  readonly #warned = new Set<string>();
+  #phase: Phase = { is: 'starting' };
+  #lastRun = { status: NEVER_RAN, endedMs: 0 };
+
+  constructor(context: ShardContext) {
+    this.context = context;
+    this.store = context.state.pipeline(context.settings.name, context.shard.index);
+    this.#runtime = context.runtime;
+    this.refusal = this.#refused.promise;
+    if (this.store.record.sourceName !== null) this.#refused.resolve(null);
+    this.#ended = this.#supervise().catch((error) => {
+      if (!this.#stop.signal.aborted) throw error;
+    });
+  }
+
+  /** Null unless it is running now. */
+  get pipeline(): Pipeline | null {
+    return this.#phase.is === 'running' ? this.#phase.pipeline : null;
+  }
+
+  /** Waits while it is starting, and throws while it is retrying or stopped. `work` is aborted if the run ends. */
+  async withRun<T>(signal: AbortSignal, work: (pipeline: Pipeline, signal: AbortSignal) => Promise<T>): Promise<T> {
+    using waiting = new Scope(signal, this.#stop.signal);
+    await this.#changed.until(() => this.#phase.is !== 'starting', waiting.signal);
+    const phase = this.#phase;
+    if (phase.is !== 'running') throw this.#notRunning('');
+    using during = new Scope(waiting.signal, phase.life);
+    await phase.pipeline.parts.tables.changed.until(() => phase.pipeline.parts.tables.isSurveyed, during.signal);
+    return await work(phase.pipeline, during.signal);
+  }
+
+  async wait(signal: AbortSignal): Promise<void> {
+    for (;;) {
+      using waiting = new Scope(signal, this.#stop.signal);
+      const { pipeline, life } = await this.#running(waiting.signal);
+      using during = new Scope(waiting.signal, life);
+      try {
+        return await pipeline.wait(during.signal);
+      } catch (error) {
+        if (waiting.signal.aborted || (!life.aborted && error !== REWIND)) throw error;
+        await this.#changed.until(
+          () => this.#phase.is !== 'running' || this.#phase.pipeline !== pipeline,
+          waiting.signal,
+        );
+      }
+    }
+  }
+
+  async pause(): Promise<void> {
+    this.#setPaused(true);
+  }
+
+  async resume(): Promise<void> {
+    this.#setPaused(false);
+    if (this.#phase.is === 'stopped') this.#enter({ is: 'starting' });
+  }
+
+  async resync(table: string | null): Promise<void> {
+    const phase = this.#phase;
+    const inGap = phase.is === 'stopped' && phase.fault.kind === 'gap';
+    if (phase.is === 'starting') {
+      await this.#changed.until(() => this.#phase.is !== 'starting', this.#stop.signal);
+      return this.resync(table);
+    }
+    if (phase.is === 'running') return phase.pipeline.resync(table);
+    if (!inGap || table !== null) throw this.#notRunning(inGap ? ', and one table cannot be copied alone' : '');
+    startOver(this.store);
+    return this.resume();
+  }
+
+  #notRunning(detail: string): Fault {
+    const { message, next } = 'fault' in this.#phase ? this.#phase.fault : { message: '', next: 'Try again.' };
+    return new Fault({
+      kind: 'transient',
+      code: 'not_running',
+      message: `Pipeline ${this.context.settings.name} is not running${detail}. ${message}`,
+      next,
+    });
+  }
+
+  async stop(): Promise<void> {
+    this.#stop.abort(
+      new Fault({
+        kind: 'fatal',
+        code: 'agent_stopping',
+        message: 'The pipeline is shutting down.',
+        next: 'Try again once it is back.',
+      }),
+    );
+    this.#refused.resolve(null);
+    await this.#ended;
+  }
+
+  async #supervise(): Promise<void> {
+    const { signal } = this.#stop;
+    for (let failures = 0; !signal.aborted; failures++) {
+      const fault = await this.#runOnce().then(() => null, asFault);
+      if (!fault || signal.aborted) return;
+      if (this.#phase.is === 'running') {
+        this.#lastRun = { status: this.status(), endedMs: this.#runtime.nowMs() };
+        failures = 0;
+      }
+      const retries = fault === REWIND || fault.kind === 'transient' || fault.kind === 'schema';
+      this.#report(fault, retries);
+      this.#enter({ is: retries ? 'retrying' : 'stopped', fault });
+      // Another agent's lease may end, and a gap is mended through the running agent.
+      this.#refused.resolve(fault.code === 'lease_held' || fault.kind === 'gap' ? null : fault);
+      if (retries) await this.#runtime.sleep(backoffMs(failures, this.#runtime), signal);
+      else await this.#changed.until(() => this.#phase.is !== 'stopped', signal);
+    }
+  }
+
+  async #runOnce(): Promise<void> {
+    const { context, store, tally } = this;
+    const { settings, shard, sources, target, state, runtime } = context;
+    using life = new Scope();
+    let pipeline: Pipeline;
+    {
+      // Until the pipeline runs there is nothing to drain, so a stop cuts in.
+      using starting = new Scope();
+      this.#stop.signal.addEventListener('abort', () => life.abort(), { signal: starting.signal });
+      const writes = writesTarget(settings, store);
+      await this.#preflight(writes, life.signal);
+      if (writes) await ensureDatabase(sources[0] as MysqlAddress, target, life.signal);
+      const ports = connect(context, state, store, runtime, life.signal);
+      const record = (message: string) => state.events.record({ pipeline: settings.name, user: null, message });
+      pipeline = await Pipeline.admit({ settings, shard, ports, store, tally, dlq: state.dlq, runtime, record });
+    }
+    this.#refused.resolve(null);
+    this.#enter({ is: 'running', pipeline, life: life.signal });
+    runtime.log.info({ source: sources.map(describeAddress).join(', '), target: describeAddress(target) }, 'Started');
+    await pipeline.run(this.#stop.signal, life);
+  }
+
+  async #preflight(writes: boolean, signal: AbortSignal): Promise<void> {
+    const { settings, sources, target } = this.context;
+    const findings = await inspectPairs(settings, sources, [target], writes, signal);
+    const refusal = refusalFor(findings);
+    if (refusal) throw refusal;
+    for (const { code, message, next } of findings) {
+      if (!this.#warned.has(message)) this.#runtime.log.warn({ code, next }, message);
+      this.#warned.add(message);
+    }
+  }
+
+  #report(fault: Fault, retries: boolean): void {
+    if ('fault' in this.#phase && this.#phase.fault.code === fault.code) return;
+    const { code, next, message, cause } = fault;
+    const stack = code === 'internal' && cause instanceof Error ? { stack: cause.stack } : {};
+    this.#runtime.log[retries && this.store.record.sourceName !== null ? 'warn' : 'error'](
+      { code, next, ...stack },
+      message,
+    );
+    if (retries) return;
+    try {
+      this.context.state.events.record({
+        pipeline: this.context.settings.name,
+        user: null,
+        message: `Stopped. ${message}`,
+      });
+    } catch {
+      // The disk may be what stopped it; the log has the cause.
+    }
+  }
+
+  async #running(signal: AbortSignal): Promise<Extract<Phase, { is: 'running' }>> {
+    for (;;) {
+      const phase = this.#phase;
+      if (phase.is === 'running') return phase;
+      if (phase.is === 'stopped') throw phase.fault;
+      await this.#changed.until(() => this.#phase !== phase, signal);
+    }
+  }
+
+  status(): RunStatus {
+    const phase = this.#phase;
+    const { status: last, endedMs } = this.#lastRun;
+    if (phase.is === 'running') {
+      const status = phase.pipeline.status();
+      return { ...status, changes_total: last.changes_total + status.changes_total };
+    }
+    const sinceMs = Math.round(this.#runtime.nowMs() - endedMs);
+    return {
+      ...last,
+      state: phase.is,
+      problem: 'fault' in phase ? problemOf(phase.fault) : null,
+      lag_ms: last.lag_ms === null ? null : last.lag_ms + sinceMs,
+      log_left_ms: last.log_left_ms === null ? null : Math.max(0, last.log_left_ms - sinceMs),
+      changes_per_s: 0,
+      queued_bytes: 0,
+      large_transaction: null,
+    };
+  }
+
+  #setPaused(paused: boolean): void {
+    if (this.store.record.paused !== paused) this.store.update({ paused });
+    if (this.#phase.is === 'running') this.#phase.pipeline.steer();
+  }
+
+  #enter(phase: Phase): void {
+    this.#phase = phase;
+    this.#changed.notify();
+  }
+}

@@ -1,0 +1,34 @@
+import { keyId } from '../change/key.ts';
+import type { RowStore } from '../change/row-store.ts';
+import { narrowShape } from '../change/table.ts';
+import type { Parking } from '../recover/parking.ts';
+import type { QueuedWrite } from './queued-write.ts';
+
+/**
+ * Merged sources' logs are in no order with one another. These writes may concern another source's row, so only a
+ * read of all sources can settle them: deletes, new rows whose key the target has, and keys that are parked.
+ */
+export async function contestedWrites(
+  writes: readonly QueuedWrite[],
+  target: RowStore,
+  parking: Parking,
+): Promise<Set<QueuedWrite>> {
+  const contested = new Set(
+    writes.filter(
+      ({ row, origin, shape, id }) => row === null || origin === 'unknown' || parking.holds(shape.name, id),
+    ),
+  );
+  const arrivals = writes.filter((write) => write.origin !== 'image' && !contested.has(write));
+  for (const [shape, some] of Map.groupBy(arrivals, (write) => write.shape)) {
+    const taken = new Set(
+      (
+        await target.read(
+          narrowShape(shape, []),
+          some.map(({ key }) => key),
+        )
+      ).map(keyId),
+    );
+    for (const write of some) if (taken.has(write.id)) contested.add(write);
+  }
+  return contested;
+}

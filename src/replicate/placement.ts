@@ -1,0 +1,39 @@
+import { crc32 } from 'node:zlib';
+import type { ShardBy } from '../change/settings.ts';
+import type { Bytes } from '../change/value.ts';
+
+const INTEGER = /^-?\d+$/;
+
+/** The shard for a value, or null if the method cannot place it. Hashes take the value's text, as SQL's CRC32() does. */
+export function shardOf({ method, bounds }: ShardBy, value: Bytes, count: number): number | null {
+  switch (method) {
+    case 'mod': {
+      if (!INTEGER.test(value)) return null;
+      const rest = value.length < 16 ? Number(value) % count : Number(BigInt(value) % BigInt(count));
+      return (rest + count) % count;
+    }
+    case 'crc32':
+      return crc32(Buffer.from(value, 'latin1')) % count;
+    case 'murmur2':
+      return (murmur2(Buffer.from(value, 'latin1')) & 0x7fffffff) % count;
+    case 'ranges': {
+      const numeric = bounds.every((bound) => INTEGER.test(bound));
+      if (numeric && !INTEGER.test(value)) return null;
+      return bounds.filter((bound) => (numeric ? BigInt(bound) <= BigInt(value) : bound <= value)).length;
+    }
+  }
+}
+
+/** With the seed that Kafka's Java client uses. */
+export function murmur2(bytes: Buffer): number {
+  const mix = (value: number) => Math.imul(value, 0x5bd1e995);
+  const tail = bytes.length % 4;
+  let hash = 0x9747b28c ^ bytes.length;
+  for (let at = 0; at < bytes.length - tail; at += 4) {
+    const word = mix(bytes.readInt32LE(at));
+    hash = mix(hash) ^ mix(word ^ (word >>> 24));
+  }
+  if (tail > 0) hash = mix(hash ^ bytes.readUIntLE(bytes.length - tail, tail));
+  hash = mix(hash ^ (hash >>> 13));
+  return hash ^ (hash >>> 15);
+}

@@ -1,0 +1,57 @@
+import type { Position } from '../change/change-log.ts';
+import type { Runtime } from '../change/runtime.ts';
+import { type PipelineSettings, stageWrites, type TableRules } from '../change/settings.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Ports } from './ports.ts';
+import { chooseKey } from './table-fit.ts';
+import type { Tables } from './tables.ts';
+
+interface ProvideParts {
+  readonly settings: PipelineSettings;
+  readonly ports: Ports;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+  readonly runtime: Runtime;
+}
+
+export const FRESH_COPY = { member: 0, after: null, layout: '', rows: 0 } as const;
+
+/** Puts into effect the stage that an operator or the config has chosen. */
+export function enterStage({ store, tables, runtime }: ProvideParts, table: string): void {
+  const [from, stage] = [store.tables.get(table)?.stage ?? null, tables.stageOf(table)];
+  if (from === stage) return;
+  const work = stageWrites(stage)
+    ? { unlevelled: from !== null && from !== 'live' }
+    : { unlevelled: false, claimed: false, copy: null, backfill: null };
+  store.updateTable(table, { stage, stageSinceMs: runtime.nowMs(), ...work });
+}
+
+/** Claims the target's table if that is allowed, and creates it if it is missing. Says whether it created it. */
+export async function provide(parts: ProvideParts, table: string, rules: TableRules, head: Position): Promise<boolean> {
+  const { store, ports, settings, tables, runtime } = parts;
+  const source = ports.source.catalog.tables.get(table);
+  const missing = !ports.target.catalog.tables.has(table);
+  const record = store.tables.get(table);
+  if (!source || !record?.stage || !stageWrites(record.stage) || (record.claimed && !missing)) return false;
+  if (missing && settings.schema === 'manual' && 'code' in chooseKey(source, rules)) return false;
+  const { resyncing, checkpoint } = store.record;
+  // The old tool may be about to create a new table itself, and would stop on finding it there.
+  const isNew =
+    checkpoint !== null && !record.unlevelled && runtime.nowMs() - record.stageSinceMs < settings.oldTool.maxLagMs;
+  if (missing && record.stage === 'shadow' && isNew) return false;
+  const filled = !missing && (await ports.target.catalog.hasRows(table));
+  if (filled && settings.stage === null && record.chosenStage === null && !resyncing) return false;
+
+  // A table that another tool has filled is levelled by a sweep, which rewrites only what differs.
+  const levels = filled && record.unlevelled && !resyncing;
+  const copies = !levels && (record.claimed || record.unlevelled || resyncing || settings.snapshot.mode === 'initial');
+  store.transaction(() => {
+    store.updateTable(table, { claimed: true, definedAt: head, incomplete: copies, unlevelled: levels });
+    if (copies && checkpoint === null) store.updateTable(table, { copy: FRESH_COPY });
+    else if (copies) tables.backfill(table, ['copy']);
+    if (resyncing && filled) tables.backfill(table, ['prune']);
+  });
+  if (!missing || !(await ports.target.editor.create(table, rules.key))) return false;
+  runtime.log.info({ table }, 'Created the table on the target');
+  return true;
+}

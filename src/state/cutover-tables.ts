@@ -1,0 +1,2 @@
+/** Part of format 1. */
+export const CUTOVER_TABLES = '';
