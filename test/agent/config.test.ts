@@ -169,7 +169,7 @@ ${SHORTEST}    tables:
       group: 'dba',
       pipelines: [
         {
-          source: { database: 'a: b #c' },
+          sources: [{ database: 'a: b #c' }],
           settings: { name: '007', stage: 'verify', tables: [{ pattern: 'a: "b"' }] },
         },
       ],
