@@ -1,4 +1,5 @@
 import { asFault } from '../../src/change/fault.ts';
+import { keyId } from '../../src/change/key.ts';
 import { backoffMs } from '../../src/change/retries.ts';
 import type { PipelineSettings } from '../../src/change/settings.ts';
 import { Scope } from '../../src/change/waiting.ts';
@@ -56,25 +57,35 @@ function connect(network: Network, source: Source, target: Target): Ports {
 /** The state file, which outlives every process. */
 export class Disk {
   readonly database = new Database(':memory:');
-  readonly #state = new State(this.database, '', () => 0);
 
   /** Changes with every write. */
   get writes(): number {
     return this.database.get<{ count: number }>('SELECT total_changes() AS count').count;
   }
 
-  /** What an agent that started now would find. */
-  read() {
-    const store = this.#state.pipeline(NAME);
-    const { checkpoint } = store.record;
-    const parked = this.#state.dlq.list({ limit: 10_000 });
-    return {
-      checkpoint: checkpoint === null ? null : Number(checkpoint),
-      parked: new Set(parked.map(({ table, key }) => `${table} ${Object.values(key).join('/')}`)),
-      tablesToCopy: [...store.tables].filter(([, { copy, backfill }]) => copy || backfill).map(([name]) => name),
-      hasCascades: store.cascadeIds() !== null,
-      hasMarks: store.marks.lastEpoch() !== null,
-    };
+  get checkpoint(): number | null {
+    const sql = "SELECT CAST(record ->> 'checkpoint' AS INTEGER) AS position FROM pipelines";
+    return this.database.get<{ position: number | null }>(sql)?.position ?? null;
+  }
+
+  get hasCascades(): boolean {
+    return this.database.get('SELECT 1 FROM cascades') !== undefined;
+  }
+
+  get hasMarks(): boolean {
+    return this.database.get('SELECT 1 FROM marks') !== undefined;
+  }
+
+  /** Those that wait for the snapshot or for a backfill. */
+  get tablesToCopy(): string[] {
+    const sql = "SELECT tbl FROM tables WHERE coalesce(record ->> 'copy', record ->> 'backfill') IS NOT NULL";
+    return this.database.all<{ tbl: string }>(sql).map(({ tbl }) => tbl);
+  }
+
+  isParked(table: string, id: string): boolean {
+    return (
+      this.database.get('SELECT 1 FROM dlq WHERE tbl = ? AND key_id = ?', table, keyId(id.split('/'))) !== undefined
+    );
   }
 }
 
@@ -130,7 +141,7 @@ export class Engine {
         true,
         life,
       );
-      return parked.size === 0 && [...ids];
+      return ids.filter((id) => !parked.has(keyId(id.split('/'))));
     });
   }
 

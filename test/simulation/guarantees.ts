@@ -4,8 +4,6 @@ import { type Cells, sameCells, show } from './tables.ts';
 import { REJECTED_NOTE, type RowWrite, type Target } from './target.ts';
 import type { World } from './world.ts';
 
-type Saved = ReturnType<Disk['read']>;
-
 /** A row whose state on the target is older than the one that it had at some position. */
 interface Lagging {
   readonly table: string;
@@ -24,7 +22,7 @@ export class Guarantees {
   readonly #syncing = new Set<(write: RowWrite) => void>();
   /** Rows that the old tool wrote last. It may have stepped back over Tandem's write. */
   readonly #oldToolsRows = new Set<string>();
-  #checked = { writes: 0, checkpoint: null };
+  #checkedWrites = 0;
 
   constructor(world: World, source: Source, target: Target, disk: Disk) {
     this.#world = world;
@@ -36,12 +34,11 @@ export class Guarantees {
 
   /** Guarantee 1, for a quiet source: each row is equal, or is parked with good reason. */
   checkConverged(when: string): void {
-    const { parked } = this.#disk.read();
     for (const table of this.#world.plan.copied) {
       const { columns, rows } = this.#source.tablesAt(this.#source.head).get(table);
       for (const id of this.#source.idsEverUsed(table)) {
         const [wanted, found] = [rows.get(id) ?? null, this.#target.row(table, id)];
-        const isParked = parked.has(`${table} ${id}`);
+        const isParked = this.#disk.isParked(table, id);
         if (isParked ? this.#mayBeParked(table, id) : sameCells(wanted, found, columns)) continue;
         const problem = isParked ? 'is parked, though the target would take it' : 'differs';
         this.#world.fail(
@@ -54,23 +51,22 @@ export class Guarantees {
 
   /** Guarantee 2. Called between any two events. */
   checkSavedState(): void {
-    const { writes } = this.#disk;
-    if (writes === this.#checked.writes) return;
-    const saved = this.#disk.read();
-    const { checkpoint, tablesToCopy, hasCascades } = saved;
-    const moved = checkpoint !== this.#checked.checkpoint;
-    this.#checked = { writes, checkpoint };
-    if (!moved || checkpoint === null) return;
+    const disk = this.#disk;
+    const { writes } = disk;
+    if (writes === this.#checkedWrites) return;
+    this.#checkedWrites = writes;
+    const { checkpoint } = disk;
+    if (checkpoint === null) return;
     // Refreshing a parent queues its dependents, so any work that is left may still lead to a cascade's row.
     const isQueued = ({ table, wanted }: Lagging) =>
-      tablesToCopy.includes(table) || (wanted.isCascade && (hasCascades || tablesToCopy.length > 0));
-    const lost = this.#lagging(checkpoint, saved).find((row) => !isQueued(row));
+      wanted.isCascade ? disk.hasCascades || disk.tablesToCopy.length > 0 : disk.tablesToCopy.includes(table);
+    const lost = this.#lagging(checkpoint).find((row) => !isQueued(row));
     if (lost) this.#world.fail('nothing vanishes', `The checkpoint is #${checkpoint}, but ${this.#describe(lost)}`);
   }
 
   /** `position` is what the source had committed when `wait` was called. */
   checkWaited(position: number): void {
-    const [late] = this.#lagging(position, this.#disk.read());
+    const [late] = this.#lagging(position);
     if (late) this.#world.fail('wait', `A wait for #${position} returned, but ${this.#describe(late)}`);
   }
 
@@ -100,6 +96,8 @@ export class Guarantees {
     if (author === 'old tool') return void this.#oldToolsRows.add(name);
     this.#oldToolsRows.delete(name);
     for (const watch of this.#syncing) watch(write);
+    // A mirror that cannot replay a statement makes the table anew, and lacks its rows until they are copied again.
+    if (author === 'rebuild') return;
     const floor = this.#floors.get(name);
     if (floor === undefined || this.#placeOf(table, id, row, floor) >= 0) return;
     const synced = this.#source.history(table, id)[floor];
@@ -109,14 +107,14 @@ export class Guarantees {
     );
   }
 
-  #lagging(position: number, { parked }: Saved): Lagging[] {
+  #lagging(position: number): Lagging[] {
     if (this.#target.brokeItsWord) return [];
     return this.#world.plan.copied.flatMap((table) =>
       [...this.#source.idsEverUsed(table)].flatMap((id) => {
-        if (parked.has(`${table} ${id}`) || this.#oldToolsRows.has(`${table} ${id}`)) return [];
         const place = this.#placeAt(table, id, position);
         const isCurrent = this.#placeOf(table, id, this.#target.row(table, id), place) >= 0;
-        return isCurrent ? [] : [{ table, id, wanted: this.#source.history(table, id)[place] }];
+        if (isCurrent || this.#oldToolsRows.has(`${table} ${id}`) || this.#disk.isParked(table, id)) return [];
+        return [{ table, id, wanted: this.#source.history(table, id)[place] }];
       }),
     );
   }

@@ -38,7 +38,7 @@ export function planFor(seed: number) {
   );
   // An old tool would have to deal with these itself, and what it lost would not be Tandem's doing.
   if (hazards.has('oldTool')) for (const hazard of ['lostWrites', 'rejectedRows'] as const) hazards.delete(hazard);
-  const database = random.pick(Object.keys(DESIGNS) as (keyof typeof DESIGNS)[]);
+  const database = random.pick(['plain', 'unique', 'unique', 'levels', 'levels', 'compound', 'coded', 'tree'] as const);
   const designs = DESIGNS[database](random);
   const leftOut = hazards.has('leftOutTable') && designs.length > 1 ? random.pick(designs.slice(0, -1)) : null;
   return {

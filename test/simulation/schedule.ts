@@ -169,7 +169,10 @@ export class Schedule {
 
   async #forceSync(random: Random): Promise<void> {
     const table = random.pick(this.#world.plan.copied);
-    const used = [...this.#source.idsEverUsed(table)];
+    const source = this.#source;
+    const isHot = (id: string) => source.history(table, id).at(-1).position > source.head - 4;
+    const wantsHot = random.chance(0.6);
+    const used = [...source.idsEverUsed(table)].filter((id) => !wantsHot || isHot(id));
     if (used.length === 0) return;
     const ids = [...new Set(Array.from({ length: random.between(1, 3) }, () => random.pick(used)))];
     const answered = this.#guarantees.watchForceSync(table);
@@ -211,7 +214,7 @@ export class Schedule {
     const { clock } = this.#world;
     const deadlineMs = clock.nowMs + DRAIN_MS;
     for (;;) {
-      const { hasMarks, hasCascades, tablesToCopy, checkpoint } = this.#disk.read();
+      const { hasMarks, hasCascades, tablesToCopy, checkpoint } = this.#disk;
       const left = Object.entries({
         marks: hasMarks,
         cascades: hasCascades,

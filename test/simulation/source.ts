@@ -58,7 +58,7 @@ export class Source {
     return this.log[position].tables;
   }
 
-  /** Every state that the row has had, oldest first. */
+  /** Every state that the row has had, oldest first. An added column makes no new state. */
   history(table: string, id: string): readonly RowState[] {
     return this.#histories.get(table).get(id) ?? [NEVER_EXISTED];
   }
@@ -85,7 +85,7 @@ export class Source {
         'source',
         `  ${isCascade ? '  cascade: ' : ''}${effect.table} ${show(effect.before)} => ${show(effect.after)}`,
       );
-      this.#remember(effect, position, isCascade);
+      if (ddl?.is !== 'add column') this.#remember(effect, position, isCascade);
     }
     const reveal = () => {
       if (position > this.visible && hiddenMs > 0) trace?.('source', `#${position} becomes visible`);

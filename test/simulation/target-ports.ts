@@ -155,7 +155,7 @@ export function editorPort(network: Network, source: Source, target: Target, sin
       );
       target.commit(
         draft.tables,
-        gone.map((id) => ({ table, id, row: null, author: 'ddl' })),
+        gone.map((id) => ({ table, id, row: null, author: what === 'rebuild' ? what : 'truncate' })),
       );
     });
   const build = async (what: 'create' | 'rebuild', table: string) => {

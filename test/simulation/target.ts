@@ -6,7 +6,7 @@ export const REJECTED_NOTE = 'long-';
 
 export const STAMP = 'stamp';
 
-export type Author = 'stream' | 'read' | 'ddl' | 'old tool';
+export type Author = 'stream' | 'read' | 'truncate' | 'rebuild' | 'old tool';
 
 export interface RowWrite {
   readonly table: string;

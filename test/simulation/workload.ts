@@ -7,13 +7,15 @@ import type { World } from './world.ts';
 
 type Work = { tables: Tables; effects: Effect[]; logged: Effect[] };
 
-const ACTIONS = ['insert', 'insert', 'insert', 'touch', 'update', 'update', 'delete', 'replace', 'rekey', 'swap'];
+const ACTIONS = ['insert', 'family', 'touch', 'update', 'delete', 'replace', 'rekey', 'swap'];
 
 /** The application: random statements on a few hot rows. Those that break a constraint are dropped. */
 export class Workload {
   readonly #world: World;
   readonly #source: Source;
   readonly #random: Random;
+  /** Each schedule has its own mix of statements, and its own busiest tables. */
+  readonly #mix: { table: string; action: string }[];
   #notes = 0;
 
   constructor(world: World, source: Source) {
@@ -21,6 +23,12 @@ export class Workload {
     this.#source = source;
     this.#random = world.random('workload');
     const { designs, keys } = world.plan;
+    const random = this.#random;
+    const some = (table: string) =>
+      Array.from({ length: random.between(1, 4) }, () => ({ table, action: random.pick(ACTIONS) }));
+    const [top] = designs;
+    const always = ['family', 'family', 'delete'].map((action) => ({ table: top.name, action }));
+    this.#mix = [...always, ...some(top.name), ...designs.flatMap(({ name }) => some(name))];
     const tables = new Map(
       designs.map((design) => [design.name, { design, columns: design.columns, rows: new Map() }]),
     );
@@ -51,7 +59,9 @@ export class Workload {
     const isLarge = world.has('largeTransactions') && random.chance(0.1);
     const statements = isLarge ? random.pick([10, 10, 10, 200]) : random.between(1, 3);
     for (let count = 0; count < statements; count++) {
-      this.#act(work, random.pick(world.plan.designs).name, random.pick(ACTIONS));
+      const { table, action } = random.pick(this.#mix);
+      if (action === 'family') for (const { name } of world.plan.designs) this.#act(work, name, 'insert');
+      else this.#act(work, table, action);
     }
     const minimal = world.has('partialImages') && random.chance(0.3);
     const none = world.has('unloggedRows') && random.chance(0.1);
@@ -121,7 +131,8 @@ export class Workload {
     const row = Object.fromEntries(columns.map((name) => [name, `${random.between(1, this.#world.plan.keys)}000`]));
     if (design.unique && random.chance(0.15)) row[design.unique] = null;
     for (const { columns: own, parent, parentColumns } of design.references) {
-      const chosen = random.chance(0.9) ? this.#anyRow(tables.get(parent)) : undefined;
+      const parents = [...tables.get(parent).rows.values()];
+      const chosen = random.pick([undefined, ...Array(4).fill(parents.at(-1)), ...Array(3).fill(random.pick(parents))]);
       if (chosen || !design.key.includes(own[0]))
         Object.assign(row, cellsFrom(own, cellsAt(chosen ?? {}, parentColumns)));
     }
