@@ -1,3 +1,4 @@
+import { commaIn } from '../change/charset.ts';
 import type { Key } from '../change/key.ts';
 import { type Column, findColumn, type KeyedShape, pick, type TableSchema } from '../change/table.ts';
 import type { Bytes, Row, Value } from '../change/value.ts';
@@ -69,14 +70,12 @@ export function scanTail(
   return `WHERE ${filter} AND ${later} ${order}`;
 }
 
-const WIDE_COMMAS: Record<string, Bytes> = { ucs2: '\0,', utf16: '\0,', utf16le: ',\0', utf32: '\0\0\0,' };
-
 /** ENUM and SET sort by number but compare with text as text, so their cursor must be the number. */
 function orderLiteral(column: Column, stored: Column, value: Value, server: ServerFacts): Bytes {
   if (value === null) return 'NULL';
   if (stored.kind === 'enum') return String(stored.labels.indexOf(value) + 1);
   if (stored.kind !== 'set') return literalWriter(column, server)(value);
-  const members = value.split(WIDE_COMMAS[stored.charset ?? ''] ?? ',');
+  const members = value === '' ? [] : value.split(commaIn(stored.charset));
   return String(
     stored.labels.reduce((bits, label, bit) => (members.includes(label) ? bits | (1n << BigInt(bit)) : bits), 0n),
   );

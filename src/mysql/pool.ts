@@ -7,6 +7,7 @@ export class Pool {
   readonly signal: AbortSignal;
   readonly #options: ConnectionOptions;
   readonly #idle: Connection[] = [];
+  readonly #lent = new Set<Connection>();
   readonly #waiting: (() => void)[] = [];
   #free: number;
 
@@ -15,6 +16,11 @@ export class Pool {
     this.signal = signal;
     this.#free = size;
     this.#options = options;
+  }
+
+  /** For when another connection to the server was lost: these may be dead too, and would take long to show it. */
+  closeAll(): void {
+    for (const connection of [...this.#idle.splice(0), ...this.#lent]) connection.close();
   }
 
   /** `work` must leave the session as it found it, or close it. */
@@ -26,8 +32,10 @@ export class Pool {
       do connection = this.#idle.pop();
       while (connection && !connection.wire.isOpen);
       connection ??= await Connection.open(this.address, this.signal, this.#options);
+      this.#lent.add(connection);
       return await work(connection);
     } finally {
+      if (connection) this.#lent.delete(connection);
       if (connection?.wire.isOpen) this.#idle.push(connection);
       const next = this.#waiting.shift();
       if (next) next();

@@ -47,6 +47,15 @@ test("an ENUM's error value and an id of 0 are copied as they are", async () => 
   await link.expectEqual();
 });
 
+test('values that strict mode or a collation would not store as they are arrive all the same', async () => {
+  const insert = (id: number) => `INSERT INTO t (id, f, e, s, d) VALUES (${id}, 99999999.99, 2, 2, 0)`;
+  await using link = await servers.link(`SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, f FLOAT(10,2),
+    e ENUM('a','A'), s SET('a','A'), d INT, g INT AS (1 / d) STORED); ${insert(1)}`);
+  await link.start();
+  await link.source.query(insert(2));
+  await link.expectEqual();
+});
+
 test("rows near the target's packet limit pass, and one beyond it is parked", async () => {
   await using link = await servers.link('CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB)');
   await servers.target.admin.query('SET GLOBAL max_allowed_packet = 1048576');

@@ -15,9 +15,11 @@ export async function baseTables(db: Database): Promise<string[]> {
   return rows.map(([name]) => name).filter((name) => name !== '_tandem_lease');
 }
 
-function spell(name: string, type: string): string {
+function spell(name: string, type: string, exactDoubles: boolean): string {
   const column = escapeId(name, true);
-  if (/^(float|double)/.test(type)) return `CONCAT(${column} * 1e0, '/', ATAN2(${column}, -1) < 0)`;
+  // MySQL cuts a long number when it makes text of it, but not when it makes JSON.
+  const digits = exactDoubles ? `${column} * 1e0` : `CAST(${column} * 1e0 AS JSON)`;
+  if (/^(float|double)/.test(type)) return `CONCAT(${digits}, '/', ATAN2(${column}, -1) < 0)`;
   if (/^timestamp/.test(type)) return `CONCAT(UNIX_TIMESTAMP(${column}))`;
   if (/^(enum|set)/.test(type)) return `CONCAT(${column} + 0 > 0, HEX(${column}))`;
   if (type !== 'json') return `HEX(CAST(${column} AS BINARY))`;
@@ -38,7 +40,13 @@ export async function differences(source: Database, target: Database, options: C
     }
     const columns = (await source.rows(`SHOW COLUMNS FROM ${escapeId(table, true)}`))
       .filter(([name]) => options.columns?.includes(name) ?? true)
-      .map(([name, type]) => spell(name, String(type)));
+      .map(([name, type]) =>
+        spell(
+          name,
+          String(type),
+          [source, target].some(({ server }) => server.flavor === 'mariadb'),
+        ),
+      );
     const cells = columns.map((cell) => `IF(LENGTH(${cell}) > 200, SHA2(${cell}, 256), ${cell})`);
     const sql = `SELECT CAST(CONCAT_WS('|', ${cells.map((cell) => `COALESCE(${cell}, 'null')`)}) AS CHAR) FROM ${escapeId(table, true)}`;
     const [sourceRows, targetRows] = await Promise.all([source.rows(sql), target.rows(sql)]);

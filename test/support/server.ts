@@ -70,7 +70,6 @@ export class Server {
   admin: Database;
   #args: string[];
   #process: ChildProcess;
-  #sessions: Database[] = [];
 
   constructor(kind: Flavor, args: string[]) {
     this.flavor = kind;
@@ -137,9 +136,7 @@ export class Server {
       supportBigNumbers: true,
     });
     connection.on('error', () => {});
-    const session = new Database(this, name, connection);
-    this.#sessions.push(session);
-    return session;
+    return new Database(this, name, connection);
   }
 
   /** Creates an empty database and connects to it. */
@@ -153,7 +150,7 @@ export class Server {
   }
 
   async kill(signal: NodeJS.Signals = 'SIGKILL') {
-    for (const session of this.#sessions.splice(0)) session.close();
+    // Its sessions end with it, and their running statements fail.
     if (this.#process.exitCode !== null || this.#process.signalCode !== null) return;
     this.#process.kill(signal);
     await once(this.#process, 'exit');

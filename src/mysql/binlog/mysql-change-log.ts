@@ -1,4 +1,5 @@
 import type { ChangeLog, LogBatch, Position } from '../../change/change-log.ts';
+import { isFault } from '../../change/fault.ts';
 import type { Logger } from '../../change/runtime.ts';
 import { Scope } from '../../change/waiting.ts';
 import { Connection } from '../connection.ts';
@@ -131,6 +132,7 @@ export class MysqlChangeLog implements ChangeLog {
         }
       } catch (error) {
         connection.close();
+        if (isFault(error, 'transient') && !signal.aborted) this.#pool.closeAll();
         if (classifyDumpError(error) !== 'truncated') throw this.#explain(error, cursor);
         connection = await Connection.open(this.#pool.address, signal);
         const next = await planPastCrash(connection, cursor.place, cursor.at);

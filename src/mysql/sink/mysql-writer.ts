@@ -1,5 +1,5 @@
 import type { Catalog } from '../../change/catalog.ts';
-import { Fault } from '../../change/fault.ts';
+import { Fault, isFault } from '../../change/fault.ts';
 import { type Key, keyId } from '../../change/key.ts';
 import type { OldTool, StampColumns } from '../../change/settings.ts';
 import type { SinkWriter, Write } from '../../change/sink.ts';
@@ -29,6 +29,9 @@ export interface WriterContext {
 /** The server ends a frozen writer's transaction before its lease can pass to another agent. */
 const IDLE_TRANSACTION_S = 20;
 
+/** Out of range, a bad date, and division by zero in a generated column. */
+const LAX_ERRNOS = [1264, 1292, 1365];
+
 const SETUP = [
   // No gap locks, so lanes do not block one another.
   'SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED',
@@ -46,8 +49,16 @@ export class MysqlWriter implements SinkWriter {
     this.#pool = new Pool(context.address, 1, context.signal, { multipleStatements: true, setup: SETUP });
   }
 
-  write(writes: readonly Write[]): Promise<void> {
-    return this.#commit(writes, writeTable);
+  async write(writes: readonly Write[]): Promise<void> {
+    try {
+      await this.#commit(writes, writeTable);
+    } catch (error) {
+      if (writes.length > 1 || !hasErrno(error, ...LAX_ERRNOS)) throw error;
+      // The source can hold what strict mode refuses, such as a FLOAT(10,2) that was rounded up. It is read back.
+      await this.#commit(writes, (script, table, one) => writeTable(script, table, one, true)).catch((again) => {
+        throw isFault(again, 'row') ? error : again;
+      });
+    }
   }
 
   /** Removes the rows that are in the way and inserts them anew, with the cells that only the target has. */

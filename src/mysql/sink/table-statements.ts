@@ -1,3 +1,4 @@
+import { commaIn } from '../../change/charset.ts';
 import { Fault } from '../../change/fault.ts';
 import type { StampColumns } from '../../change/settings.ts';
 import type { Write } from '../../change/sink.ts';
@@ -59,7 +60,7 @@ export class TableStatements {
       const source = shape.columns[index] as Column;
       const target = findColumn(schema, source.name);
       if (!target || target.generated || stamps.includes(target)) return [];
-      return [{ index, source, target, literal: literalWriter(source, server) }];
+      return [{ index, source, target, literal: cellWriter(source, target, server) }];
     });
     this.doubtful = this.written.filter(({ source, target }) => mayCoerce(source, target)).map(({ index }) => index);
     this.enums = this.written.filter(({ source }) => source.kind === 'enum').map(({ index }) => index);
@@ -120,6 +121,21 @@ function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server:
   const guard = `${stored(carrier)}=IF(~0+(NOT(${sameKey.join(' AND ')})),${kept},NULL)`;
   const updates = columns.filter((column) => !isKey(column)).map((column) => `${stored(column)}=${offered(column)}`);
   return `${aliased ? ' AS _tandem_row' : ''} ON DUPLICATE KEY UPDATE ${[guard, ...updates].join(',')}`;
+}
+
+/** An ENUM or SET goes by number where it can, since the target's collation may call two labels equal. */
+function cellWriter(source: Column, target: Column, server: ServerFacts): (value: Bytes) => Bytes {
+  const literal = literalWriter(source, server);
+  if (target.labels.length === 0 || source.kind !== target.kind || source.charset !== target.charset) return literal;
+  const indexes = new Map(target.labels.map((label, at) => [label, at]));
+  const comma = commaIn(source.charset);
+  return (value) => {
+    const members = (source.kind === 'enum' ? [value] : value.split(comma)).map((label) => indexes.get(label) ?? -1);
+    if (value === '' || members.includes(-1)) return literal(value);
+    return String(
+      source.kind === 'enum' ? (members[0] ?? 0) + 1 : members.reduce((bits, at) => bits | (1n << BigInt(at)), 0n),
+    );
+  };
 }
 
 /** Strict mode refuses most misfits, but rounds fractions, trims spaces and pads bytes in silence. */

@@ -11,14 +11,19 @@ import type { Script } from './script.ts';
 import { rowFault, type TableStatements } from './table-statements.ts';
 
 /** Adds one table's writes to the transaction. Deletes go first, as they can only free unique values. */
-export async function writeTable(script: Script, table: TableStatements, writes: readonly Write[]): Promise<void> {
+export async function writeTable(
+  script: Script,
+  table: TableStatements,
+  writes: readonly Write[],
+  allLax = false,
+): Promise<void> {
   const deletes: Key[] = [];
   const plain: Write[] = [];
   const lax: Write[] = [];
   for (const write of await withoutOutdated(script, table, writes)) {
     const { row } = write;
     if (row === null) deletes.push(write.key);
-    else if (table.enums.some((index) => row[index] === INVALID_ENUM)) lax.push(write);
+    else if (allLax || table.enums.some((index) => row[index] === INVALID_ENUM)) lax.push(write);
     else plain.push(write);
   }
   deleteKeys(script, table, deletes);

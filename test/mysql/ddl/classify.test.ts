@@ -216,5 +216,5 @@ test('no run of words makes it throw', () => {
   const starts = ['', 'ALTER TABLE t ', 'CREATE TABLE ', 'RENAME TABLE ', 'ALTER DATABASE '];
   const statements = fc.tuple(fc.constantFrom(...starts), fc.array(fc.constantFrom(...words), { maxLength: 9 }));
   const isClassified = ([start, rest]) => /^(ignore|schema|rows|unknown)$/.test(classify(start + rest.join(' ')).kind);
-  fc.assert(fc.property(statements, isClassified), { seed: 1, numRuns: 5000 });
+  await fc.assert(fc.property(statements, isClassified), { seed: 1, numRuns: 5000 });
 });
