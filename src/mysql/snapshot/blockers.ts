@@ -14,7 +14,7 @@ export interface Session {
 }
 
 /** Without the PROCESS privilege, only the user's own. Longest first. */
-export async function listSessions(connection: Connection): Promise<Session[]> {
+async function listSessions(connection: Connection): Promise<Session[]> {
   const rows = await connection.textRows(`SELECT ID, USER, HOST, TIME, STATE, LEFT(INFO, 500)
     FROM information_schema.PROCESSLIST
     WHERE COMMAND IN ('Query', 'Execute', 'Sleep') AND ID <> CONNECTION_ID() ORDER BY TIME DESC, ID`);
@@ -25,6 +25,13 @@ export async function listSessions(connection: Connection): Promise<Session[]> {
     state: state ?? '',
     statement: statement ?? null,
   }));
+}
+
+/** The running statements that the global read lock would wait for. On MariaDB it waits for no SELECT. */
+export async function listFlushBlockers(connection: Connection): Promise<Session[]> {
+  const waitsForReads = connection.server.flavor === 'mysql';
+  const sessions = await listSessions(connection);
+  return sessions.filter(({ statement }) => statement !== null && (waitsForReads || !/^\s*SELECT\b/i.test(statement)));
 }
 
 export async function listTablesInUse(connection: Connection): Promise<string[]> {

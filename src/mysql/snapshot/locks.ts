@@ -7,7 +7,8 @@ import { Connection } from '../connection.ts';
 import { hasErrno } from '../errors.ts';
 import type { Pool } from '../pool.ts';
 import { quoteName } from '../sql.ts';
-import { describeSession, listSessions, listTablesInUse, lockTimeout, nameBlockers } from './blockers.ts';
+import { describeSession, listFlushBlockers, listTablesInUse, lockTimeout, nameBlockers } from './blockers.ts';
+import { HeldLock, LOCK_IDLE_S } from './held-lock.ts';
 import { isDenied, unlessDenied } from './privileges.ts';
 
 export const ER_LOCK_WAIT_TIMEOUT = 1205;
@@ -18,13 +19,8 @@ const BACKSTOP_S = 2;
 const YEAR_S = 31_536_000;
 const MARIADB_IDLING = ', idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0';
 
-/** A lock lasts as long as its connection. */
-export interface Lock {
-  /** Whether it stops every write on the server, and not only those to some tables. */
-  readonly global: boolean;
-  /** Never fails, and can be repeated. */
-  release(): Promise<void>;
-}
+/** Starts a scan's SELECT, so that other snapshots know it. */
+export const SCAN_MARK = 'SELECT /* tandem snapshot */';
 
 /** The waits of one snapshot. Each ends after the timeout, and leaves nothing waiting on the server. */
 export class Locks {
@@ -40,26 +36,17 @@ export class Locks {
   }
 
   /** A connection that may idle for as long as the copy takes, and closes when the snapshot ends. */
-  async connect(extraWaitS = 0): Promise<Connection> {
-    const connection = await Connection.open(this.#pool.address, this.#signal);
-    const lockWaitS = Math.min(Math.max(1, Math.ceil(this.timeoutMs / 1000)) + extraWaitS, YEAR_S);
-    const idling = connection.server.flavor === 'mariadb' ? MARIADB_IDLING : '';
-    await connection.run(
-      `SET lock_wait_timeout = ${lockWaitS}, wait_timeout = ${YEAR_S}, net_write_timeout = ${YEAR_S}${idling}`,
-    );
-    this.#ours.add(connection.server.connectionId);
-    return connection;
+  connectReader(): Promise<Connection> {
+    return this.#connect(0, YEAR_S);
   }
 
   /** Stops writes to these tables: with the global read lock, or where that is not allowed with table locks. */
-  async stopWrites(tables: readonly string[]): Promise<Lock> {
-    const deadlineMs = performance.now() + this.timeoutMs;
-    if (await this.#mayFlush()) {
-      await this.#outlastStatements(deadlineMs);
-      const lock = await this.#take('FLUSH TABLES WITH READ LOCK', 'the global read lock', deadlineMs, true);
-      if (lock) return lock;
-    }
-    const lock = await this.lockTables(tables);
+  async stopWrites(tables: readonly string[]): Promise<HeldLock> {
+    // On MySQL the global lock would wait for another snapshot's scan, which may take hours. Table locks do not.
+    const besideScan = (await this.ask(listFlushBlockers)).some(({ statement }) => statement?.startsWith(SCAN_MARK));
+    const lock = besideScan
+      ? ((await this.lockTables(tables)) ?? (await this.#lockServer()))
+      : ((await this.#lockServer()) ?? (await this.lockTables(tables)));
     if (lock) return lock;
     throw new Fault({
       kind: 'fatal',
@@ -70,11 +57,13 @@ export class Locks {
   }
 
   /** Null if the user may not lock tables. */
-  async lockTables(tables: readonly string[]): Promise<Lock | null> {
-    if (tables.length === 0) return { global: false, release: async () => {} };
+  async lockTables(tables: readonly string[]): Promise<HeldLock | null> {
+    const connection = await this.#connect(BACKSTOP_S, LOCK_IDLE_S);
     const sql = `LOCK TABLES ${tables.map((table) => `${quoteName(table)} READ`).join(', ')}`;
     const wanted = `a read lock on ${tables.length === 1 ? tables[0] : `${tables.length} tables`}`;
-    return this.#take(sql, wanted, performance.now() + this.timeoutMs, false);
+    const taken =
+      tables.length === 0 || (await this.#take(connection, sql, wanted, performance.now() + this.timeoutMs));
+    return taken ? new HeldLock(connection, false) : null;
   }
 
   /** Waits until the XA transactions that are prepared now have ended. The user may be unable to see them. */
@@ -109,6 +98,27 @@ export class Locks {
     return abortable(this.#pool.use(work), this.#signal);
   }
 
+  async #connect(extraWaitS: number, idleS: number): Promise<Connection> {
+    const connection = await Connection.open(this.#pool.address, this.#signal);
+    const lockWaitS = Math.min(Math.max(1, Math.ceil(this.timeoutMs / 1000)) + extraWaitS, YEAR_S);
+    const idling = connection.server.flavor === 'mariadb' ? MARIADB_IDLING : '';
+    await connection.run(
+      `SET lock_wait_timeout = ${lockWaitS}, wait_timeout = ${idleS}, net_write_timeout = ${YEAR_S}${idling}`,
+    );
+    this.#ours.add(connection.server.connectionId);
+    return connection;
+  }
+
+  /** Null if the user may not take the global read lock. */
+  async #lockServer(): Promise<HeldLock | null> {
+    if (!(await this.#mayFlush())) return null;
+    const connection = await this.#connect(BACKSTOP_S, LOCK_IDLE_S);
+    const deadlineMs = performance.now() + this.timeoutMs;
+    await this.#outlastStatements(connection, deadlineMs);
+    const taken = await this.#take(connection, 'FLUSH TABLES WITH READ LOCK', 'the global read lock', deadlineMs);
+    return taken ? new HeldLock(connection, true) : null;
+  }
+
   /** Roles and managed servers make this a guess; a wrong yes is found out when the lock is refused. */
   async #mayFlush(): Promise<boolean> {
     const grants = await this.ask((connection) => connection.textRows('SHOW GRANTS'));
@@ -119,9 +129,9 @@ export class Locks {
    * A FLUSH that waits for a long statement stops all writes meanwhile, and on MySQL that statement's tables stay
    * blocked even after the FLUSH is cancelled. So it is sent only once the statements that run now have ended.
    */
-  async #outlastStatements(deadlineMs: number): Promise<void> {
-    let running = (await this.ask(listSessions)).filter(({ statement }) => statement !== null);
-    let tables = await this.ask(listTablesInUse);
+  async #outlastStatements(connection: Connection, deadlineMs: number): Promise<void> {
+    let running = await listFlushBlockers(connection);
+    let tables = await listTablesInUse(connection);
     while (running.length > 0 && tables.length > 0) {
       if (performance.now() >= deadlineMs) {
         const blockers = running.slice(0, 5).map((session) => describeSession(session));
@@ -129,31 +139,30 @@ export class Locks {
       }
       await this.#pause();
       const before = new Map(running.map((session) => [session.id, session]));
-      running = (await this.ask(listSessions)).filter(({ id, statement, seconds }) => {
+      running = (await listFlushBlockers(connection)).filter(({ id, statement, seconds }) => {
         const earlier = before.get(id);
         return earlier?.statement === statement && earlier.seconds <= seconds;
       });
-      const inUse = new Set(await this.ask(listTablesInUse));
+      const inUse = new Set(await listTablesInUse(connection));
       tables = tables.filter((table) => inUse.has(table));
     }
   }
 
-  /** Null if the user may not take it. */
-  async #take(sql: Bytes, wanted: string, deadlineMs: number, global: boolean): Promise<Lock | null> {
-    const connection = await this.connect(BACKSTOP_S);
+  /** False if the user may not take it. Unless it is taken, the connection is closed. */
+  async #take(connection: Connection, sql: Bytes, wanted: string, deadlineMs: number): Promise<boolean> {
     using timer = new Scope(this.#signal);
     const taking = connection.run(sql, 0);
     try {
       const waitMs = Math.min(Math.max(deadlineMs - performance.now(), POLL_MS), 2 ** 31 - 1);
       const taken = await Promise.race([taking, setTimeout(waitMs, null, { signal: timer.signal })]);
-      if (taken) return { global, release: () => unlock(connection) };
+      if (taken) return true;
       throw await this.timedOut(wanted);
     } catch (error) {
       const refused = isDenied(error);
       if (!refused) await this.#cancel(connection, taking);
       connection.close();
       this.#signal.throwIfAborted();
-      if (refused) return null;
+      if (refused) return false;
       throw hasErrno(error, ER_LOCK_WAIT_TIMEOUT) ? await this.timedOut(wanted) : error;
     }
   }
@@ -173,12 +182,6 @@ export class Locks {
   async #pause(): Promise<void> {
     await abortable(setTimeout(POLL_MS), this.#signal);
   }
-}
-
-async function unlock(connection: Connection): Promise<void> {
-  // Closing would do, but only some time after it returns.
-  await connection.run('UNLOCK TABLES', CANCEL_MS).catch(() => {});
-  connection.close();
 }
 
 const spellXaPart = (bytes: Bytes): string =>

@@ -36,6 +36,7 @@ export class MysqlSnapshotSource implements SnapshotSource {
       const { place, exact } = await (onMysql ? openMysqlViews(readers, lock) : openMariadbViews(readers, lock, locks));
       const timeUs = await readClockUs(first);
       const schemas = await abortable(this.#catalog.describe(), scope.signal);
+      await lock?.confirm();
       const locked = locking === 'extended';
       if (!locked) await lock?.release();
 
@@ -75,7 +76,7 @@ export class MysqlSnapshotSource implements SnapshotSource {
 
 async function connectReaders(locks: Locks, count: number): Promise<Readers> {
   const connect = async () => {
-    const connection = await locks.connect();
+    const connection = await locks.connectReader();
     await connection.run('SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ');
     // MariaDB frees a copied table's metadata lock only in a session that does not log, which needs BINLOG ADMIN.
     if (connection.server.flavor === 'mariadb') await unlessDenied(connection.run('SET sql_log_bin = 0'));

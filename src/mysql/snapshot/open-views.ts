@@ -1,7 +1,8 @@
 import { readGtidsAt, readHead, readSnapshotCoordinates } from '../binlog/log-status.ts';
 import { type Coordinates, compareCoordinates, FILE_START, type Place } from '../binlog/position.ts';
 import type { Connection } from '../connection.ts';
-import type { Lock, Locks } from './locks.ts';
+import type { HeldLock } from './held-lock.ts';
+import type { Locks } from './locks.ts';
 
 // Opens a read view on each connection, and finds the place in the log that the views show.
 
@@ -21,7 +22,7 @@ async function begin(readers: Readers): Promise<void> {
 }
 
 /** MySQL, with `lock` held or with none. */
-export async function openMysqlViews(readers: Readers, lock: Lock | null): Promise<Views> {
+export async function openMysqlViews(readers: Readers, lock: HeldLock | null): Promise<Views> {
   const { loose, ...head } = await readHead(readers[0]);
   await begin(readers);
   if (lock?.global) return { place: head, exact: true };
@@ -34,7 +35,7 @@ export async function openMysqlViews(readers: Readers, lock: Lock | null): Promi
 }
 
 /** MariaDB tells each view's place. The place has no GTIDs yet, as finding them takes too long to hold a lock for. */
-export async function openMariadbViews(readers: Readers, lock: Lock | null, locks: Locks): Promise<Views> {
+export async function openMariadbViews(readers: Readers, lock: HeldLock | null, locks: Locks): Promise<Views> {
   const { flavor, server } = await readHead(readers[0]);
   const views = (at: Coordinates, exact: boolean) => ({ place: { flavor, server, at, gtids: null }, exact });
   for (let attempt = 1; ; attempt++) {

@@ -9,7 +9,8 @@ import { hasErrno } from '../errors.ts';
 import { scanTail } from '../key-sql.ts';
 import { quoteName } from '../sql.ts';
 import { selectList } from '../values/select.ts';
-import { ER_LOCK_WAIT_TIMEOUT, type Lock, type Locks } from './locks.ts';
+import type { HeldLock } from './held-lock.ts';
+import { ER_LOCK_WAIT_TIMEOUT, type Locks, SCAN_MARK } from './locks.ts';
 import { watchedStream } from './watched-stream.ts';
 
 export interface ScannerParts {
@@ -37,7 +38,7 @@ export class Scanner {
     const { schemas, locks, locked, signal } = this.#parts;
     const schema = schemas.get(shape.name);
     const reader = await this.#borrow();
-    let lock: Lock | null = null;
+    let lock: HeldLock | null = null;
     try {
       const plain = schema?.transactional === false;
       // Without the privilege, the SELECT's own lock still keeps out everything but appended rows.
@@ -45,7 +46,7 @@ export class Scanner {
       const list = selectList(shape.columns, reader.server);
       const tail = scanTail(shape, schema, after, reader.server);
       // A writer that waits for our lock would otherwise go ahead of the SELECT, and the two wait for each other.
-      const sql = `SELECT ${plain ? 'HIGH_PRIORITY ' : ''}${list.sql} FROM ${quoteName(shape.name)} ${tail}`;
+      const sql = `${SCAN_MARK} ${plain ? 'HIGH_PRIORITY ' : ''}${list.sql} FROM ${quoteName(shape.name)} ${tail}`;
       for await (const rows of watchedStream(reader, sql, signal)) yield list.finish(rows);
     } catch (error) {
       throw hasErrno(error, ER_LOCK_WAIT_TIMEOUT) ? await locks.timedOut(`a read lock on ${shape.name}`) : error;

@@ -55,3 +55,11 @@ test('an incident stops the reader', async () => {
   expect(failure.lines[0]).toBe('+t 1,0');
   expect(await reader.failure()).toMatchObject({ code: 'log_incident', lines: [] });
 });
+
+test('where the server folds names, the database may be spelt in any case', async () => {
+  await using folding = await Server.start(['--lower-case-table-names=1']);
+  const shop = await folding.database('Shop');
+  await using reader = await Reader.start(shop.address);
+  await shop.query('CREATE TABLE SHOP.Orders (id INT PRIMARY KEY); INSERT INTO ORDERS VALUES (1)');
+  expect(await reader.lines()).toEqual(['create orders', '+orders 1']);
+});

@@ -24,7 +24,15 @@ beforeAll(async () => {
 afterAll(() => server.stop());
 
 async function readInChild(fileBlocks: number | 'unlimited') {
-  const command = [process.execPath, join(import.meta.dirname, 'read-large.ts'), JSON.stringify(db.address), position];
+  // Left alone, the runtime lets garbage take some hundred MB before it collects any.
+  const heap = ['--max-semi-space-size=8', '--max-old-space-size=64'];
+  const command = [
+    process.execPath,
+    ...heap,
+    join(import.meta.dirname, 'read-large.ts'),
+    JSON.stringify(db.address),
+    position,
+  ];
   const { stdout } = await promisify(execFile)('sh', ['-c', `ulimit -f ${fileBlocks}; exec "$@"`, 'sh', ...command]);
   return JSON.parse(stdout);
 }
@@ -32,7 +40,7 @@ async function readInChild(fileBlocks: number | 'unlimited') {
 test('a transaction needs far less memory than its size', async () => {
   const { rows, fault, grownMb } = await readInChild('unlimited');
   expect([rows, fault]).toEqual([ROWS, null]);
-  expect(grownMb).toBeLessThan(200);
+  expect(grownMb).toBeLessThan(150);
 });
 
 test('a spool that runs out of room is a clear stop, with no part of the transaction', async () => {

@@ -30,6 +30,13 @@ async function stop() {
   await endDumps(server);
 }
 
+/** Files are told apart by the second in which they were begun. */
+async function nextSecond() {
+  const nowS = () => db.value('SELECT UNIX_TIMESTAMP()');
+  const thenS = await nowS();
+  await until('the next second', async () => (await nowS()) > thenS);
+}
+
 test('positions are ordered, and what has been read is visible, also when the log ends in a rotation', async () => {
   const { log } = reader;
   const places = [reader.position];
@@ -55,10 +62,10 @@ test('reading can start at the head', async () => {
   expect(await reader.lines()).toEqual(['+t 2']);
 });
 
-test('a quiet source gives empty batches of no age', async () => {
+test('a quiet source gives empty batches of no age, for as long as it is quiet', async () => {
   await reader.batches();
   const quiet = { changes: [], schemaChange: null, unloggedRows: null, resumable: true, ageMs: 0, large: null };
-  expect([await reader.next(), await reader.next()]).toMatchObject([quiet, quiet]);
+  for (let beat = 0; beat < 10; beat++) expect(await reader.next()).toMatchObject(quiet);
 });
 
 test('the retention is the setting of the server', async () => {
@@ -124,20 +131,23 @@ test('a reset log is a gap, also once it has grown past the position again', asy
   await first.batches();
   await first.stop();
   await endDumps(server);
-  const nowS = () => db.value('SELECT UNIX_TIMESTAMP()');
-  const thenS = await nowS();
-  await until('the next second', async () => (await nowS()) > thenS);
+  await nextSecond();
   // The same GTID ends at the same offset of a file with the same name.
   await db.query(`${RESET}; INSERT INTO t VALUES (2); INSERT INTO t VALUES (3)`);
   expect(await first.failure()).toMatchObject({ ...gap('log_reset'), lines: [] });
 });
 
-test('a reset under a running reader is noticed', async () => {
-  await db.query('FLUSH BINARY LOGS; INSERT INTO t VALUES (1)');
-  await reader.batches();
-  await db.query(`${RESET}; INSERT INTO t VALUES (2)`);
-  let failure = await reader.failure();
-  if (failure.kind === 'transient') failure = await reader.failure();
+// In its first file, the server goes on sending heartbeats from the one that it has deleted.
+test.each([1, 2])('a reset is noticed by a reader that is running in file %i', async (file) => {
+  await stop();
+  await db.query(file === 1 ? RESET : `${RESET}; FLUSH BINARY LOGS`);
+  await using running = await Reader.start(db.address);
+  await db.query('INSERT INTO t VALUES (1), (2), (3)');
+  await running.batches();
+  await nextSecond();
+  await db.query(`${RESET}; INSERT INTO t VALUES (4)`);
+  let failure = await running.failure();
+  if (failure.kind === 'transient') failure = await running.failure();
   expect(failure).toMatchObject({ kind: 'gap', lines: [] });
 });
 

@@ -2,7 +2,7 @@ import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest
 import type { Database } from '../../support/database.ts';
 import { flavor, Server } from '../../support/server.ts';
 import { until } from '../../support/until.ts';
-import { Reader } from '../binlog/reader.ts';
+import { numbers, Reader } from '../binlog/reader.ts';
 import { attempt, lockWaits, openSnapshot, scanAll, shapeOf, streamAfter } from './copy.ts';
 
 let server: Server;
@@ -120,14 +120,15 @@ test.each(['minimal', 'none'])('%s: a MyISAM table is locked while it is read, a
 test('a long statement is named without its values, and holds up no writer meanwhile or afterwards', async () => {
   using slow = await db.session();
   const id = await slow.value('SELECT CONNECTION_ID()');
-  const running = slow.query("SELECT SLEEP(600) FROM t WHERE id <> LENGTH('hunter2')").catch(() => {});
+  const head = flavor === 'mysql' ? 'SELECT SLEEP(600) FROM t' : 'INSERT INTO unlisted SELECT SLEEP(600) FROM m';
+  const running = slow.query(`${head} WHERE id <> LENGTH('hunter2')`).catch(() => {});
   const state = 'SELECT STATE FROM information_schema.PROCESSLIST WHERE ID = ?';
   await until('it to run', async () => (await db.value(state, [id])) === 'User sleep');
   const opening = openSnapshot(reader, { locking: 'extended', lockTimeoutMs: 700 }).catch((error) => error);
   expect((await attempt(db, 'INSERT INTO t VALUES (2)')).blocked).toBe(false);
   const fault = await opening;
   expect(fault).toMatchObject(timeout(`connection ${id} (root@`));
-  expect(fault.message).toContain('SELECT SLEEP(600) FROM t');
+  expect(fault.message).toContain(head);
   expect(fault.message).not.toContain('hunter2');
   expect((await attempt(db, 'INSERT INTO t VALUES (3)')).blocked).toBe(false);
   await db.query(`KILL ${id}`);
@@ -154,6 +155,29 @@ test('an open transaction that keeps a table from being locked is named', async 
   const blocker = timeout(`connection ${await writer.value('SELECT CONNECTION_ID()')} `);
   await expect(openSnapshot(limited, { locking: 'extended', lockTimeoutMs: 300 })).rejects.toMatchObject(blocker);
   expect(await lockWaits(db)).toEqual([]);
+});
+
+test("another snapshot's scan holds up no lock", async () => {
+  await db.query('CREATE TABLE wide (id INT PRIMARY KEY, pad BLOB)');
+  await db.query(`INSERT INTO wide SELECT n, REPEAT('x', 60000) FROM ${numbers(400)}`);
+  await using first = await openSnapshot(reader);
+  const scan = first.scan(shapeOf(reader, 'wide'), null)[Symbol.asyncIterator]();
+  await scan.next();
+  const second = await openSnapshot(reader, { locking: 'extended' });
+  const { blocked, done } = await attempt(db, 'INSERT INTO t VALUES (2)');
+  expect([second.exact, blocked]).toEqual([true, true]);
+  await second[Symbol.asyncDispose]();
+  await Promise.all([done, scan.return()]);
+});
+
+test('a snapshot whose lock was lost while it opened is not used', async () => {
+  const describe = reader.catalog.describe.bind(reader.catalog);
+  reader.catalog.describe = async () => {
+    // The lock's connection is the latest to have been opened.
+    await db.query(`KILL ${await db.value('SELECT MAX(ID) FROM information_schema.PROCESSLIST')}`);
+    return describe();
+  };
+  await expect(openSnapshot(reader, { locking: 'extended' })).rejects.toMatchObject({ kind: 'transient' });
 });
 
 test('aborting a wait for the lock takes it off the server', async () => {
