@@ -41,6 +41,7 @@ export class MysqlChangeLog implements ChangeLog {
   readonly #layouts = new TableLayouts();
   /** Dump requests that got no answer. One that is stuck on the way evicts its successor when it gets through. */
   #strayRequests = 0;
+  #failedSearches = 0;
   /** MariaDB: the latest head that is known to be visible, and a later one that is not yet. */
   #visibleHead: Head | null = null;
   #awaitedHead: Head | null = null;
@@ -124,7 +125,12 @@ export class MysqlChangeLog implements ChangeLog {
     for (let connection = opened, start = from; ; ) {
       this.#strayRequests++;
       try {
-        for await (const run of dump(connection, { start, serverId, isSettled: () => cursor.settled })) {
+        for await (const run of dump(connection, {
+          start,
+          serverId,
+          failedSearches: this.#failedSearches,
+          isSettled: () => cursor.settled,
+        })) {
           if (run.first) this.#strayRequests--;
           yield run;
           if (watch.isStranded())
@@ -132,6 +138,7 @@ export class MysqlChangeLog implements ChangeLog {
         }
       } catch (error) {
         connection.close();
+        this.#failedSearches = cursor.settled ? 0 : this.#failedSearches + 1;
         if (isFault(error, 'transient') && !signal.aborted) this.#pool.closeAll();
         if (classifyDumpError(error) !== 'truncated') throw this.#explain(error, cursor);
         connection = await Connection.open(this.#pool.address, signal);

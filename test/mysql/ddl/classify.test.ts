@@ -209,7 +209,7 @@ test.each([
   expect(JSON.stringify(classify(sql))).not.toContain('hunter2');
 });
 
-test('no run of words makes it throw', () => {
+test('no run of words makes it throw', async () => {
   const words =
     `CREATE ALTER DROP RENAME TRUNCATE TABLE INDEX VIEW DATABASE ON TO ADD CHANGE COLUMN PARTITION EXCHANGE CONVERT
     LIKE REFERENCES DEFINER SET STATEMENT FOR shop t . , ( ) = @ ; ' \` " \\ /* /*! */ -- \xff`.split(/\s+/);
