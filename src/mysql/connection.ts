@@ -15,6 +15,8 @@ export interface ConnectionOptions {
   readonly multipleStatements?: boolean;
   /** Statements to run once after logging in. */
   readonly setup?: readonly Bytes[];
+  /** How long the server may say nothing, unless a call states another limit. */
+  readonly silenceMs?: number;
 }
 
 /** Strict, so that nothing is truncated, yet open to every date and id that a source can hold. */
@@ -33,21 +35,24 @@ const COM_QUERY = '\x03';
 export class Connection implements Disposable {
   readonly wire: Wire;
   readonly server: ServerFacts;
+  readonly #silenceMs: number;
 
-  private constructor(wire: Wire, server: ServerFacts) {
+  private constructor(wire: Wire, server: ServerFacts, silenceMs: number) {
+    this.#silenceMs = silenceMs;
     this.wire = wire;
     this.server = server;
   }
 
   /** Aborting the signal closes the connection, then or later. */
   static async open(address: MysqlAddress, signal: AbortSignal, options: ConnectionOptions = {}): Promise<Connection> {
+    const { silenceMs = SILENCE_MS } = options;
     const wire = await Wire.open(address, options.multipleStatements ?? false, signal);
     try {
-      await send(wire, SESSION, SILENCE_MS);
-      const server = await readFacts(wire);
+      await send(wire, SESSION, silenceMs);
+      const server = await readFacts(wire, silenceMs);
       const noTimeLimit = `SET ${server.flavor === 'mysql' ? 'max_execution_time' : 'max_statement_time'} = 0`;
-      for (const statement of [noTimeLimit, ...(options.setup ?? [])]) await send(wire, statement, SILENCE_MS);
-      return new Connection(wire, server);
+      for (const statement of [noTimeLimit, ...(options.setup ?? [])]) await send(wire, statement, silenceMs);
+      return new Connection(wire, server, silenceMs);
     } catch (error) {
       wire.close();
       throw error;
@@ -55,23 +60,23 @@ export class Connection implements Disposable {
   }
 
   /** One result for each statement. `silenceMs` of 0 waits for ever. */
-  run(sql: Bytes, silenceMs = SILENCE_MS): Promise<Result[]> {
+  run(sql: Bytes, silenceMs = this.#silenceMs): Promise<Result[]> {
     return send(this.wire, sql, silenceMs);
   }
 
   /** The last statement's rows. */
-  async rows(sql: Bytes, silenceMs = SILENCE_MS): Promise<Row[]> {
+  async rows(sql: Bytes, silenceMs = this.#silenceMs): Promise<Row[]> {
     return (await this.run(sql, silenceMs)).at(-1)?.rows ?? [];
   }
 
   /** Rows of names and other text of the server's own. */
-  async textRows(sql: Bytes, silenceMs = SILENCE_MS): Promise<(string | null)[][]> {
+  async textRows(sql: Bytes, silenceMs = this.#silenceMs): Promise<(string | null)[][]> {
     const rows = await this.rows(sql, silenceMs);
     return rows.map((row) => row.map((cell) => (cell === null ? null : utf8Text(cell))));
   }
 
   /** One SELECT's rows in chunks, read only as fast as they are pulled. Leaving early closes the connection. */
-  async *stream(sql: Bytes, silenceMs = SILENCE_MS): AsyncGenerator<Row[]> {
+  async *stream(sql: Bytes, silenceMs = this.#silenceMs): AsyncGenerator<Row[]> {
     const reader = new ResultReader();
     let waitingBytes = 0;
     let finished = false;
@@ -120,8 +125,8 @@ async function send(wire: Wire, sql: Bytes, silenceMs: number): Promise<Result[]
   return reader.results;
 }
 
-async function readFacts(wire: Wire): Promise<ServerFacts> {
-  const [result] = await send(wire, 'SELECT @@version, @@max_allowed_packet, CONNECTION_ID()', SILENCE_MS);
+async function readFacts(wire: Wire, silenceMs: number): Promise<ServerFacts> {
+  const [result] = await send(wire, 'SELECT @@version, @@max_allowed_packet, CONNECTION_ID()', silenceMs);
   const [version, maxPacket, connectionId] = result?.rows[0] ?? [];
   const [major = 0, minor = 0, patch = 0] = (version ?? '').split('.').map((part) => Number.parseInt(part, 10));
   return {

@@ -13,7 +13,7 @@ const EVENT_PACKET = 0x00;
 const RUN_BYTES = 512 * 1024;
 /** What an event costs while it waits, beside its bytes. */
 const EVENT_OVERHEAD_BYTES = 64;
-const SILENCE_MS = 5000;
+export const SILENCE_MS = 5000;
 
 // With 'NONE' the first rotation has no checksum; each file then says whether its own events have one. A reader may
 // go unpulled for long, and the server must wait for it.
@@ -24,8 +24,8 @@ const SESSION = `SET @master_binlog_checksum = 'NONE', @source_binlog_checksum =
 export interface DumpRequest {
   readonly start: DumpStart;
   readonly serverId: number;
-  /** MariaDB sends no heartbeats while it searches a file for a GTID, so each new try waits twice as long. */
-  readonly failedSearches: number;
+  /** MariaDB sends no heartbeats while it searches a file for a GTID. */
+  readonly searchSilenceMs: number;
   /** Whether the server has passed everything that `start` tells it to leave out. */
   isSettled(): boolean;
 }
@@ -41,20 +41,16 @@ export async function* dump(connection: Connection, request: DumpRequest): Async
   let ending: { error: unknown } | undefined;
   let wake = () => {};
   wire
-    .request(
-      payload.toString('latin1'),
-      searching ? SILENCE_MS * 2 ** Math.min(request.failedSearches, 6) : SILENCE_MS,
-      (buffer, start, end) => {
-        if (buffer[start] !== EVENT_PACKET) return true;
-        if (events.push(buffer.subarray(start + 1, end)) === 1) {
-          arrivedMs = performance.now();
-          wake();
-        }
-        waitingBytes += end - start + EVENT_OVERHEAD_BYTES;
-        if (waitingBytes >= RUN_BYTES) wire.pause();
-        return false;
-      },
-    )
+    .request(payload.toString('latin1'), searching ? request.searchSilenceMs : SILENCE_MS, (buffer, start, end) => {
+      if (buffer[start] !== EVENT_PACKET) return true;
+      if (events.push(buffer.subarray(start + 1, end)) === 1) {
+        arrivedMs = performance.now();
+        wake();
+      }
+      waitingBytes += end - start + EVENT_OVERHEAD_BYTES;
+      if (waitingBytes >= RUN_BYTES) wire.pause();
+      return false;
+    })
     .then(() => dumpEnded(wire.address, 'it is shutting down'))
     .catch((error: unknown) => error)
     .then((error) => {

@@ -7,7 +7,7 @@ import { ServerFault } from '../errors.ts';
 import type { Pool } from '../pool.ts';
 import type { AssemblerParts } from './assembler.ts';
 import { Cursor } from './cursor.ts';
-import { dump } from './dump.ts';
+import { dump, SILENCE_MS } from './dump.ts';
 import { type EventRun, readEvents } from './event-reader.ts';
 import { binlogDisabled, classifyDumpError, dumpEnded, dumpRefused, serverIdClash } from './faults.ts';
 import { IdleWatch } from './idle-watch.ts';
@@ -41,7 +41,8 @@ export class MysqlChangeLog implements ChangeLog {
   readonly #layouts = new TableLayouts();
   /** Dump requests that got no answer. One that is stuck on the way evicts its successor when it gets through. */
   #strayRequests = 0;
-  #failedSearches = 0;
+  /** Finding a place can rightly take long, so this doubles with each start that fails. */
+  #startSilenceMs = SILENCE_MS;
   /** MariaDB: the latest head that is known to be visible, and a later one that is not yet. */
   #visibleHead: Head | null = null;
   #awaitedHead: Head | null = null;
@@ -54,14 +55,24 @@ export class MysqlChangeLog implements ChangeLog {
   async *read(from: Position, wants: (table: string) => boolean, signal: AbortSignal): AsyncGenerator<LogBatch> {
     const bookmark = parsePosition(from);
     using scope = new Scope(signal, this.#pool.signal);
-    const connection = await Connection.open(this.#pool.address, scope.signal);
-    const plan = await planResume(connection, bookmark);
-    const cursor = new Cursor(plan);
-    const parts = await this.#assemblerParts(connection, cursor, wants);
-    this.#options.log.debug({ from: describePlace(bookmark.place), start: plan.start }, 'Reading the binlog');
-    for await (const batch of readEvents(this.#events(connection, plan.start, cursor, scope.signal), parts)) {
-      scope.signal.throwIfAborted();
-      yield batch;
+    let cursor: Cursor | undefined;
+    const startedMs = performance.now();
+    try {
+      const connection = await Connection.open(this.#pool.address, scope.signal, { silenceMs: this.#startSilenceMs });
+      const plan = await planResume(connection, bookmark);
+      cursor = new Cursor(plan);
+      const parts = await this.#assemblerParts(connection, cursor, wants);
+      this.#options.log.debug({ from: describePlace(bookmark.place), start: plan.start }, 'Reading the binlog');
+      for await (const batch of readEvents(this.#events(connection, plan.start, cursor, scope.signal), parts)) {
+        scope.signal.throwIfAborted();
+        yield batch;
+      }
+    } catch (error) {
+      if (!isFault(error, 'transient') || scope.signal.aborted) throw error;
+      this.#pool.closeAll();
+      if (cursor?.settled) this.#startSilenceMs = SILENCE_MS;
+      else if (cursor && performance.now() - startedMs >= this.#startSilenceMs) this.#startSilenceMs *= 2;
+      throw error;
     }
   }
 
@@ -128,7 +139,7 @@ export class MysqlChangeLog implements ChangeLog {
         for await (const run of dump(connection, {
           start,
           serverId,
-          failedSearches: this.#failedSearches,
+          searchSilenceMs: this.#startSilenceMs,
           isSettled: () => cursor.settled,
         })) {
           if (run.first) this.#strayRequests--;
@@ -138,8 +149,6 @@ export class MysqlChangeLog implements ChangeLog {
         }
       } catch (error) {
         connection.close();
-        this.#failedSearches = cursor.settled ? 0 : this.#failedSearches + 1;
-        if (isFault(error, 'transient') && !signal.aborted) this.#pool.closeAll();
         if (classifyDumpError(error) !== 'truncated') throw this.#explain(error, cursor);
         connection = await Connection.open(this.#pool.address, signal);
         const next = await planPastCrash(connection, cursor.place, cursor.at);
