@@ -70,19 +70,18 @@ export class CascadeWorker {
       const doneId = due.at(-1)?.id ?? 0;
       await checkpoints.saveAfterWrites(() => store.finishCascades(doneId));
     }
-    cascades.isPending = store.cascadeIds() !== null;
-    cascades.queued.notify();
+    cascades.noteDone(last);
   }
 
   async #follow(cascade: CascadeRecord, signal: AbortSignal): Promise<void> {
     const { tables, cascades, store, ports, refreshKeys } = this.#parts;
-    const { child, columns, blind } = cascade;
+    const { child, columns } = cascade;
     const shape = tables.current(child);
     const written = store.tables.get(child)?.columns ?? [];
     const searchable = shape !== null && columns.every(({ name }) => written.includes(name.toLowerCase()));
     if (!searchable) tables.missed(child);
-    if (!searchable || blind) cascades.levelBelow(child);
-    if (!searchable) return;
+    if (!searchable || cascades.isBlind(cascade)) cascades.levelBelow(child);
+    if (!searchable || cascade.tuples.length === 0) return;
     for (const side of [
       ports.target.rows,
       ...ports.source.members.filter(({ catalog }) => catalog.tables.has(child)).map(({ rows }) => rows),

@@ -15,6 +15,7 @@ import type { Row, Value } from '../change/value.ts';
 import { chunks, Wakeup } from '../change/waiting.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { QueuedWrite } from '../replicate/queued-write.ts';
+import { lowerCased } from '../replicate/table-fit.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { CascadeRecord } from '../state/records.ts';
@@ -45,16 +46,29 @@ const TUPLES_PER_RECORD = 200;
  * Cascades are missing from the log. This queues, on disk, the parent values whose dependents must be refreshed.
  *
  * A middle row that a cascade removed is known only by being on the target and no longer on the source. So its
- * dependents are also queued when a refresh finds it gone, and when it is inserted anew before that could be seen.
+ * dependents are also queued when a refresh finds it gone, and whenever the target may lose sight of it: when it is
+ * written over before that could be seen, or was never written.
  */
 export class Cascades {
   readonly queued = new Wakeup();
   isPending: boolean;
   readonly #parts: CascadeParts;
+  /** For each table, the last record that may concern its rows. Those of an earlier run may concern any. */
+  readonly #awaited = new Map<string, number>();
+  readonly #inheritedId: number;
+  #doneId = 0;
 
   constructor(parts: CascadeParts) {
     this.#parts = parts;
-    this.isPending = parts.store.cascadeIds() !== null;
+    this.#inheritedId = parts.store.cascadeIds()?.last ?? 0;
+    this.isPending = this.#inheritedId > 0;
+  }
+
+  /** The records up to this one have been followed. */
+  noteDone(id: number): void {
+    this.#doneId = id;
+    this.isPending = this.#parts.store.cascadeIds() !== null;
+    this.queued.notify();
   }
 
   relays(table: string): boolean {
@@ -69,18 +83,56 @@ export class Cascades {
     this.#queue([...byShape].flatMap(([shape, some]) => this.#records(shape, some, position)));
   }
 
-  noteInserts(writes: readonly QueuedWrite[]): void {
+  /** Called before a lane folds its batch. */
+  noteBatch(writes: readonly QueuedWrite[]): void {
+    if (this.isPending)
+      this.noteImages(writes.filter(({ origin, shape }) => origin !== 'read' && this.#isAwaited(shape.name)));
+  }
+
+  /** Whether writing an image would erase values that a queued cascade has yet to find on the target. */
+  mustRefresh(shape: KeyedShape): boolean {
+    return this.#isAwaited(shape.name) && !this.#isReferredToByKey(shape);
+  }
+
+  /** Queues the dependents of middle rows whose images may never show on the target, or not as new rows. */
+  noteImages(writes: readonly QueuedWrite[]): void {
     if (this.#parts.foreignKeys.isEmpty) return;
-    const inserts = writes.filter(
-      ({ origin, row, shape }) => row && origin !== 'image' && origin !== 'read' && this.relays(shape.name),
-    );
-    for (const [shape, some] of Map.groupBy(inserts, (write) => write.shape)) {
+    const middles = writes.filter(({ shape }) => this.relays(shape.name));
+    for (const [shape, some] of Map.groupBy(middles, (write) => write.shape)) {
+      if (this.#isReferredToByKey(shape)) {
+        this.noteRows(
+          narrowShape(shape, []),
+          some.filter(({ origin }) => origin !== 'image').map(({ key }) => key),
+          0,
+        );
+      } else {
+        this.noteRows(
+          shape,
+          some.flatMap(({ row }) => (row ? [row] : [])),
+          0,
+        );
+        if (some.some(({ origin }) => origin === 'unknown')) this.#levelBelowLater(shape.name);
+      }
+    }
+  }
+
+  /** Called before these writes settle DLQ entries, which were the only sign that the target lacked a middle row. */
+  noteSettled(shape: KeyedShape, writes: readonly Write[]): void {
+    const { parking } = this.#parts;
+    if (!this.relays(shape.name) || !parking.hasEntries(shape.name)) return;
+    const settled = writes.filter(({ key }) => parking.holds(shape.name, keyId(key)));
+    if (this.#isReferredToByKey(shape))
       this.noteRows(
-        shape,
-        some.map(({ row }) => row as Row),
+        narrowShape(shape, []),
+        settled.filter(({ row }) => !row).map(({ key }) => key),
         0,
       );
-    }
+    else if (settled.length > 0) this.#levelBelowLater(shape.name);
+  }
+
+  /** Whether a delete may have passed through middle rows that the target does not show. */
+  isBlind({ child, blind, updateLevels }: CascadeRecord): boolean {
+    return blind || (updateLevels === 0 && this.#parts.parking.hasEntries(child));
   }
 
   /** Queues a refresh of the rows themselves. */
@@ -154,6 +206,21 @@ export class Cascades {
     for (const descendant of this.#parts.foreignKeys.descendants(table)) this.#parts.tables.missed(descendant);
   }
 
+  /** Whether a queued cascade may have changed rows of this middle table. */
+  #isAwaited(table: string): boolean {
+    return this.isPending && this.relays(table) && (this.#awaited.get(table) ?? this.#inheritedId) > this.#doneId;
+  }
+
+  #isReferredToByKey(shape: KeyedShape): boolean {
+    const isInKey = (name: string) => shape.key.includes(columnIndex(shape, name));
+    return this.#parts.foreignKeys.from(shape.name).every(({ parentColumns }) => parentColumns.every(isInKey));
+  }
+
+  /** Through the queue, as older images of the dependents must land first. */
+  #levelBelowLater(table: string): void {
+    this.#queue([{ child: table, columns: [], tuples: [], updateLevels: 0, blind: true }]);
+  }
+
   #records(shape: TableShape, changes: readonly ParentChange[], position: Position | null): CascadeRecord[] {
     return this.#parts.foreignKeys.from(shape.name).flatMap((key) => {
       const indexes = key.parentColumns.map((name) => columnIndex(shape, name));
@@ -176,14 +243,14 @@ export class Cascades {
         if (now && key.actsOnUpdate && now.some((cell, at) => cell !== old[at])) updated.push(old, now);
       }
       if ([...affected, ...updated].some((tuple) => tuple.includes(undefined))) {
-        this.levelBelow(shape.name);
+        this.#levelBelowLater(shape.name);
         return [];
       }
       const columns = pick(shape.columns, indexes);
       return [
         ...this.#pack(key, columns, affected as Row[], 0, position),
         ...this.#pack(key, columns, updated as Row[], MOST_LEVELS, position),
-      ];
+      ].flatMap((record) => [record, ...this.#inherited(record)]);
     });
   }
 
@@ -199,6 +266,8 @@ export class Cascades {
     const limit = child?.incompleteTo;
     const blind =
       child?.incomplete === true ||
+      // The old tool may be ahead, and have removed the middle rows before Tandem wrote their dependents.
+      (child?.stage === 'shadow' && updateLevels === 0) ||
       Boolean(limit && changeLog.covers(limit, position ?? store.record.checkpoint ?? limit));
     const columns = parentColumns.map(({ kind, charset, maxBytes, scale, padded, labels }, at) => {
       return { name: key.columns[at] as string, kind, charset, maxBytes, scale, padded, labels };
@@ -213,9 +282,25 @@ export class Cascades {
     }));
   }
 
+  /** Dependents that hold all of a record's values themselves are found by those, whatever became of the middle rows. */
+  #inherited(record: CascadeRecord, above: readonly string[] = []): CascadeRecord[] {
+    const path = [...above, record.child];
+    return this.#parts.foreignKeys.from(record.child).flatMap(({ child, columns, parentColumns }) => {
+      const referred = lowerCased(parentColumns);
+      const names = record.columns.flatMap(({ name }) => columns[referred.indexOf(name.toLowerCase())] ?? []);
+      if (names.length < record.columns.length || path.includes(child)) return [];
+      const onward = this.#pack({ child, columns: names }, record.columns, record.tuples, record.updateLevels, null);
+      return onward.flatMap((next) => [next, ...this.#inherited(next, path)]);
+    });
+  }
+
   #queue(records: readonly CascadeRecord[]): void {
     if (records.length === 0) return;
-    this.#parts.store.queueCascades(records);
+    const { store, foreignKeys } = this.#parts;
+    store.queueCascades(records);
+    const id = store.cascadeIds()?.last ?? 0;
+    for (const child of new Set(records.map((record) => record.child)))
+      for (const table of [child, ...foreignKeys.descendants(child)]) this.#awaited.set(table, id);
     this.isPending = true;
     this.queued.notify();
   }

@@ -84,6 +84,7 @@ export class Refresher {
     const { tables, gate, parking, cascades } = this.#parts;
     const outcomes = new Map<string, RefreshOutcome>(items.map(({ key }) => [keyId(key), 'skipped']));
     const conclude = (written: readonly Write[], refused: ReadonlyMap<Write, Fault>) => {
+      if (written[0]) cascades.noteSettled(written[0].shape, written);
       parking.settle(written);
       parking.reject(refused);
       for (const { key, row } of written)
@@ -114,7 +115,7 @@ export class Refresher {
           some.map(({ key }) => key),
           request,
         );
-        cascades.noteInserts(some.flatMap(({ image }) => image ?? []));
+        cascades.noteImages(some.flatMap(({ image }) => image ?? []));
         const refused = await offer(writer, writes, some);
         const entries = Map.groupBy(refused, ([, { kind }]) => kind === 'clash');
         conclude(

@@ -45,19 +45,26 @@ export async function applyBatch(
   await gate.shared(async () => {
     const merged = ports.source.members.length > 1;
     let direct: QueuedWrite[] = [];
+    cascades.noteBatch(batch);
     for (const [table, rows] of fold(batch)) {
       const hasMarks = marks.hasAny(table);
       let shape: KeyedShape | null = null;
       let accepted = false;
+      let mustRefresh = false;
       for (const image of rows.values()) {
         if (image.shape !== shape) {
           shape = image.shape;
           accepted = tables.stillAccepts(shape);
+          mustRefresh = cascades.mustRefresh(shape);
           if (!accepted) tables.missed(table);
         }
         if (!accepted) continue;
         if (image.row && image.key.includes(null)) parking.reject(new Map([[image, NULL_KEY]]));
-        else if ((image.origin === 'unknown' && !merged) || (hasMarks && marks.has(table, image.id)))
+        else if (
+          (image.origin === 'unknown' && !merged) ||
+          (mustRefresh && image.streamed) ||
+          (hasMarks && marks.has(table, image.id))
+        )
           reread.push({ key: image.key, image });
         else direct.push(image);
       }
@@ -68,7 +75,7 @@ export async function applyBatch(
       cascades.noteKeys([...contested]);
       direct = direct.filter((write) => !contested.has(write));
     }
-    if (cascades.isPending) cascades.noteInserts(direct);
+
     const refused = await writeAround(writer, direct);
     for (const [image, fault] of refused) reread.push({ key: image.key, image, fault });
     parking.settle(refused.size > 0 ? direct.filter((write) => !refused.has(write)) : direct);
