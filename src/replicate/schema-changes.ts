@@ -1,5 +1,6 @@
 import type { Position, SchemaChange, TableEffect } from '../change/change-log.ts';
 import { Fault } from '../change/fault.ts';
+import type { Gate } from '../change/gate.ts';
 import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
@@ -20,6 +21,8 @@ interface SchemaChangeParts {
   readonly survey: Survey;
   readonly foreignKeys: ForeignKeys;
   readonly parking: Parking;
+  /** Held alone while a table is emptied, as refreshes go on beside the stream. */
+  readonly gate: Gate;
   readonly checkpoints: Checkpoints;
   readonly retries: Retries;
   readonly log: Logger;
@@ -97,7 +100,7 @@ export class SchemaChanges {
   /** What a statement did to rows with no row event. */
   async #followRows(effect: TableEffect, position: Position): Promise<void> {
     const { tables } = this.#parts;
-    if (effect.action === 'truncate') return this.#truncate(effect.table);
+    if (effect.action === 'truncate') return this.#parts.gate.exclusive(() => this.#truncate(effect.table));
     // Manual mode keeps a dropped table. Its backfill waits until the source has a table of that name again.
     if (effect.action === 'drop' || effect.action === 'rename')
       for (const table of tablesOf(effect)) tables.missed(table);
@@ -121,7 +124,6 @@ export class SchemaChanges {
     try {
       await ports.target.editor.truncate(table);
       parking.clear(table);
-      if (store.marks.hasAny(table)) tables.missed(table);
     } catch (error) {
       if (!(error instanceof Fault) || error.kind === 'transient') throw error;
       tables.missed(table);
@@ -146,8 +148,10 @@ export class SchemaChanges {
       if (await this.#replay(change, signal)) return this.#noteReplayed(effects, position);
     }
     for (const table of new Set(effects.flatMap(tablesOf))) {
-      this.#parts.tables.missed(table);
-      await this.redefine(table);
+      await this.#parts.gate.exclusive(() => {
+        this.#parts.tables.missed(table);
+        return this.redefine(table);
+      });
     }
   }
 

@@ -98,7 +98,11 @@ export class Stream {
       log.warn({ code: 'rows_unlogged' }, `${batch.unloggedRows} Tandem levels every table with its source.`);
       for (const table of store.tables.keys()) tables.missed(table);
     }
-    if (batch.schemaChange) await schemaChanges.follow(batch.schemaChange, batch.position, signal);
+    if (batch.schemaChange) {
+      await schemaChanges.follow(batch.schemaChange, batch.position, signal);
+      // A statement can be lost in a failover as a row can, and no lane has counted it.
+      await this.#parts.checkpoints.saveAfterWrites(() => {});
+    }
     this.#surveyed.clear();
   }
 
