@@ -5,6 +5,8 @@ import { objection } from '../replicate/isolate.ts';
 
 type Read = (keys: readonly Key[]) => Promise<readonly Write[]>;
 
+const MOST_DOUBTS = 2;
+
 interface Outcome {
   readonly written: Write[];
   readonly refused: Map<Write, Fault>;
@@ -29,10 +31,23 @@ export async function settleClashes(writer: SinkWriter, keys: readonly Key[], re
     return added;
   };
 
-  for (;;) {
+  const written = new Map<string, Write>();
+  for (let doubts = 0; ; ) {
     const writes = await read([...group.values()]);
     let added = await widen(writes);
-    if (added.length === 0) return writeGroup(writer, writes, holdersOf);
+    if (added.length === 0) {
+      const outcome = await writeGroup(writer, writes, holdersOf);
+      for (const write of outcome.written) written.set(keyId(write.key), write);
+      for (const { key } of outcome.refused.keys()) written.delete(keyId(key));
+      // An old tool obeys no gate. A clash with a row that it has moved meanwhile proves nothing.
+      const clashing = [...outcome.refused].filter(([, { kind }]) => kind === 'clash').map(([write]) => write);
+      const holders = () => clashing.map(({ key }) => holdersOf.get(keyId(key)) ?? []);
+      const expected = JSON.stringify(holders());
+      if (clashing.length > 0) added = await widen(clashing);
+      const isUnexplained = JSON.stringify(holders()) !== expected || holders().some(({ length }) => length === 0);
+      if (added.length === 0 && (!isUnexplained || ++doubts > MOST_DOUBTS))
+        return { ...outcome, written: [...written.values()] };
+    }
     // Follow a chain link by link, and only then read it all as of one moment.
     while (added.length > 0) added = await widen(await read(added));
   }
