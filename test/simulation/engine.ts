@@ -1,3 +1,5 @@
+import { fieldsFor } from '../../agent/config/fields.ts';
+import { pipelineSchema } from '../../agent/config/pipeline-schema.ts';
 import { asFault } from '../../src/change/fault.ts';
 import { keyId } from '../../src/change/key.ts';
 import { backoffMs } from '../../src/change/retries.ts';
@@ -10,8 +12,9 @@ import type { Ports } from '../../src/replicate/ports.ts';
 import { Database } from '../../src/state/database.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import { State } from '../../src/state/state.ts';
+import { Breaker } from '../../src/verify/breaker.ts';
 import { catalogPort, rowStorePort } from './catalog-ports.ts';
-import { Network } from './network.ts';
+import { Network, type Side } from './network.ts';
 import type { Plan } from './plan.ts';
 import type { Process } from './process.ts';
 import type { Source } from './source.ts';
@@ -23,33 +26,44 @@ import { editorPort, SinkPort } from './target-ports.ts';
 
 const NAME = 'main';
 
-const settingsFor = ({ copied, mirror, stamps, lanes, hazards }: Plan): PipelineSettings => ({
-  name: NAME,
-  tables: copied.map((pattern) => ({ pattern, rules: { key: null, ignoreColumns: [] } })),
-  schema: mirror ? 'mirror' : 'manual',
-  snapshot: { mode: 'initial', locking: 'minimal', lockTimeoutMs: 10_000 },
-  stamp: { commitTime: stamps ? STAMP : null, appliedTime: null },
-  lanes,
-  stage: hazards.has('oldTool') ? 'shadow' : null,
-});
+const config = pipelineSchema(fieldsFor({ env: {}, folder: '.' }));
+
+/** Read as a config file is, so every other setting has its default. */
+function settingsFor({ copied, mirror, stamps, lanes, hazards }: Plan): PipelineSettings {
+  const pipeline = config.parse({
+    source: 'mysql://tandem@source.invalid/shop',
+    target: 'mysql://tandem@target.invalid/shop',
+    tables: copied,
+    schema: mirror ? 'mirror' : 'manual',
+    lanes: String(lanes),
+    verify: { enabled: 'false' },
+    repair: { auto: 'false' },
+    ...(stamps && { stamp: { commit_time: STAMP } }),
+    ...(hazards.has('oldTool') && { stage: 'shadow' }),
+  });
+  return pipeline(NAME).settings;
+}
 
 function connect(network: Network, source: Source, target: Target): Ports {
   const [onSource, onTarget] = [() => source.tablesAt(source.visible), () => target.tables];
-  const catalog = catalogPort(network, 'target', onTarget);
-  const sink = new SinkPort(network, target, catalog);
+  const member = { rows: rowStorePort(network, 'source', onSource), catalog: catalogPort(network, 'source', onSource) };
+  const copy = { rows: rowStorePort(network, 'target', onTarget), catalog: catalogPort(network, 'target', onTarget) };
+  const sink = new SinkPort(network, target, copy.catalog);
+  const log = changeLogPort(network, source);
+  const breaker = (side: Side) => new Breaker(side, side, network.process.runtime);
   return {
-    source: {
-      name: 'shop',
-      log: changeLogPort(network, source),
-      rows: rowStorePort(network, 'source', onSource),
-      catalog: catalogPort(network, 'source', onSource),
-      snapshots: snapshotPort(network, source),
-    },
-    target: {
-      sink,
-      catalog,
-      rows: rowStorePort(network, 'target', onTarget),
-      editor: editorPort(network, source, target, sink),
+    source: { name: 'shop', ...member, members: [member], log, snapshots: snapshotPort(network, source) },
+    target: { ...copy, sink, editor: editorPort(network, source, target, sink) },
+    // Verification is off, and nothing is swept, so there are no digests.
+    check: {
+      delayedLog: log,
+      spareLog: log,
+      source: member.rows,
+      target: copy.rows,
+      replica: null,
+      sourceDigests: [],
+      targetDigests: null,
+      breakers: { sources: [breaker('source')], target: breaker('target'), replica: null },
     },
   };
 }
@@ -135,13 +149,9 @@ export class Engine {
     return this.#ask(async ({ parts }, life) => {
       const shape = parts.tables.current(table);
       if (!shape) return false;
-      const parked = await parts.refreshKeys(
-        shape,
-        ids.map((id) => id.split('/')),
-        true,
-        life,
-      );
-      return ids.filter((id) => !parked.has(keyId(id.split('/'))));
+      const keyOf = (id: string) => id.split('/');
+      const outcomes = await parts.refreshKeys(shape, ids.map(keyOf), { mark: true }, life);
+      return ids.filter((id) => ['written', 'deleted'].includes(String(outcomes.get(keyId(keyOf(id))))));
     });
   }
 
@@ -185,9 +195,16 @@ export class Engine {
   async #runOnce(source: Source, target: Target): Promise<void> {
     const { runtime, world } = this.process;
     using life = new Scope();
-    const ports = connect(new Network(this.process, life.signal), source, target);
-    const settings = settingsFor(world.plan);
-    const pipeline = await Pipeline.admit({ settings, ports, store: this.#store, dlq: this.#state.dlq, runtime });
+    const pipeline = await Pipeline.admit({
+      settings: settingsFor(world.plan),
+      shard: { index: 0, count: 1 },
+      ports: connect(new Network(this.process, life.signal), source, target),
+      store: this.#store,
+      dlq: this.#state.dlq,
+      tally: { matched: 0, mismatched: 0, inconclusive: 0, repaired: 0 },
+      runtime,
+      record: (message) => runtime.log.info({}, message),
+    });
     this.#running = { pipeline, life: life.signal };
     await pipeline.run(this.#stop.signal, life);
   }

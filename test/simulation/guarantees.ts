@@ -114,7 +114,10 @@ export class Guarantees {
         const place = this.#placeAt(table, id, position);
         const isCurrent = this.#placeOf(table, id, this.#target.row(table, id), place) >= 0;
         if (isCurrent || this.#oldToolsRows.has(`${table} ${id}`) || this.#disk.isParked(table, id)) return [];
-        return [{ table, id, wanted: this.#source.history(table, id)[place] }];
+        const history = this.#source.history(table, id);
+        // A resync, or a write that the target lost, may leave a row to a later change that the stream has yet to bring.
+        const isRecovering = this.#world.has('purgedLog') || this.#world.has('lostWrites');
+        return isRecovering && place < history.length - 1 ? [] : [{ table, id, wanted: history[place] }];
       }),
     );
   }

@@ -13,7 +13,7 @@ export class Process {
   readonly random: Random;
   readonly runtime: Runtime;
   readonly #killed = Promise.withResolvers<void>();
-  #stateWritesLeft = Infinity;
+  #fuse = { writesLeft: Infinity, table: '' };
 
   constructor(world: World, count: number) {
     this.world = world;
@@ -21,11 +21,14 @@ export class Process {
     const { clock, trace } = world;
     const log = (facts: object, message: string) =>
       this.isAlive && trace?.('log', `${message} ${JSON.stringify(facts)}`);
+    // A task beside the stream only logs that it has failed.
+    const error = (facts: object, message: string) =>
+      this.isAlive && world.fail('no stop', `${message} ${JSON.stringify(facts)}`);
     this.runtime = {
       nowMs: () => clock.nowMs,
       sleep: (ms, signal) => this.#sleep(ms, signal),
       random: () => this.random.fraction(),
-      log: { debug: log, info: log, warn: log, error: log },
+      log: { debug: log, info: log, warn: log, error },
     };
   }
 
@@ -40,8 +43,8 @@ export class Process {
   }
 
   /** A kill can also fall between two commits of state that have no await between them, or inside one. */
-  killAtStateWrite(count: number): void {
-    this.#stateWritesLeft = count;
+  killAtStateWrite(count: number, table: string): void {
+    this.#fuse = { writesLeft: count, table };
   }
 
   /** The state file as this process has it open. */
@@ -51,7 +54,8 @@ export class Process {
     const guard =
       (method: string) =>
       (...parameters: unknown[]) => {
-        if (method === 'run' && --this.#stateWritesLeft === 0) this.kill();
+        const burns = method === 'run' && String(parameters[0]).includes(this.#fuse.table);
+        if (burns && --this.#fuse.writesLeft === 0) this.kill();
         if (calls.atMs !== clock.nowMs) calls = { atMs: clock.nowMs, count: 0 };
         if (++calls.count > MOST_STATE_CALLS_AT_ONCE) {
           this.world.fail('no hang', 'The engine spins without waiting for anything.');
@@ -88,7 +92,7 @@ function describeWrite([sql, , ...values]: unknown[]): string {
   const facts = values
     .join(' ')
     .replace(
-      /"(kind|charset|maxBytes|scale|padded|labels|countedUnder|layout)":("(\\.|[^"])*"|\w+|\[\]),?|"\w+":(null|false),?/g,
+      /"(kind|charset|maxBytes|scale|padded|labels|countedUnder|layout|share|stage|stageSinceMs|member|sourceName)":("(\\.|[^"])*"|[\w.]+|\[\]),?|"\w+":(null|false),?/g,
       '',
     );
   return `${verb.toLowerCase()} ${table} ${facts.replaceAll('"', '')}`;

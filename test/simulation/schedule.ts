@@ -82,9 +82,11 @@ export class Schedule {
       4,
       async (random) => {
         const { process } = this.#engine;
-        if (random.chance(0.5)) {
-          process.killAtStateWrite(random.between(1, 6));
-          await Promise.race([process.killed, this.#world.clock.sleep(300)]);
+        if (random.chance(0.6)) {
+          // The most is done twice when the kill comes just before a checkpoint is saved.
+          if (random.chance(0.5)) process.killAtStateWrite(random.between(1, 2), 'pipelines');
+          else process.killAtStateWrite(random.between(1, 6), '');
+          await Promise.race([process.killed, this.#world.clock.sleep(600)]);
         }
         await this.#relaunch(process, random);
       },

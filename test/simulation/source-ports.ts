@@ -134,9 +134,13 @@ export function snapshotPort(network: Network, source: Source): SnapshotSource {
     async open(_, signal): Promise<Snapshot> {
       const call = <T>(name: string, effect: () => T) => abortable(network.call('source', name, effect), signal);
       const opened = await call('open', start);
-      world.trace?.('source', `opened a snapshot at #${opened.position}`);
+      // With no lock and no GTIDs, MySQL can only name the start of its log file.
+      const early = !exact && random.chance(0.3);
+      const position = early ? String(Math.min(source.oldestKept, Number(opened.position))) : opened.position;
+      world.trace?.('source', `opened a snapshot of #${opened.position}, to be followed from #${position}`);
       return {
         ...opened,
+        position,
         exact,
         async *scan(shape, after) {
           const columns = columnNames(shape);

@@ -1,0 +1,78 @@
+import { afterEach, expect, test, vi } from 'vitest';
+import { Gate } from '../../src/change/gate.ts';
+import { Marks } from '../../src/refresh/marks.ts';
+import { Visibility } from '../../src/refresh/visibility.ts';
+import { Progress } from '../../src/replicate/progress.ts';
+import { MarkStore } from '../../src/state/mark-store.ts';
+import { type Hazard, type Plan, planFor } from './plan.ts';
+import { simulate } from './simulate.ts';
+import type { Rule } from './world.ts';
+
+// Each of refresh's protections is taken out in turn. That some schedule then fails shows both that the protection is
+// needed and that the simulation can see its absence.
+
+const MOST_SCHEDULES = 2000;
+const WRONG_ROW: Rule[] = ['converges', 'nothing vanishes', 'wait'];
+
+afterEach(() => vi.restoreAllMocks());
+
+const having =
+  (...wanted: Hazard[]) =>
+  ({ hazards }: Plan) =>
+    wanted.every((hazard) => hazards.has(hazard));
+
+/** Finds a suitable schedule that breaks one of the rules, and that breaks none with the protection back in place. */
+async function expectBroken(rules: Rule[], suits: (plan: Plan) => boolean): Promise<void> {
+  for (let seed = 1, played = 0; played < MOST_SCHEDULES; seed++) {
+    if (!suits(planFor(seed))) continue;
+    played++;
+    if (!rules.includes((await simulate(seed))?.rule)) continue;
+    vi.restoreAllMocks();
+    if (process.env.SHOW) console.log('found', seed, played);
+    return expect(await simulate(seed)).toBeNull();
+  }
+  expect.fail(`No schedule broke ${rules.join(' or ')}.`);
+}
+
+test.each([false, true])('a row goes back if marks are not consulted (stamps: %s)', async (stamps) => {
+  vi.spyOn(Marks.prototype, 'has').mockReturnValue(false);
+  await expectBroken(['no going back'], (plan) => having('forceSyncs')(plan) && plan.stamps === stamps);
+});
+
+test('a row goes back if marks are retired once the stream has passed, before the checkpoint is saved', async () => {
+  const { retire } = Marks.prototype;
+  const started = vi.spyOn(Progress.prototype, 'startAt');
+  vi.spyOn(Marks.prototype, 'retire').mockImplementation(function (log, ...rest) {
+    const covers = (_: string, head: string) => (started.mock.contexts.at(-1) as Progress).hasApplied(head);
+    return retire.call(this, { ...log, covers }, ...rest);
+  });
+  await expectBroken(['no going back'], having('forceSyncs', 'crashes', 'slowLog'));
+});
+
+test('a row goes back if marks do not outlive the process', async () => {
+  const { lastEpoch } = MarkStore.prototype;
+  const opened = new WeakSet<MarkStore>();
+  vi.spyOn(MarkStore.prototype, 'lastEpoch').mockImplementation(function () {
+    if (!opened.has(this)) this.removeSome(Number.MAX_SAFE_INTEGER);
+    opened.add(this);
+    return lastEpoch.call(this);
+  });
+  await expectBroken(['no going back'], having('forceSyncs', 'crashes'));
+});
+
+test('a row stays old if a refresh does not wait until the source shows what the stream has', async () => {
+  vi.spyOn(Visibility.prototype, 'wait').mockResolvedValue();
+  await expectBroken(WRONG_ROW, having('lateVisibility'));
+});
+
+test('a row stays old if clashes are settled while other lanes write', async () => {
+  // The lanes' gate is the only one that is ever shared.
+  const { exclusive } = Gate.prototype;
+  const shared = vi.spyOn(Gate.prototype, 'shared');
+  vi.spyOn(Gate.prototype, 'exclusive').mockImplementation(function (work) {
+    return shared.mock.contexts.at(-1) === this ? this.shared(work) : exclusive.call(this, work);
+  });
+  const clashesOnly = ({ database, lanes, hazards }: Plan) =>
+    database === 'unique' && lanes > 1 && !hazards.has('truncates') && !hazards.has('addedColumns');
+  await expectBroken(WRONG_ROW, clashesOnly);
+});

@@ -1,0 +1,33 @@
+import { expect, test } from 'vitest';
+import { explain, simulate } from './simulate.ts';
+
+// SIMULATION_SEED=7 plays one schedule and prints its trace. SIMULATION_SCHEDULES=50000 plays more of them.
+const { SIMULATION_SEED, SIMULATION_SCHEDULES = '3000' } = process.env;
+const SEEDS_PER_TEST = 250;
+
+/** Schedules that once broke a guarantee. A change to the model or to the engine's timing can blunt one. */
+const REGRESSIONS: [what: string, seed: number][] = [];
+
+async function expectSound(seed: number): Promise<void> {
+  if (await simulate(seed)) expect.fail(await explain(seed));
+}
+
+if (SIMULATION_SEED) {
+  test(`seed ${SIMULATION_SEED} keeps the guarantees`, async () => {
+    console.log(await explain(Number(SIMULATION_SEED)));
+    expect(await simulate(Number(SIMULATION_SEED))).toBeNull();
+  });
+} else {
+  test('a seed gives the same schedule every time', async () => {
+    for (let seed = 1; seed <= 20; seed++) expect(await explain(seed)).toBe(await explain(seed));
+  });
+
+  test.each(REGRESSIONS)('%s (seed %i)', (_, seed) => expectSound(seed));
+
+  for (let first = 1; first <= Number(SIMULATION_SCHEDULES); first += SEEDS_PER_TEST) {
+    const last = Math.min(first + SEEDS_PER_TEST - 1, Number(SIMULATION_SCHEDULES));
+    test(`seeds ${first} to ${last} keep the guarantees`, async () => {
+      for (let seed = first; seed <= last; seed++) await expectSound(seed);
+    });
+  }
+}
