@@ -1,0 +1,55 @@
+import { z } from 'zod';
+
+// Results are stored, and sent by the control API as they are.
+
+export const SAMPLES_PER_TABLE = 5;
+
+const count = z.number().default(0);
+
+const sample = z.object({
+  key: z.record(z.string(), z.string().nullable()),
+  reason: z.enum(['missing', 'different', 'extra', 'misplaced', 'rejected', 'inconclusive']),
+  /** The columns that differ, where that can be seen. */
+  columns: z.array(z.string()),
+  error: z.string().nullable(),
+});
+export type Sample = z.infer<typeof sample>;
+
+/** A row that was repaired counts as `repaired` alone, so the reasons count what is still wrong. */
+export const findings = z.object({
+  /** The source's rows that were compared. */
+  rows: count,
+  missing: count,
+  different: count,
+  extra: count,
+  /** On a shard where it does not belong. */
+  misplaced: count,
+  /** It has no shard, or two sources hold its key. */
+  rejected: count,
+  inconclusive: count,
+  repaired: count,
+  samples: z.array(sample).default([]),
+  /** Why the table, or a part of it, could not be compared. */
+  problem: z.object({ code: z.string(), message: z.string(), next: z.string() }).nullable().default(null),
+});
+export type Findings = z.infer<typeof findings>;
+
+export const NO_FINDINGS: Findings = findings.parse({});
+
+export const differencesIn = ({ missing, different, extra, misplaced, rejected }: Findings): number =>
+  missing + different + extra + misplaced + rejected;
+
+export function addFindings(some: Findings, more: Findings): Findings {
+  return {
+    rows: some.rows + more.rows,
+    missing: some.missing + more.missing,
+    different: some.different + more.different,
+    extra: some.extra + more.extra,
+    misplaced: some.misplaced + more.misplaced,
+    rejected: some.rejected + more.rejected,
+    inconclusive: some.inconclusive + more.inconclusive,
+    repaired: some.repaired + more.repaired,
+    samples: [...some.samples, ...more.samples].slice(0, SAMPLES_PER_TABLE),
+    problem: some.problem ?? more.problem,
+  };
+}
