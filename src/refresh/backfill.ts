@@ -3,6 +3,7 @@ import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
 import { type KeyedShape, narrowShape } from '../change/table.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
+import type { Lanes } from '../replicate/lanes.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
@@ -13,6 +14,7 @@ interface BackfillParts {
   readonly store: PipelineStore;
   readonly tables: Tables;
   readonly ports: Ports;
+  readonly lanes: Lanes;
   readonly visibility: Visibility;
   readonly checkpoints: Checkpoints;
   readonly refreshKeys: RefreshKeys;
@@ -38,6 +40,8 @@ async function backfillPage(parts: BackfillParts, table: string, signal: AbortSi
   if (!job || !shape) return;
   const prunes = job.steps[0] === 'prune';
   await visibility.wait(signal);
+  // A refresh that read its row before that was removed must land before the target's keys are listed.
+  if (prunes) await parts.lanes.pastPresentWork(signal);
   const sides = prunes ? [ports.target] : ports.source.members;
   const side = sides[job.member];
   const keys = side?.catalog.tables.has(table) ? await side.rows.keysAfter(shape, job.after, PAGE_KEYS) : [];

@@ -3,6 +3,7 @@ import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { KeyedShape } from '../change/table.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
+import type { Lanes } from '../replicate/lanes.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 import { lowerCased } from '../replicate/table-fit.ts';
@@ -21,6 +22,7 @@ interface CascadeWorkerParts {
   readonly tables: Tables;
   readonly ports: Ports;
   readonly progress: Progress;
+  readonly lanes: Lanes;
   readonly visibility: Visibility;
   readonly checkpoints: Checkpoints;
   readonly refreshKeys: RefreshKeys;
@@ -61,6 +63,8 @@ export class CascadeWorker {
     const last = store.cascadeIds()?.last ?? 0;
     await progress.reached(await ports.source.log.head(), signal);
     await visibility.wait(signal);
+    // A refresh that read its row before the cascade must land before the target is searched.
+    await this.#parts.lanes.pastPresentWork(signal);
     for (
       let due = store.cascadesUpTo(last, RECORDS_AT_ONCE);
       due.length > 0;

@@ -80,6 +80,11 @@ export class Lanes {
     return this.#freed.until(() => this.queuedBytes === 0, signal);
   }
 
+  /** Waits for the work that the lanes have in hand, but not for their backlog. */
+  pastPresentWork(signal: AbortSignal): Promise<unknown> {
+    return abortable(Promise.all(this.#lanes.map(({ lane }) => lane.errand(async () => {}))), signal);
+  }
+
   /** Runs `work` in each lane that owns some of the keys, ahead of its backlog. */
   inLanes<T>(
     shape: KeyedShape,
