@@ -96,6 +96,11 @@ export class Disk {
     return this.database.all<{ tbl: string }>(sql).map(({ tbl }) => tbl);
   }
 
+  get tablesToPrune(): string[] {
+    const sql = "SELECT tbl FROM tables WHERE record ->> '$.backfill.steps[0]' = 'prune'";
+    return this.database.all<{ tbl: string }>(sql).map(({ tbl }) => tbl);
+  }
+
   isParked(table: string, id: string): boolean {
     return (
       this.database.get('SELECT 1 FROM dlq WHERE tbl = ? AND key_id = ?', table, keyId(id.split('/'))) !== undefined

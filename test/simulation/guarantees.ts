@@ -22,6 +22,7 @@ export class Guarantees {
   readonly #syncing = new Set<(write: RowWrite) => void>();
   /** Rows that the old tool wrote last. It may have stepped back over Tandem's write. */
   readonly #oldToolsRows = new Set<string>();
+  readonly #levelled = new Set<string>();
   #checkedWrites = 0;
 
   constructor(world: World, source: Source, target: Target, disk: Disk) {
@@ -52,9 +53,12 @@ export class Guarantees {
   /** Guarantee 2. Called between any two events. */
   checkSavedState(): void {
     const disk = this.#disk;
+    // A target that went back has taken back what forceSync wrote, too.
+    if (this.#target.brokeItsWord) this.#floors.clear();
     const { writes } = disk;
     if (writes === this.#checkedWrites) return;
     this.#checkedWrites = writes;
+    for (const table of disk.tablesToPrune) this.#levelled.add(table);
     const { checkpoint } = disk;
     if (checkpoint === null) return;
     // Refreshing a parent queues its dependents, so any work that is left may still lead to a cascade's row.
@@ -115,8 +119,8 @@ export class Guarantees {
         const isCurrent = this.#placeOf(table, id, this.#target.row(table, id), place) >= 0;
         if (isCurrent || this.#oldToolsRows.has(`${table} ${id}`) || this.#disk.isParked(table, id)) return [];
         const history = this.#source.history(table, id);
-        // A resync, or a write that the target lost, may leave a row to a later change that the stream has yet to bring.
-        const isRecovering = this.#world.has('purgedLog') || this.#world.has('lostWrites');
+        // Levelling a table, or losing a write, may leave a row to a later change that the stream has yet to bring.
+        const isRecovering = this.#levelled.has(table) || this.#target.boots > 0;
         return isRecovering && place < history.length - 1 ? [] : [{ table, id, wanted: history[place] }];
       }),
     );
