@@ -48,6 +48,8 @@ export class Marks {
   }
 
   async retire(log: ChangeLog, retries: Retries, runtime: Runtime, signal: AbortSignal): Promise<never> {
+    // forceSync marks keys for a shard that is not running yet.
+    this.#exist ||= this.#store.marks.lastEpoch() !== null;
     for (;;) {
       await this.#changed.until(() => this.#exist, signal);
       const closed = this.#epoch++;

@@ -1,6 +1,7 @@
 import type { Catalog, SchemaEditor } from '../change/catalog.ts';
 import type { ChangeLog } from '../change/change-log.ts';
 import type { Digests } from '../change/digests.ts';
+import type { OldToolStamps } from '../change/old-tool.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Sink } from '../change/sink.ts';
 import type { SnapshotSource } from '../change/snapshot-source.ts';
@@ -8,6 +9,8 @@ import type { Breakers } from '../verify/breaker.ts';
 
 /** One of the databases that a source merges. */
 export interface SourceMember {
+  /** Its own positions, not the merged log's. */
+  readonly log: Pick<ChangeLog, 'visible' | 'covers'>;
   readonly rows: RowStore;
   readonly catalog: Catalog;
 }
@@ -49,4 +52,6 @@ export interface Ports {
   readonly source: SourcePorts;
   readonly target: TargetPorts;
   readonly check: CheckPorts;
+  /** Only with `old_tool.stamp_column`. */
+  readonly oldTool?: OldToolStamps | undefined;
 }

@@ -1,6 +1,6 @@
 import type { Position } from '../change/change-log.ts';
 import type { Runtime } from '../change/runtime.ts';
-import { type PipelineSettings, stageWrites, type TableRules } from '../change/settings.ts';
+import { type PipelineSettings, type Stage, stageWrites, type TableRules } from '../change/settings.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Ports } from './ports.ts';
 import { chooseKey } from './table-fit.ts';
@@ -18,12 +18,17 @@ export const FRESH_COPY = { member: 0, after: null, layout: '', rows: 0 } as con
 
 /** Puts into effect the stage that an operator or the config has chosen. */
 export function enterStage({ store, tables, runtime }: ProvideParts, table: string): void {
-  const [from, stage] = [store.tables.get(table)?.stage ?? null, tables.stageOf(table)];
+  recordStage(store, table, tables.stageOf(table), runtime.nowMs());
+}
+
+export function recordStage(store: PipelineStore, table: string, stage: Stage, nowMs: number): void {
+  const { stage: from = null, unlevelled = false } = store.tables.get(table) ?? {};
   if (from === stage) return;
   const work = stageWrites(stage)
-    ? { unlevelled: from !== null && from !== 'live' }
+    ? { unlevelled: unlevelled || (from !== null && from !== 'live') }
     : { unlevelled: false, claimed: false, copy: null, backfill: null };
-  store.updateTable(table, { stage, stageSinceMs: runtime.nowMs(), ...work });
+  const handover = stage === 'live' && from !== null ? 'open' : null;
+  store.updateTable(table, { stage, stageSinceMs: nowMs, handover, ...work });
 }
 
 /** Claims the target's table if that is allowed, and creates it if it is missing. Says whether it created it. */
@@ -31,6 +36,9 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
   const { store, ports, settings, tables, runtime } = parts;
   const source = ports.source.catalog.tables.get(table);
   const missing = !ports.target.catalog.tables.has(table);
+  // Another table of the target is not Tandem's until it has been found empty.
+  if ((store.tables.get(table)?.renamedTo ?? null) !== rules.rename)
+    store.updateTable(table, { renamedTo: rules.rename, claimed: false, copy: null, backfill: null });
   const record = store.tables.get(table);
   if (!source || !record?.stage || !stageWrites(record.stage) || (record.claimed && !missing)) return false;
   if (missing && settings.schema === 'manual' && 'code' in chooseKey(source, rules)) return false;
@@ -40,6 +48,8 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
     checkpoint !== null && !record.unlevelled && runtime.nowMs() - record.stageSinceMs < settings.oldTool.maxLagMs;
   if (missing && record.stage === 'shadow' && isNew) return false;
   const filled = !missing && (await ports.target.catalog.hasRows(table));
+  // An operator may have moved the table meanwhile.
+  if (store.tables.get(table)?.stage !== record.stage) return false;
   if (filled && settings.stage === null && record.chosenStage === null && !resyncing) return false;
 
   // A table that another tool has filled is levelled by a sweep, which rewrites only what differs.

@@ -20,6 +20,8 @@ interface Plan {
   readonly routing: readonly string[];
   readonly shapes: WeakMap<TableShape, KeyedShape | null>;
   readonly made: WeakSet<KeyedShape>;
+  /** The stream is past every change that it read under an earlier plan. */
+  inStep?: true;
 }
 
 /** A table is held for a problem, or with none when its stage is `off`. */
@@ -60,7 +62,8 @@ export class Tables {
   }
 
   isWritable(table: string): boolean {
-    return this.#plans.get(table)?.writes ?? false;
+    // A step back holds at once, even while the target is down and no survey can run.
+    return this.#plans.get(table)?.writes === true && stageWrites(this.stageOf(table));
   }
 
   /** The stage that the table should be in. A survey puts it into effect. */
@@ -99,11 +102,18 @@ export class Tables {
 
   /** False once the table has been held, given another key, or moved to a stage that writes nothing. */
   stillAccepts(shape: KeyedShape): boolean {
+    return this.isWritable(shape.name) && this.#plans.get(shape.name)?.made.has(shape) === true;
+  }
+
+  /** Called before a table is levelled, which mends all that it has missed so far. */
+  noteInStep(shape: KeyedShape): void {
     const plan = this.#plans.get(shape.name);
-    return plan?.writes === true && plan.made.has(shape);
+    if (plan?.made.has(shape)) plan.inStep = true;
   }
 
   missed(table: string): void {
+    // Changes are dropped as a table enters its stage. Pruning for them would remove the target's own history.
+    if (this.#store.tables.get(table)?.unlevelled && !this.#plans.get(table)?.inStep) return;
     this.backfill(table, PRUNE_AND_COPY);
   }
 

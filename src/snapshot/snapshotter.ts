@@ -65,6 +65,11 @@ export class Snapshotter {
     }
     await checkpoints.saveAfterWrites(() => {
       store.update({ checkpoint: store.record.snapshotPosition, snapshotPosition: null, resyncing: false });
+      // These were moved to a stage that writes after the copy had begun.
+      for (const [table] of [...store.tables].filter(([, { copy }]) => copy)) {
+        this.#parts.tables.backfill(table, ['copy']);
+        store.updateTable(table, { copy: null });
+      }
     });
     progress.startAt({ position: store.record.checkpoint as string, version: store.record.version });
     if (copies) runtime.log.info({ rows: this.progress?.rows_done }, 'The snapshot is done');

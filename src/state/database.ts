@@ -42,6 +42,17 @@ export class Database {
     return this.#guard(this.#sqlite.transaction(work));
   }
 
+  /** A transaction that does not wait for the disk. It outlives the process, and the next ordinary commit syncs it. */
+  unsynced<T>(work: () => T): T {
+    if (this.#sqlite.inTransaction) return work();
+    this.#sqlite.exec('PRAGMA synchronous = NORMAL');
+    try {
+      return this.transaction(work);
+    } finally {
+      this.#sqlite.exec('PRAGMA synchronous = FULL');
+    }
+  }
+
   parse<T>(schema: ZodType<T>, json: string): T {
     return this.#guard(() => schema.parse(JSON.parse(json)));
   }

@@ -37,8 +37,12 @@ export const tableRecord = z.object({
   stageSinceMs: z.number().default(0),
   /** Another tool has been writing the table, and a sweep has yet to level it with the source. */
   unlevelled: z.boolean().default(false),
+  /** For a table that came to `live` from another stage: `open` until a sweep is clean with the old tool quiet. */
+  handover: z.enum(['open', 'done']).nullable().default(null),
   /** Which rows were this shard's when last surveyed. */
   share: z.string().default(''),
+  /** The `rename` under which it was last surveyed. */
+  renamedTo: z.string().nullable().default(null),
   /** Whether the target's table is Tandem's to write. */
   claimed: z.boolean().default(false),
   key: names.nullable().default(null),
@@ -104,5 +108,7 @@ export const cascadeRecord = z.object({
   updateLevels: z.number(),
   /** The target may never have had some of the dependents, so theirs cannot be found through them. */
   blind: z.boolean(),
+  /** The tuples are the keys of the rows to refresh, which neither side need have. */
+  areKeys: z.boolean().optional(),
 });
 export type CascadeRecord = Readonly<z.infer<typeof cascadeRecord>>;

@@ -11,6 +11,7 @@ import { readRows } from '../mysql-row-store.ts';
 import { Pool } from '../pool.ts';
 import { findHolders } from './holders.ts';
 import type { Lease } from './lease.ts';
+import { raiseOldStamps } from './old-tool-stamps.ts';
 import { Script } from './script.ts';
 import { GUARD_ERRNO, TableStatements } from './table-statements.ts';
 import { deleteKeys, withoutOutdated, writeTable } from './table-writes.ts';
@@ -118,7 +119,9 @@ export class MysqlWriter implements SinkWriter {
         const limitsIdle = connection.server.flavor === 'mysql';
         if (limitsIdle) script.add(`SET wait_timeout = ${IDLE_TRANSACTION_S}`);
         for (const [shape, some] of Map.groupBy(writes, (write) => write.shape)) {
-          await writeSome(script, this.#table(shape, connection), some);
+          const table = this.#table(shape, connection);
+          await writeSome(script, table, some);
+          raiseOldStamps(script, table, some, this.#context.oldTool);
         }
         script.add(this.#context.lease.fence);
         if ((await script.flush())?.rows.length !== 1) throw LEASE_LAPSED;
