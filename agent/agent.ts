@@ -115,12 +115,16 @@ export class Agent {
   #readConfig(): Config {
     if (this.#stopping) throw stopping();
     const next = loadConfig(this.#config.file, process.env);
-    const { stateDir, socket, group } = this.#config;
-    if (next.stateDir === stateDir && next.socket === socket && next.group === group) return next;
+    const { stateDir, socket, group, http } = this.#config;
+    const changed =
+      (next.stateDir !== stateDir && 'state_dir') ||
+      ((next.socket !== socket || next.group !== group) && 'control') ||
+      (!isDeepStrictEqual(next.http, http) && 'http');
+    if (!changed) return next;
     throw new Fault({
       kind: 'fatal',
       code: 'restart_needed',
-      message: `${next.stateDir === stateDir ? 'control' : 'state_dir'} cannot change while the agent runs.`,
+      message: `${changed} cannot change while the agent runs.`,
       next: 'Restart the agent, or undo that change and reload again.',
     });
   }

@@ -1,26 +1,96 @@
 import type { AlertLimits } from './config/config.ts';
-import type { Alert, PipelineStatus, Problem } from './control/api.ts';
+import type { Alert, PipelineState, PipelineStatus, Problem } from './control/api.ts';
 import { formatDuration, plural } from './text/quantities.ts';
 
-/** Why a pipeline needs a person; nothing when it does not. */
+const MAX_NAMED_TABLES = 5;
+
+const isDown = ({ state }: { readonly state: PipelineState }) => state === 'stopped' || state === 'retrying';
+
+/** Why a pipeline needs a person, the most urgent first; nothing when it does not. */
 export function alertsOf(status: PipelineStatus, limits: AlertLimits): Alert[] {
-  const { name, state, problem, lag_ms, dlq, tables } = status;
-  const problems: Problem[] = [];
-  if (state === 'stopped' || state === 'retrying') {
-    problems.push(problem ?? { code: state, message: `It is ${state}.`, next: "Look at the agent's log." });
-  } else if (lag_ms !== null && lag_ms > limits.lagMs) {
-    problems.push({
+  const problems = [
+    ...outages(status),
+    ...logTime(status),
+    ...lag(status, limits),
+    ...breakers(status),
+    ...heldTables(status),
+    ...status.notices,
+    ...recovery(status, limits),
+  ];
+  return problems.map((found) => ({ pipeline: status.name, ...found }));
+}
+
+function outages(status: PipelineStatus): Problem[] {
+  const cause = ({ state, problem }: Pick<PipelineStatus, 'state' | 'problem'>) =>
+    problem ?? { code: state, message: `It is ${state}.`, next: "Look at the agent's log." };
+  const down = status.shards.filter(isDown);
+  // When every shard is down for one reason, it is the pipeline's.
+  const isShared = down.length === status.shards.length && new Set(down.map((one) => cause(one).message)).size <= 1;
+  if (isShared) return isDown(status) ? [cause(status)] : [];
+  return down.map((shard) => ({
+    code: 'shard_down',
+    message: `Shard ${shard.index} is ${shard.state}. ${cause(shard).message}`,
+    next: cause(shard).next,
+  }));
+}
+
+/** The two add up to the source's retention, so this is when more than half of it is used. */
+function logTime({ lag_ms, log_left_ms }: PipelineStatus): Problem[] {
+  if (lag_ms === null || log_left_ms === null || log_left_ms >= lag_ms) return [];
+  const when = log_left_ms > 0 ? `in ${formatDuration(log_left_ms)}` : 'at any moment';
+  return [
+    {
+      code: 'log_time_low',
+      message: `The source may purge log that is still needed ${when}.`,
+      next: 'Raise binlog_expire_logs_seconds on the source until Tandem has caught up.',
+    },
+  ];
+}
+
+/** A shard that is down has its own alert. */
+function lag({ name, state, shards }: PipelineStatus, limits: AlertLimits): Problem[] {
+  const lagMs = Math.max(0, ...shards.filter((shard) => !isDown(shard)).map(({ lag_ms }) => lag_ms ?? 0));
+  if (lagMs <= limits.lagMs) return [];
+  return [
+    {
       code: 'lag_high',
-      message: `Lag is ${formatDuration(lag_ms)}, over the limit of ${formatDuration(limits.lagMs)}.`,
+      message: `Lag is ${formatDuration(lagMs)}, over the limit of ${formatDuration(limits.lagMs)}.`,
       next:
         state === 'paused'
           ? `Run \`tandem resume ${name}\`.`
           : 'If it is not falling, look for load or locks on the target.',
+    },
+  ];
+}
+
+const breakers = (status: PipelineStatus): Problem[] =>
+  status.breakers
+    .filter(({ state }) => state !== 'closed')
+    .map(({ side, last_error }) => ({
+      code: 'breaker_open',
+      message: `The breaker of the ${side} is open, so checks wait. ${last_error ?? ''}`.trim(),
+      next: status.drills.some((drill) => drill.side === side)
+        ? `It closes when the drill ends; \`tandem drill ${status.name} ${side} --end\` ends it now.`
+        : 'Bring that server back. The breaker then closes, and the checks are made up.',
+    }));
+
+const heldTables = ({ tables }: PipelineStatus): Problem[] =>
+  tables
+    .filter(({ state }) => state === 'held')
+    .map((table) => {
+      const { code = 'table_held', message = '', next = "Look at the agent's log." } = table.problem ?? {};
+      return { code, message: `Table ${table.name} is held. ${message}`.trim(), next };
     });
-  }
-  for (const table of tables.filter(({ state }) => state === 'held')) {
-    const { code = 'table_held', message = '', next = "Look at the agent's log." } = table.problem ?? {};
-    problems.push({ code, message: `Table ${table.name} is held. ${message}`.trim(), next });
+
+function recovery({ name, repair: { braked }, dlq }: PipelineStatus, limits: AlertLimits): Problem[] {
+  const problems: Problem[] = [];
+  if (braked.length > 0) {
+    const others = braked.length > MAX_NAMED_TABLES ? ` and ${braked.length - MAX_NAMED_TABLES} more` : '';
+    problems.push({
+      code: 'repair_braked',
+      message: `Automatic repair would rewrite a large share of ${braked.slice(0, MAX_NAMED_TABLES).join(', ')}${others}, and has stopped.`,
+      next: `Check that the source is the right server, then run \`tandem repair ${name} approve\`.`,
+    });
   }
   if (dlq.oldest_age_ms !== null && dlq.oldest_age_ms > limits.dlqAgeMs) {
     problems.push({
@@ -29,5 +99,5 @@ export function alertsOf(status: PipelineStatus, limits: AlertLimits): Alert[] {
       next: `See why with \`tandem dlq list ${name}\`.`,
     });
   }
-  return problems.map((found) => ({ pipeline: name, ...found }));
+  return problems;
 }

@@ -8,6 +8,7 @@ import { loadConfig } from '../config/config.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
 import { listen } from '../control/listen.ts';
 import { controlRoutes } from '../control/routes.ts';
+import { listenOnTcp } from '../http/listen.ts';
 import { createLogger, type LogOptions } from '../log.ts';
 import { nowMs } from '../system-runtime.ts';
 import { VERSION } from '../version.ts';
@@ -24,6 +25,7 @@ export async function run(options: GlobalOptions & LogOptions): Promise<Exit> {
   // The agent has logged a reload that failed.
   process.on('SIGHUP', () => agent.reload('SIGHUP').catch(() => {}));
   held.use(await listen(config, getRequestListener(controlRoutes(agent).fetch), log));
+  if (config.http) held.use(await listenOnTcp(config.http, agent));
   process.removeAllListeners('uncaughtException').on('uncaughtException', (error) => {
     log.error(
       { code: 'internal', err: error, next: 'Start it again; it carries on from its checkpoint.' },

@@ -83,7 +83,7 @@ async function removeStale(socket: string): Promise<void> {
   });
 }
 
-async function close(server: Server): Promise<void> {
+export async function close(server: Server): Promise<void> {
   const closed = new Promise((resolve) => server.close(resolve));
   await Promise.race([closed, setTimeout(FAREWELL_MS)]);
   server.closeAllConnections();

@@ -24,6 +24,10 @@ const STATUS_BY_CODE: Readonly<Record<string, ContentfulStatusCode>> = {
   bad_request: 400,
   unknown_pipeline: 404,
   unknown_route: 404,
+  unknown_table: 404,
+  unknown_wave: 404,
+  key_invalid: 400,
+  value_invalid: 400,
   config_invalid: 422,
   config_unreadable: 422,
   restart_needed: 422,
@@ -41,7 +45,7 @@ const resyncBody = z.strictObject({ table: z.string().min(1).nullable().default(
 
 export function controlRoutes(agent: Agent): Hono {
   const app = new Hono().basePath('/v1');
-  app.use(bodyLimit({ maxSize: MAX_BODY_BYTES, onError: () => Promise.reject(badRequest('Its body is over 1 MiB.')) }));
+  handleFailures(app, agent, 'Use the same version of tandem as the agent runs.');
 
   app.get('/status', (c) => c.json(agent.status()));
   app.post('/reload', async (c) => c.json(await agent.reload(userOf(c))));
@@ -86,16 +90,20 @@ export function controlRoutes(agent: Agent): Hono {
     });
   });
 
+  return app;
+}
+
+/** To be called before any route is added. `next` is the advice for an unknown one. */
+export function handleFailures(app: Hono, agent: Agent, next: string): void {
+  app.use(bodyLimit({ maxSize: MAX_BODY_BYTES, onError: () => Promise.reject(badRequest('Its body is over 1 MiB.')) }));
   app.notFound((c) => {
     const message = `This agent does not know ${c.req.method} ${c.req.path}.`;
-    const next = 'Use the same version of tandem as the agent runs.';
     return failure(c, new Fault({ kind: 'fatal', code: 'unknown_route', message, next }));
   });
   app.onError((error, c) => {
     if (!(error instanceof Fault || c.req.raw.signal.aborted)) agent.log.error({ err: error }, 'A request failed.');
     return failure(c, asFault(error));
   });
-  return app;
 }
 
 export const failure = (c: Context, fault: Fault) =>

@@ -1,11 +1,13 @@
-import { Wakeup } from '../change/waiting.ts';
+import { Fault } from '../change/fault.ts';
+import { describeAddress, type MysqlAddress } from './address.ts';
 
 /** How long a connection hangs in a drill before it fails. */
 export const HANG_MS = 3000;
 
-/** A rehearsed outage of one side. It acts on Tandem's own connections, so the server never notices. */
+/** A rehearsed outage of one side. It acts on Tandem's own connections, and the server only sees them close. */
 export class Outage {
-  readonly begun = new Wakeup();
+  /** How to make each open connection hang. */
+  readonly connections = new Set<() => void>();
   #untilMs = 0;
 
   get leftMs(): number {
@@ -15,6 +17,15 @@ export class Outage {
   /** A duration of 0 ends it. */
   start(durationMs: number): void {
     this.#untilMs = performance.now() + durationMs;
-    this.begun.notify();
+    if (durationMs > 0) for (const hang of this.connections) hang();
   }
 }
+
+/** It has the code of a real outage, so that the same alerts are rehearsed. */
+export const drillFault = (address: MysqlAddress) =>
+  new Fault({
+    kind: 'transient',
+    code: 'unreachable',
+    message: `Cannot reach ${describeAddress(address)}: this is a drill.`,
+    next: 'It ends by itself, or at once with `tandem drill PIPELINE source|target --end`.',
+  });

@@ -5,6 +5,8 @@ import { Connection, type ConnectionOptions } from './connection.ts';
 export class Pool {
   readonly address: MysqlAddress;
   readonly signal: AbortSignal;
+  /** Runs before each loan, and refuses it by throwing. */
+  vet = () => {};
   readonly #options: ConnectionOptions;
   readonly #idle: Connection[] = [];
   readonly #lent = new Set<Connection>();
@@ -29,6 +31,7 @@ export class Pool {
     else await new Promise<void>((resolve) => this.#waiting.push(resolve));
     let connection: Connection | undefined;
     try {
+      this.vet();
       do connection = this.#idle.pop();
       while (connection && !connection.wire.isOpen);
       connection ??= await Connection.open(this.address, this.signal, this.#options);

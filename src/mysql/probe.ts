@@ -3,7 +3,7 @@ import type { MysqlAddress } from './address.ts';
 import { Connection } from './connection.ts';
 import { connectionFault } from './errors.ts';
 
-const PATIENCE_MS = 2000;
+const PATIENCE_MS = 5000;
 
 /** Gives a function that throws unless the server answers soon. It keeps at most one connection. */
 export function serverProbe(address: MysqlAddress, signal: AbortSignal): () => Promise<void> {

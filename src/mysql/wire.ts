@@ -1,7 +1,10 @@
 import { connect, type Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { type ConnectionOptions, createConnection } from 'mysql2';
+import { abortable } from '../change/waiting.ts';
 import type { MysqlAddress } from './address.ts';
 import { connectionFault, ServerFault } from './errors.ts';
+import { drillFault, HANG_MS } from './outage.ts';
 
 /** The parts of mysql2 that carry raw packets. They are private to it, which is why its version is pinned. */
 interface Driver {
@@ -36,6 +39,8 @@ export class Wire {
   #reject: ((error: unknown) => void) | null = null;
   #silenceMs = 0;
   #unlisten = () => {};
+  /** Set while a drill makes the wire hang. */
+  #hanging: NodeJS.Timeout | undefined;
 
   private constructor(address: MysqlAddress, tls: boolean, multipleStatements: boolean) {
     this.address = address;
@@ -66,13 +71,17 @@ export class Wire {
       };
     }
     this.#driver = createConnection(options) as unknown as Driver;
-    this.#driver.on('error', (error) => this.#fail(connectionFault(error, address)));
+    this.#driver.on('error', (error) => this.#lose(error));
   }
 
   /** Aborting the signal closes the wire, then or later. */
   static async open(address: MysqlAddress, multipleStatements: boolean, signal: AbortSignal): Promise<Wire> {
-    const attempt = (tls: boolean) => {
+    const attempt = async (tls: boolean) => {
       signal.throwIfAborted();
+      if (address.outage?.leftMs) {
+        await abortable(sleep(HANG_MS, null, { signal }), signal);
+        throw drillFault(address);
+      }
       return new Wire(address, tls, multipleStatements).#login(signal);
     };
     try {
@@ -97,6 +106,7 @@ export class Wire {
       if (this.#failure !== null) throw this.#failure;
       if (this.#reject) throw new Error('a connection was given two requests at once');
       this.#reject = reject;
+      if (this.#hanging) return;
       this.#silenceMs = silenceMs;
       this.resume();
       const finish = (error?: unknown) => {
@@ -108,7 +118,7 @@ export class Wire {
         return true;
       };
       this.#driver.addCommand({
-        onResult: (error) => this.#fail(connectionFault(error, this.address)),
+        onResult: (error) => this.#lose(error),
         execute: (packet) => {
           if (packet === undefined) return this.#send(payload);
           if (this.#failure !== null) return false;
@@ -136,21 +146,25 @@ export class Wire {
   }
 
   close(reason: unknown = connectionFault(new Error('the connection was closed'), this.address)): void {
-    // Saying goodbye keeps "aborted connection" warnings out of the server's log.
-    if (this.isOpen && !this.#reject) this.#driver.stream.write(COM_QUIT);
+    this.#sayGoodbye();
     this.#fail(reason);
   }
 
   async #login(signal: AbortSignal): Promise<Wire> {
     const abort = () => this.close(signal.reason);
     signal.addEventListener('abort', abort);
-    this.#unlisten = () => signal.removeEventListener('abort', abort);
+    const hang = () => this.#hang();
+    this.address.outage?.connections.add(hang);
+    this.#unlisten = () => {
+      signal.removeEventListener('abort', abort);
+      this.address.outage?.connections.delete(hang);
+    };
     await new Promise<void>((resolve, reject) => {
       this.#reject = reject;
-      this.#driver.connect((error) => (error ? this.#fail(connectionFault(error, this.address)) : resolve()));
+      this.#driver.connect((error) => (error ? this.#lose(error) : resolve()));
     });
     this.#reject = null;
-    const lose = (why: string) => this.#fail(connectionFault(new Error(why), this.address));
+    const lose = (why: string) => this.#lose(new Error(why));
     this.#driver.stream.on('timeout', () => lose(`it sent nothing for ${this.#silenceMs / 1000} s`));
     this.#driver.stream.on('end', () => lose('it closed the connection'));
     return this;
@@ -173,12 +187,33 @@ export class Wire {
     return new ServerFault(packet.readUInt16LE(1), packet.toString('utf8', hasSqlState ? 9 : 3), this.address);
   }
 
+  /** The socket goes at once, so that a drill holds no lock on the server. Only the news of it is late. */
+  #hang(): void {
+    this.#sayGoodbye();
+    this.#hanging ??= setTimeout(() => this.#fail(drillFault(this.address)), HANG_MS);
+    this.#destroy();
+  }
+
+  /** Keeps "aborted connection" warnings out of the server's log. */
+  #sayGoodbye(): void {
+    if (this.isOpen && !this.#reject && !this.#hanging) this.#driver.stream.write(COM_QUIT);
+  }
+
+  #lose(error: unknown): void {
+    if (!this.#hanging) this.#fail(connectionFault(error, this.address));
+  }
+
   #fail(reason: unknown): void {
     if (this.#failure !== null) return;
     this.#failure = reason;
     this.#unlisten();
+    clearTimeout(this.#hanging);
+    this.#destroy();
+    this.#reject?.(reason);
+  }
+
+  #destroy(): void {
     this.#driver.stream.destroy();
     this.#socket.destroy();
-    this.#reject?.(reason);
   }
 }

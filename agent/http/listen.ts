@@ -1,0 +1,32 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { getRequestListener } from '@hono/node-server';
+import { Fault } from '../../src/change/fault.ts';
+import type { Agent } from '../agent.ts';
+import type { HttpSettings } from '../config/config.ts';
+import { close } from '../control/listen.ts';
+import { httpRoutes } from './routes.ts';
+
+const REASONS: Readonly<Record<string, string>> = {
+  EADDRINUSE: 'another process is using that port',
+  EADDRNOTAVAIL: 'this machine has no such address',
+  EACCES: 'this user may not use that port',
+};
+
+/** Serves until disposed. */
+export async function listenOnTcp({ host, port, token }: HttpSettings, agent: Agent): Promise<AsyncDisposable> {
+  const address = `${host.includes(':') ? `[${host}]` : host}:${port}`;
+  const server = createServer(getRequestListener(httpRoutes(agent, token).fetch));
+  await once(server.listen({ host, port }), 'listening').catch((cause: NodeJS.ErrnoException) => {
+    throw new Fault({
+      kind: 'fatal',
+      code: 'http_unusable',
+      message: `Cannot listen at ${address}: ${REASONS[cause.code ?? ''] ?? cause.message}.`,
+      next: 'Set http.listen to a free port on an address of this machine.',
+      cause,
+    });
+  });
+  server.on('error', (error) => agent.log.error({ err: error }, 'The HTTP listener could not take a connection.'));
+  agent.log.info({ address }, 'Serving metrics, health and forceSync over HTTP.');
+  return { [Symbol.asyncDispose]: () => close(server) };
+}
