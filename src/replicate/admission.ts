@@ -2,6 +2,7 @@ import { Fault } from '../change/fault.ts';
 import type { Finding } from '../change/finding.ts';
 import { type PipelineSettings, stageWrites } from '../change/settings.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { abandonCheckCursor } from '../verify/check-record.ts';
 import type { Ports } from './ports.ts';
 import { FRESH_COPY } from './provide.ts';
 import { inspectTables } from './table-findings.ts';
@@ -33,6 +34,7 @@ export async function admit(
   settings: PipelineSettings,
   { source, target }: Ports,
   store: PipelineStore,
+  shards: number,
 ): Promise<void> {
   const { name } = settings;
   const { sourceName, resyncing } = store.record;
@@ -53,7 +55,10 @@ export async function admit(
   await Promise.all([source.catalog.describe(), target.catalog.describe()]);
   const lastWriter = writesTarget(settings, store) ? await target.sink.lastWriter() : 'none';
   if (sourceName === null && !resyncing) {
-    const { findings, filledTables } = await inspectTables(settings, source.catalog, target.catalog, { hasRun: false });
+    const { findings, filledTables } = await inspectTables(settings, source.catalog, target.catalog, {
+      hasRun: false,
+      shards,
+    });
     if (lastWriter === 'another' && (filledTables.length > 0 || settings.snapshot.mode === 'never')) {
       const message = `Pipeline ${name} has written this target before, but the state folder has no checkpoint for it, so changes may have been missed.`;
       throw lost('state_missing', message, 'Restore the state folder');
@@ -72,6 +77,7 @@ export async function admit(
 /** Forgets the checkpoint, so that the next start copies every table over what the target has and removes the rest. */
 export function startOver(store: PipelineStore): void {
   store.transaction(() => {
+    abandonCheckCursor(store);
     store.update({
       resyncing: true,
       checkpoint: null,

@@ -8,6 +8,7 @@ import type { PipelineSettings, Shard } from '../change/settings.ts';
 import type { Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
 import { Leveller } from '../cutover/leveller.ts';
+import type { Peer } from '../recover/mender.ts';
 import { Parking } from '../recover/parking.ts';
 import { Repairer } from '../recover/repairer.ts';
 import { CascadeWorker } from '../refresh/cascade-worker.ts';
@@ -53,6 +54,8 @@ export interface PipelineInputs {
   readonly runtime: Runtime;
   /** Keeps a sentence about something that Tandem did by itself, for operators to read. */
   readonly record: (message: string) => void;
+  /** The other shards. Without them, a misplaced row stays where it is. */
+  readonly peers?: () => readonly Peer[];
 }
 
 export type Parts = ReturnType<typeof assemble>;
@@ -80,7 +83,7 @@ export function assemble(inputs: PipelineInputs) {
     marks: new Marks(store),
     watches: new Watches(tables),
     router: new Router(shard, selection, ports.source.catalog),
-    parking: new Parking(dlq, settings.name, shard.index, runtime.log),
+    parking: new Parking(dlq, settings, shard.index, runtime),
     visibility: new Visibility(changeLog, runtime, () => progress.newest),
     checkpoints: new Checkpoints({ sink: ports.target.sink, store, progress, lanes, runtime }),
   };
@@ -111,7 +114,7 @@ export function assemble(inputs: PipelineInputs) {
 
   const judging = { ...core, judge: new Judge(core) };
   const repairer = new Repairer(judging);
-  const delayedCheck = new DelayedCheck(judging);
+  const delayedCheck = new DelayedCheck({ ...judging, requestSweep: (): void => sweeper.request(null) });
   const sweeper = new Sweeper({
     ...judging,
     wasDeleted: (table: string, key: Key): boolean => leveller.wasDeleted(table, key),
@@ -120,6 +123,7 @@ export function assemble(inputs: PipelineInputs) {
   const onBatch = (batch: LogBatch) => {
     if (batch.changes.length > 0) timings.note('capture', batch.ageMs);
     leveller.noteChanges(batch.changes);
+    if (batch.schemaChange) leveller.noteSchemaChange(batch.schemaChange);
     delayedCheck.noteFresh(batch);
   };
   return {

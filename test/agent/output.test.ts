@@ -2,13 +2,14 @@ import { stripVTControlCharacters } from 'node:util';
 import { afterEach, expect, test, vi } from 'vitest';
 import { alertsOf } from '../../agent/alerts.ts';
 import { renderStatus } from '../../agent/commands/status.ts';
+import { renderMetrics } from '../../agent/http/metrics.ts';
 import { createLogger } from '../../agent/log.ts';
 import { sleep, steadyClock } from '../../agent/system-runtime.ts';
 import { formatBytes, formatDuration } from '../../agent/text/quantities.ts';
 import { Page } from '../../agent/text/terminal.ts';
 import { visible, visibleJson } from '../../agent/text/visible.ts';
 
-afterEach(() => vi.unstubAllEnvs());
+afterEach(() => vi.unstubAllEnvs().useRealTimers());
 
 const HOSTILE = 'a\x1b[2J\x9b\n\u202e\u200b\u{e0041}한';
 const SPELT = 'a\\x1b[2J\\x9b\\n\\u{202e}\\u{200b}\\u{e0041}한';
@@ -18,6 +19,23 @@ const problem = {
   message: 'It has no primary key, and no unique key whose columns are all NOT NULL.',
   next: 'Add one.',
 };
+const shard = {
+  index: 0,
+  target: 'cdc@db2:3306/shop_copy',
+  state: 'streaming',
+  problem: null,
+  lag_ms: 1000,
+  changes_per_s: 9,
+};
+const breaker = {
+  side: 'target',
+  database: shard.target,
+  state: 'closed',
+  errors: 0,
+  last_error: null,
+  next_probe_ms: null,
+};
+const instant = { p50_ms: 0, p99_ms: 0 };
 const healthy = {
   name: 'orders',
   source: 'cdc@db1:3306/shop',
@@ -34,8 +52,40 @@ const healthy = {
   snapshot: null,
   large_transaction: null,
   dlq: { open: 1, oldest_age_ms: 3_600_000 },
-  tables: [{ name: 'orders', state: 'streaming', problem: null, drift: ['memo is only on the source.'] }],
+  tables: [
+    { name: 'orders', state: 'streaming', stage: 'live', problem: null, drift: ['memo is only on the source.'] },
+  ],
+  shards: [shard],
+  lag_by_stage: { capture: instant, queue: instant, apply: instant },
+  breakers: [breaker],
+  checks: {
+    enabled: true,
+    delay_ms: 120_000,
+    behind_ms: 0,
+    matched: 1200,
+    mismatched: 1,
+    inconclusive: 0,
+    unverified: 0,
+    suggested_delay_ms: null,
+  },
+  sweep: { running: null, last: null },
+  repair: { on: true, in_file: true, braked: [], repaired: 0 },
+  force_sync: { on: true, in_file: true, calls: 0, already_delivered: 0 },
+  stage: 'live',
+  stage_in_file: 'live',
+  drills: [],
+  notices: [],
 };
+
+const statusOf = (pipeline) => ({
+  version: '1.0.0',
+  pid: 7,
+  uptime_ms: 5000,
+  config: '/etc/t.yaml',
+  alerts: alertsOf(pipeline, limits),
+  pipelines: [pipeline],
+});
+const shown = (pipeline) => renderStatus(statusOf(pipeline), new Page({ isTTY: true, columns: 80 })).join('\n');
 
 test('hidden characters are spelt out, and JSON keeps its meaning', () => {
   expect(visible(HOSTILE)).toBe(SPELT);
@@ -59,8 +109,26 @@ test.each([
   [{ state: 'retrying', problem }, ['no_key']],
   [{ tables: [{ name: 't', state: 'held', problem, drift: [] }] }, ['no_key']],
   [{ dlq: { open: 1, oldest_age_ms: 3_600_001 } }, ['dlq_old']],
+  [{ breakers: [{ ...breaker, state: 'half_open' }] }, ['breaker_open']],
+  [{ repair: { braked: ['t'] } }, ['repair_braked']],
+  [{ notices: [problem] }, ['no_key']],
+  [{ lag_ms: 0, log_left_ms: 60_000 }, []],
+  [{ lag_ms: 61_000, log_left_ms: 60_000 }, ['log_time_low', 'lag_high']],
+  [{ state: 'retrying', shards: [shard, { ...shard, state: 'retrying', problem, lag_ms: 9000 }] }, ['shard_down']],
+  [
+    {
+      state: 'stopped',
+      shards: [
+        { ...shard, lag_ms: 2000 },
+        { ...shard, state: 'stopped', problem },
+      ],
+    },
+    ['shard_down', 'lag_high'],
+  ],
 ])('the alerts for %j are %j', (change, codes) => {
-  expect(alertsOf({ ...healthy, ...change }, limits).map(({ code }) => code)).toEqual(codes);
+  expect(
+    alertsOf({ ...healthy, shards: [{ ...shard, ...change }], ...change }, limits).map(({ code }) => code),
+  ).toEqual(codes);
 });
 
 test('status fits 80 columns, and says what a pipeline is busy with', () => {
@@ -74,15 +142,7 @@ test('status fits 80 columns, and says what a pipeline is busy with', () => {
     large_transaction: { done_bytes: 2 ** 20, total_bytes: 2 ** 30 },
     tables: [...healthy.tables, { name: 'x\x1b', state: 'held', problem, drift: [] }],
   };
-  const status = {
-    version: '1.0.0',
-    pid: 7,
-    uptime_ms: 5000,
-    config: '/etc/t.yaml',
-    alerts: alertsOf(pipeline, limits),
-    pipelines: [pipeline],
-  };
-  expect(renderStatus(status, new Page({ isTTY: true, columns: 80 })).join('\n')).toBe(`1 pipeline needs a person.
+  expect(shown(pipeline)).toBe(`1 pipeline needs a person.
 
 orders   copying   lag 1 s   1,234 changes/s
   Problem   Table x\\x1b is held. It has no primary key, and no unique key whose
@@ -94,14 +154,85 @@ orders   copying   lag 1 s   1,234 changes/s
   Source    cdc@db1:3306/shop
   Target    cdc@db2:3306/shop_copy
   Tables    1 streaming, 1 held
+  Stage     live
   Drift     orders: memo is only on the source.
   Applied   1,234,567 changes since the agent started, 1.5 KiB queued
   Position  0-1-77
   Binlog    2 d 4 h left before the source may purge it
+  Breakers  all closed
+  Checks    1,200 matched, 1 mismatched, 0 inconclusive
+            delay 2 min
+  Sweep     none yet
   DLQ       1 row, the oldest for 1 h
+  Repair    on
+  forceSync on
 
 Tandem 1.0.0, pid 7, up 5 s
 /etc/t.yaml`);
+});
+
+test('status shows shards, breakers, drills, and where the file is overruled', () => {
+  vi.stubEnv('NO_COLOR', '1');
+  vi.setSystemTime(500_000);
+  const cut = { code: 'unreachable', message: 'Cannot reach db3.', next: 'Check the host.' };
+  const down = {
+    index: 1,
+    target: 'cdc@db3:3306/shop_copy',
+    state: 'retrying',
+    problem: cut,
+    lag_ms: 9000,
+    changes_per_s: 0,
+  };
+  const pipeline = {
+    ...healthy,
+    state: 'retrying',
+    problem: cut,
+    shards: [shard, down],
+    tables: ['verify', 'live', 'live'].map((stage) => ({ name: 't', state: 'streaming', stage, drift: [] })),
+    stage: 'mixed',
+    stage_in_file: 'verify',
+    lag_by_stage: { capture: { p99_ms: 2 }, queue: instant, apply: { p99_ms: 14 } },
+    breakers: [
+      breaker,
+      { ...breaker, database: down.target, state: 'open', last_error: cut.message, next_probe_ms: 400 },
+    ],
+    checks: { ...healthy.checks, behind_ms: 8000, unverified: 5000, suggested_delay_ms: 5000 },
+    sweep: { running: null, last: { ended_ms: 200_000, rows: 1_000_000, differences: 2 } },
+    repair: { on: true, in_file: false, braked: [], repaired: 3 },
+    force_sync: { on: false, in_file: true, calls: 1000, already_delivered: 998 },
+    drills: [{ side: 'target', left_ms: 21_000 }],
+  };
+  expect(shown(pipeline)).toContain(`orders   retrying   lag 1 s   1,234 changes/s
+  Problem   Shard 1 is retrying. Cannot reach db3.
+  Next      Check the host.
+  Problem   The breaker of the target is open, so checks wait. Cannot reach db3.
+  Next      It closes when the drill ends; \`tandem drill orders target --end\`
+            ends it now.
+  Drill     The target is cut off on purpose for 21 s more.
+  Source    cdc@db1:3306/shop
+  Shards    0: cdc@db2:3306/shop_copy streaming, lag 1 s, 9/s
+            1: cdc@db3:3306/shop_copy retrying, lag 9 s, 0/s
+  Tables    3 streaming
+  Stage     1 verify, 2 live (the file says verify)
+  Applied   1,234,567 changes since the agent started
+  Latency   capture 2 ms, queue 0 ms, apply 14 ms (99th percentile)
+  Position  0-1-77
+  Breakers  target cdc@db3:3306/shop_copy: open, next probe in 400 ms
+  Checks    1,200 matched, 1 mismatched, 0 inconclusive
+            delay 2 min, running 8 s late; suggested delay 5 s
+            5,000 changes unverified, to be made up
+  Sweep     2 differences in 1,000,000 rows, 5 min ago
+  DLQ       1 row, the oldest for 1 h
+  Repair    on (the file says off), 3 rows repaired
+  forceSync off (the file says on), 1,000 rows, 998 already delivered
+`);
+});
+
+test('metrics escape label values, and leave out what is not known', () => {
+  const text = renderMetrics(statusOf({ ...healthy, breakers: [{ ...breaker, database: 'a"b\\c\nd' }] }));
+  expect(text).toContain(String.raw`tandem_breaker_open{pipeline="orders",side="target",database="a\"b\\c\nd"} 0`);
+  expect(text).toContain('\ntandem_lag_seconds{pipeline="orders"} 1\n');
+  expect(text).not.toContain('\ntandem_log_left_seconds');
 });
 
 function logged(isTTY: boolean, options = {}): string {
