@@ -133,7 +133,10 @@ export class ShardSupervisor {
   async #supervise(): Promise<void> {
     const { signal } = this.#stop;
     for (let failures = 0; !signal.aborted; failures++) {
-      const fault = await this.#runOnce().then(() => null, asFault);
+      const fault = await this.#runOnce().then(
+        () => null,
+        (error) => this.#named(asFault(error)),
+      );
       if (!fault || signal.aborted) return;
       if (this.#phase.is === 'running') {
         this.#lastRun = { status: this.status(), endedMs: this.#runtime.nowMs() };
@@ -180,6 +183,16 @@ export class ShardSupervisor {
       if (!this.#warned.has(message)) this.#runtime.log.warn({ code, next }, message);
       this.#warned.add(message);
     }
+  }
+
+  /** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
+  #named(fault: Fault): Fault {
+    const next = fault.next
+      .replaceAll(' PIPELINE`', ` ${this.context.settings.name}\``)
+      .replaceAll('`tandem resume`', `\`tandem resume ${this.context.settings.name}\``);
+    return next === fault.next || fault === REWIND
+      ? fault
+      : new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
   }
 
   #report(fault: Fault, retries: boolean): void {
