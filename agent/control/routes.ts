@@ -24,6 +24,7 @@ const STATUS_BY_CODE: Readonly<Record<string, ContentfulStatusCode>> = {
   bad_request: 400,
   unknown_pipeline: 404,
   unknown_route: 404,
+  entry_unknown: 404,
   unknown_table: 404,
   unknown_wave: 404,
   key_invalid: 400,

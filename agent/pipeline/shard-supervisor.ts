@@ -1,9 +1,10 @@
 import { asFault, Fault } from '../../src/change/fault.ts';
 import { backoffMs } from '../../src/change/retries.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
-import { Scope, Wakeup } from '../../src/change/waiting.ts';
+import { abortable, Scope, Wakeup } from '../../src/change/waiting.ts';
 import { describeAddress, type MysqlAddress } from '../../src/mysql/address.ts';
 import { ensureDatabase } from '../../src/mysql/schema/ensure-database.ts';
+import type { Peer } from '../../src/recover/mender.ts';
 import { refusalFor, startOver, writesTarget } from '../../src/replicate/admission.ts';
 import type { Tally } from '../../src/replicate/assemble.ts';
 import { REWIND } from '../../src/replicate/checkpoints.ts';
@@ -23,6 +24,8 @@ type Phase =
 export interface ShardContext extends Wiring {
   readonly state: State;
   readonly runtime: Runtime;
+  /** The other shards that are running. */
+  readonly peers: () => readonly Peer[];
 }
 
 /** Starts one shard of a pipeline and keeps it going, whatever becomes of the others. */
@@ -67,6 +70,9 @@ export class ShardSupervisor {
     await phase.pipeline.parts.tables.changed.until(() => phase.pipeline.parts.tables.isSurveyed, during.signal);
     return await work(phase.pipeline, during.signal);
   }
+
+  readonly asPeer: Peer = (handover, signal) =>
+    this.withRun(signal, ({ parts }, own) => abortable(parts.repairer.receive(handover, own), own));
 
   async wait(signal: AbortSignal): Promise<void> {
     for (;;) {
@@ -154,7 +160,7 @@ export class ShardSupervisor {
 
   async #runOnce(): Promise<void> {
     const { context, store, tally } = this;
-    const { settings, shard, sources, target, state, runtime } = context;
+    const { settings, shard, sources, target, state, runtime, peers } = context;
     using life = new Scope();
     let pipeline: Pipeline;
     {
@@ -166,7 +172,7 @@ export class ShardSupervisor {
       if (writes) await ensureDatabase(sources[0] as MysqlAddress, target, life.signal);
       const ports = connect(context, state, store, runtime, life.signal);
       const record = (message: string) => state.events.record({ pipeline: settings.name, user: null, message });
-      pipeline = await Pipeline.admit({ settings, shard, ports, store, tally, dlq: state.dlq, runtime, record });
+      pipeline = await Pipeline.admit({ settings, shard, ports, store, tally, dlq: state.dlq, runtime, record, peers });
     }
     this.#refused.resolve(null);
     this.#enter({ is: 'running', pipeline, life: life.signal });

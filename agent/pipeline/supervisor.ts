@@ -21,9 +21,11 @@ export class Supervisor {
   constructor(config: PipelineConfig, state: State, runtime: Runtime) {
     this.config = config;
     this.state = state;
-    const wirings = wire(config, this.outages, runtime);
+    const wirings = wire(config, this.outages, runtime, this.#ended.signal);
     watchBreakers(wirings, this.#ended.signal);
-    this.shards = wirings.map((wiring) => new ShardSupervisor({ ...wiring, state, runtime }));
+    const peersOf = (index: number) => () =>
+      this.shards.filter(({ pipeline }, at) => pipeline && at !== index).map(({ asPeer }) => asPeer);
+    this.shards = wirings.map((wiring, at) => new ShardSupervisor({ ...wiring, state, runtime, peers: peersOf(at) }));
     this.refusal = Promise.all(this.shards.map(({ refusal }) => refusal)).then((all) =>
       all.includes(null) ? null : (all[0] ?? null),
     );

@@ -51,6 +51,8 @@ export interface KeyedShape extends TableShape {
   readonly copied: readonly number[];
   /** Indexes of the columns that decide the row's shard; none if it goes to every one. */
   readonly routing: readonly number[];
+  /** The rows come from the target itself, so their stamps are written as they are. */
+  readonly holdsStamps?: boolean;
 }
 
 export interface SchemaColumn extends Column {
@@ -87,6 +89,8 @@ export interface TableSchema extends TableShape {
   readonly columns: readonly SchemaColumn[];
   /** The primary key comes first. */
   readonly uniqueKeys: readonly UniqueKey[];
+  /** The first column of each index. Absent where that is not known. */
+  readonly indexedColumns?: readonly string[];
   readonly foreignKeys: readonly ForeignKey[];
   /** Whether a transaction can read it as of one moment. */
   readonly transactional: boolean;

@@ -27,6 +27,8 @@ export interface RefreshItem {
 export interface RefreshOptions {
   /** Without marks the stream may write an older state of a row before it writes the newest again. */
   readonly mark: boolean;
+  /** A row that is deleted takes no dependents with it. */
+  readonly sparesDependents?: boolean;
   /** Sees what was read, in the lane, and gives the writes to make: the same, fewer, or altered ones. */
   readonly review?: (writes: readonly Write[]) => Promise<readonly Write[]>;
 }
@@ -84,7 +86,7 @@ export class Refresher {
     const { tables, gate, parking, cascades } = this.#parts;
     const outcomes = new Map<string, RefreshOutcome>(items.map(({ key }) => [keyId(key), 'skipped']));
     const conclude = (written: readonly Write[], refused: ReadonlyMap<Write, Fault>) => {
-      if (written[0]) cascades.noteSettled(written[0].shape, written);
+      if (written[0] && !request.sparesDependents) cascades.noteSettled(written[0].shape, written);
       parking.settle(written);
       parking.reject(refused);
       for (const { key, row } of written)
@@ -106,8 +108,13 @@ export class Refresher {
           tables.missed(table);
           return [];
         }
-        const { writes, unplaced } = await this.#read(shape, keys, options.mark, signal);
+        let { writes, unplaced } = await this.#read(shape, keys, options, signal);
         conclude([], unplaced);
+        // The stream sends a parent to its parked children. One that came before they were parked is found here.
+        if (unplaced.size > 0 && this.#parts.router.ruleFor(table)?.parent) {
+          const orphans = [...unplaced.keys()].map(({ key }) => key);
+          writes = [...writes, ...(await this.#read(shape, orphans, options, signal)).writes];
+        }
         return options.review ? options.review(writes) : writes;
       };
       const clashing = await gate.shared(async () => {
@@ -136,14 +143,14 @@ export class Refresher {
     return outcomes;
   }
 
-  async #read(shape: KeyedShape, keys: readonly Key[], mark: boolean, signal: AbortSignal): Promise<Read> {
+  async #read(shape: KeyedShape, keys: readonly Key[], options: RefreshOptions, signal: AbortSignal): Promise<Read> {
     const { marks, visibility, source, router, cascades, watches, versionOf } = this.#parts;
     const read = async () => {
       await visibility.wait(signal);
       return router.read(source, shape, keys);
     };
     const relays = cascades.relays(shape.name);
-    const shares = await (mark || relays ? marks.around(shape.name, keys.map(keyId), read) : read());
+    const shares = await (options.mark || relays ? marks.around(shape.name, keys.map(keyId), read) : read());
     watches.noteRefresh(shape.name, keys);
     const writes: Write[] = [];
     const unplaced = new Map<Write, Fault>();
@@ -157,7 +164,7 @@ export class Refresher {
     const largest = writes.reduce((bytes, { row }) => Math.max(bytes, rowBytes(row)), 1);
     const grown = Math.min(MOST_READ_ROWS, 4 * (this.#readRows.get(shape) ?? FIRST_READ_ROWS));
     this.#readRows.set(shape, Math.min(grown, Math.ceil(READ_BYTES / largest)));
-    if (relays) await cascades.noteRefresh(shape, writes);
+    if (relays) await cascades.noteRefresh(shape, options.sparesDependents ? writes.filter(({ row }) => row) : writes);
     return { writes, unplaced };
   }
 }

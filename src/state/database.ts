@@ -6,7 +6,7 @@ import { MIGRATIONS } from './migrations.ts';
 /** "TNDM": tells Tandem's file from any other SQLite file. */
 const APPLICATION_ID = 0x544e444d;
 
-type Parameter = string | number | null;
+type Parameter = string | number | Buffer | null;
 
 /** The state file. Every commit is on disk when it returns, and every failure is a fault that names the file. */
 export class Database {

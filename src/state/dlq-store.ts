@@ -1,126 +1,131 @@
-import { z } from 'zod';
-import type { Key } from '../change/key.ts';
+import { type Key, keyId } from '../change/key.ts';
+import type { DlqGroup, DlqReason, ShownRow } from '../recover/reports.ts';
 import type { Database } from './database.ts';
+import { type CauseFilter, DlqCauses, totalEntries } from './dlq-causes.ts';
+import { DlqEntries, shownRow } from './dlq-entries.ts';
+import { DlqKept } from './dlq-kept.ts';
+import { DlqPages } from './dlq-pages.ts';
 
-export const DLQ_REASONS = ['rejected', 'missing', 'different', 'extra', 'unverified', 'unreadable'] as const;
-export type DlqReason = (typeof DLQ_REASONS)[number];
+export { DLQ_REASONS, type DlqReason, type ShownRow } from '../recover/reports.ts';
 
-const shownRow = z.record(z.string(), z.string().nullable());
-
-/** Column names with values as people read them. */
-export type ShownRow = z.infer<typeof shownRow>;
-
-export interface DlqEntry {
+/** A row that verification has found wrong, whatever has become of it since. */
+export interface Finding {
   readonly id: number;
-  readonly pipeline: string;
-  readonly table: string;
-  readonly key: ShownRow;
-  readonly reason: DlqReason;
-  readonly error: string | null;
-  readonly opened_ms: number;
-}
-
-export interface Parked {
   readonly table: string;
   readonly keyId: string;
-  readonly key: Key;
   readonly shownKey: ShownRow;
-  readonly reason: DlqReason;
-  readonly error: string | null;
-  readonly sourceRow: ShownRow | null;
+  readonly foundMs: number;
 }
 
-export interface DlqFilter {
-  readonly pipeline?: string | undefined;
+interface CountFilter {
+  readonly pipeline: string;
   readonly table?: string | undefined;
-  readonly reason?: string | undefined;
-  readonly afterId?: number | undefined;
-  readonly limit: number;
+  readonly reasons?: readonly DlqReason[] | undefined;
 }
 
-/** One entry for each row that is not known to be right on the target. */
+/** For findings, and for the rows that repairs overwrote. */
+const KEPT_MS = 7 * 24 * 3_600_000;
+const EXPIRED_AT_ONCE = 300;
+
+/** One open entry for each row that is not known to be right on the target, and what became of earlier ones. */
 export class DlqStore {
+  readonly causes: DlqCauses;
+  readonly entries: DlqEntries;
+  readonly kept: DlqKept;
+  readonly pages: DlqPages;
   readonly #database: Database;
   readonly #nowMs: () => number;
 
   constructor(database: Database, nowMs: () => number) {
     this.#database = database;
-    this.#nowMs = nowMs;
+    this.#nowMs = () => Math.round(nowMs());
+    this.causes = new DlqCauses(database);
+    this.entries = new DlqEntries(database, this.causes, this.#nowMs);
+    this.kept = new DlqKept(database, this.#nowMs);
+    this.pages = new DlqPages(database);
   }
 
-  park(pipeline: string, shard: number, rows: readonly Parked[]): void {
-    const sql = `INSERT INTO dlq (pipeline, shard, tbl, key_id, key, key_text, reason, error, source_row, opened_ms)
-      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-      ON CONFLICT DO UPDATE SET reason = excluded.reason, error = excluded.error, source_row = excluded.source_row`;
-    this.#database.transaction(() => {
-      for (const { table, keyId, key, shownKey, reason, error, sourceRow } of rows) {
-        const [keyJson, keyText, row] = [JSON.stringify(key), JSON.stringify(shownKey), JSON.stringify(sourceRow)];
-        this.#database.run(
-          sql,
-          pipeline,
-          shard,
-          table,
-          keyId,
-          keyJson,
-          keyText,
-          reason,
-          error,
-          row,
-          Math.round(this.#nowMs()),
-        );
+  transaction<T>(work: () => T): T {
+    return this.#database.transaction(work);
+  }
+
+  /** Of open entries. */
+  count({ pipeline, table, reasons }: CountFilter): number {
+    const causes = this.causes.find({ standings: ['open'], pipeline, table });
+    return totalEntries(causes.filter(({ reason }) => reasons?.includes(reason) ?? true));
+  }
+
+  summary(pipeline: string): { open: number; oldest_age_ms: number | null } {
+    const causes = this.causes.find({ standings: ['open'], pipeline });
+    const [oldest] = this.entries.byIds(
+      this.pages
+        .heads(causes)
+        .map(({ id }) => id)
+        .slice(0, 1),
+    );
+    return { open: totalEntries(causes), oldest_age_ms: oldest ? Math.max(0, this.#nowMs() - oldest.openedMs) : null };
+  }
+
+  /** Of open entries, the largest first. */
+  groups(filter: Omit<CauseFilter, 'standings'>): DlqGroup[] {
+    const causes = this.causes.find({ ...filter, standings: ['open'] });
+    const name = ({ pipeline, table, reason }: Omit<DlqGroup, 'count' | 'error' | 'opened_ms'>) =>
+      JSON.stringify([pipeline, table, reason]);
+    const members = Map.groupBy(causes, name);
+    const groups = new Map<string, DlqGroup>();
+    for (const oldest of this.entries.byIds(this.pages.heads(causes).map(({ id }) => id))) {
+      const { pipeline, table, reason, error, openedMs } = oldest;
+      const count = totalEntries(members.get(name(oldest)) ?? []);
+      if (!groups.has(name(oldest)))
+        groups.set(name(oldest), { pipeline, table, reason, count, error, opened_ms: openedMs });
+    }
+    return [...groups.values()].sort((a, b) => b.count - a.count);
+  }
+
+  /** Sets open entries aside. Each stays, to keep the same difference from being raised again. */
+  discard(ids: readonly number[], user: string, note: string | null): void {
+    const step = { user, message: note ? `Discarded: ${note}` : 'Discarded.' };
+    this.transaction(() => {
+      for (const entry of this.entries.byIds(ids).filter(({ standing }) => standing === 'open')) {
+        for (const same of [...this.entries.echoesOf(entry), entry])
+          this.entries.change(same, { standing: 'discarded' }, step);
       }
     });
   }
 
-  settle(pipeline: string, shard: number, table: string, keyIds: readonly string[]): void {
-    const sql = 'DELETE FROM dlq WHERE pipeline = ? AND tbl = ? AND key_id = ? AND shard = ?';
-    this.#database.transaction(() => {
-      for (const id of keyIds) this.#database.run(sql, pipeline, table, id, shard);
-    });
+  /** A row that is found again moves to the end, so ids rise with time. */
+  noteFinding(pipeline: string, table: string, key: Key, shownKey: ShownRow): void {
+    const sql = 'INSERT OR REPLACE INTO dlq_findings VALUES (NULL, ?, ?, ?, ?, ?)';
+    this.#database.run(sql, pipeline, table, keyId(key), JSON.stringify(shownKey), this.#nowMs());
   }
 
-  /** Removes some of a table's entries, and says whether there were any. */
-  clearSome(pipeline: string, shard: number, table: string): boolean {
-    const sql =
-      'DELETE FROM dlq WHERE id IN (SELECT id FROM dlq WHERE pipeline = ? AND tbl = ? AND shard = ? LIMIT 2000)';
-    return this.#database.run(sql, pipeline, table, shard) > 0;
+  /** Within the last 7 days. */
+  everFound(pipeline: string, table: string, id: string): boolean {
+    const sql = 'SELECT 1 FROM dlq_findings WHERE pipeline = ? AND tbl = ? AND key_id = ? AND found_ms > ?';
+    return this.#database.get(sql, pipeline, table, id, this.#nowMs() - KEPT_MS) !== undefined;
   }
 
-  holds(pipeline: string, table: string, keyId: string): boolean {
-    return (
-      this.#database.get('SELECT 1 FROM dlq WHERE pipeline = ? AND tbl = ? AND key_id = ?', pipeline, table, keyId) !==
-      undefined
-    );
-  }
-
-  hasEntries(pipeline: string, table: string): boolean {
-    const sql = 'SELECT 1 FROM dlq_counts WHERE pipeline = ? AND tbl = ? AND entries > 0';
-    return this.#database.get(sql, pipeline, table) !== undefined;
-  }
-
-  summary(pipeline: string): { open: number; oldest_age_ms: number | null } {
-    const count = 'SELECT total(entries) AS open FROM dlq_counts WHERE pipeline = ?';
-    const first = 'SELECT opened_ms FROM dlq WHERE pipeline = ? ORDER BY id LIMIT 1';
-    const oldest = this.#database.get<{ opened_ms: number }>(first, pipeline);
-    return {
-      open: this.#database.get<{ open: number }>(count, pipeline)?.open ?? 0,
-      oldest_age_ms: oldest ? Math.max(0, Math.round(this.#nowMs()) - oldest.opened_ms) : null,
-    };
-  }
-
-  list({ pipeline, table, reason, afterId = 0, limit }: DlqFilter): DlqEntry[] {
-    const sql = `SELECT id, pipeline, tbl AS "table", key_text AS key, reason, error, opened_ms FROM dlq
-      WHERE id > ? AND pipeline = coalesce(?, pipeline) AND tbl = coalesce(?, tbl) AND reason = coalesce(?, reason)
-      ORDER BY id LIMIT ?`;
+  /** Those of the last 7 days, one for each row, by rising id. */
+  findings(pipeline: string, afterId: number, limit: number): Finding[] {
+    const sql = `SELECT id, tbl AS "table", key_id AS keyId, key_text AS shownKey, found_ms AS foundMs
+      FROM dlq_findings INDEXED BY dlq_findings_by_pipeline
+      WHERE pipeline = ? AND id > ? AND found_ms > ? ORDER BY id LIMIT ?`;
     return this.#database
-      .all<Omit<DlqEntry, 'key'> & { key: string }>(
-        sql,
-        afterId,
-        pipeline ?? null,
-        table ?? null,
-        reason ?? null,
-        limit,
-      )
-      .map((entry) => ({ ...entry, key: this.#database.parse(shownRow, entry.key) }));
+      .all<Omit<Finding, 'shownKey'> & { shownKey: string }>(sql, pipeline, afterId, this.#nowMs() - KEPT_MS, limit)
+      .map((finding) => ({ ...finding, shownKey: this.#database.parse(shownRow, finding.shownKey) }));
+  }
+
+  /** Deletes some of what is past its time, in any pipeline, and says whether there may be more. */
+  expireSome(): boolean {
+    const entries = `DELETE FROM dlq WHERE id IN (SELECT e.id FROM dlq_causes c
+      CROSS JOIN dlq e INDEXED BY dlq_by_due ON e.cause = c.id AND e.due_ms <= iif(c.standing = 'cleared', 1e18, ?)
+      WHERE c.standing IN ('cleared', 'repaired', 'checked') LIMIT ${EXPIRED_AT_ONCE})`;
+    const findings = `DELETE FROM dlq_findings
+      WHERE id IN (SELECT id FROM dlq_findings ORDER BY id LIMIT ${EXPIRED_AT_ONCE}) AND found_ms <= ?`;
+    return this.transaction(() => {
+      const removed = [entries, findings].map((sql) => this.#database.run(sql, this.#nowMs() - KEPT_MS));
+      this.causes.prune();
+      return removed.includes(EXPIRED_AT_ONCE);
+    });
   }
 }

@@ -81,11 +81,11 @@ export class Judge {
   }
 
   /** Null while the table cannot be compared, or is being copied. */
-  comparable(table: string): { shape: KeyedShape; comparison: Comparison } | null {
+  comparable(table: string, evenIfCopying = false): { shape: KeyedShape; comparison: Comparison } | null {
     const { tables, store } = this.#parts;
     const record = store.tables.get(table);
     const shape = tables.readable(table);
-    return shape && record && !record.copy && !record.backfill
+    return shape && record && (evenIfCopying || (!record.copy && !record.backfill))
       ? { shape, comparison: new Comparison(shape, record.columns) }
       : null;
   }
@@ -93,6 +93,11 @@ export class Judge {
   /** One look at both primaries, with no waiting. Gives the keys whose rows differ now. */
   async differing(table: string, keys: readonly Key[]): Promise<Key[]> {
     return (await this.#look(table, keys))?.map(({ key }) => key) ?? [...keys];
+  }
+
+  /** As `differing`, but says what is wrong, also in a table that is being copied. Null if it cannot be read. */
+  async inspect(table: string, keys: readonly Key[]): Promise<Mismatch[] | null> {
+    return (await this.#look(table, keys, true))?.map(({ mismatch }) => mismatch) ?? null;
   }
 
   /** Takes as long as the table's writer may need, so give it many keys at once. */
@@ -145,11 +150,11 @@ export class Judge {
     );
   }
 
-  async #look(table: string, keys: readonly Key[]): Promise<Suspect[] | null> {
+  async #look(table: string, keys: readonly Key[], evenIfCopying = false): Promise<Suspect[] | null> {
     const { router, ports } = this.#parts;
     const suspects: Suspect[] = [];
     for (const some of chunks(keys, READ_KEYS)) {
-      const comparable = this.comparable(table);
+      const comparable = this.comparable(table, evenIfCopying);
       if (!comparable) return null;
       const { shape, comparison } = comparable;
       const [shares, stored] = await Promise.all([

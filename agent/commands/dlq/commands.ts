@@ -1,15 +1,50 @@
-import type { Command } from 'commander';
-import { listDlq } from '../dlq-list.ts';
+import { Argument, type Command, Option } from 'commander';
+import { DLQ_REASONS, DLQ_STATES, type DlqAction, type RepairAction, steerRepair } from '../../control/api/dlq.ts';
+import type { GlobalOptions } from '../command.ts';
 import { type Action, count, once } from '../options.ts';
+import { steer } from '../steer.ts';
+import { exportDlq, listDlq } from './list.ts';
+import { showDlq } from './show.ts';
+import { type WorkOptions, work } from './work.ts';
 
 export function addDlqCommands(program: Command, action: Action): void {
+  const dlq = program.command('dlq').description('work with the rows that are parked');
+  const selecting = (name: string, description: string) =>
+    dlq
+      .command(name)
+      .description(description)
+      .argument('[ids...]', "entries' ids, or a pipeline's name")
+      .option('--all', 'every entry')
+      .option('--pipeline <name>', 'only this pipeline', once)
+      .option('--table <table>', 'only this table', once)
+      .option('--reason <reason>', `only this reason: ${DLQ_REASONS.join(', ')}`, once)
+      .option('--search <words>', 'only those with these words in their key or error', once);
+  const reading = (name: string, description: string) =>
+    selecting(name, description)
+      .addOption(new Option('--state <state>', 'default: open').choices(DLQ_STATES))
+      .option('--limit <count>', 'at most this many', count);
+  const working = (name: DlqAction, description: string) =>
+    selecting(name, description)
+      .option('--dry-run', 'say what would be done, and change nothing')
+      .option('-y, --yes', 'do not ask')
+      .action(action((options: WorkOptions, operands: string[]) => work(name, options, operands)));
+
+  reading('list', 'list unresolved entries, oldest first').action(action(listDlq));
+  reading('show', 'show both rows column by column, the error and the history').action(action(showDlq));
+  working('replay', "write the source's present rows; extra rows only by id or --reason extra");
+  working('discard', 'accept the rows as they are').option('--note <text>', 'why, for the record', once);
+  working('restore', 'undo a repair of the last 7 days').option('--force', 'also if the row has changed since');
+  reading('export', 'print entries with their rows and history as JSON Lines').action(action(exportDlq));
+
   program
-    .command('dlq')
-    .description('work with the rows that are parked')
-    .command('list [pipeline]')
-    .description('list unresolved entries, oldest first')
-    .option('--table <table>', 'only this table', once)
-    .option('--reason <reason>', 'only this reason', once)
-    .option('--limit <count>', 'at most this many', count)
-    .action(action(listDlq));
+    .command('repair')
+    .description('turn automatic repair on or off, or release its brake')
+    .argument('<pipeline>')
+    .addArgument(new Argument('<action>').choices(['on', 'off', 'approve']))
+    .addOption(new Option('-y, --yes').hideHelp())
+    .action(
+      action((options: GlobalOptions, pipeline: string, word: RepairAction) =>
+        steer(options, (client) => steerRepair(client, pipeline, word)),
+      ),
+    );
 }

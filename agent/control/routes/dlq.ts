@@ -1,23 +1,131 @@
-import type { Hono } from 'hono';
+import type { Context, Hono } from 'hono';
 import { z } from 'zod';
-import { DLQ_REASONS } from '../../../src/state/dlq-store.ts';
+import { approveRepair, repairDocument } from '../../../src/recover/repair-record.ts';
+import { STANDINGS, totalEntries } from '../../../src/state/dlq-causes.ts';
+import type { Entry } from '../../../src/state/dlq-entries.ts';
 import type { Agent } from '../../agent.ts';
 import { suggest } from '../../text/nearest.ts';
-import { type DlqItem, PAGE_LIMIT } from '../api.ts';
-import { parse } from '../requests.ts';
+import { plural } from '../../text/quantities.ts';
+import {
+  DLQ_REASONS,
+  DLQ_STATES,
+  type DlqAction,
+  type DlqBatch,
+  type DlqPage,
+  type DlqSelection,
+  ID_LIMIT,
+  NOTE_LIMIT,
+  SEARCH_LIMIT,
+} from '../api/dlq.ts';
+import { type ActionResult, PAGE_LIMIT } from '../api.ts';
+import { act, jsonBody, parse, userOf } from '../requests.ts';
+import { describeAction, perform } from './dlq/actions.ts';
+import { findPage, nextBatch, requireEntry, scopeOf } from './dlq/selection.ts';
+import { detailOf, entryView, recordOf } from './dlq/views.ts';
 
-const dlqQuery = z.strictObject({
-  after_id: z.coerce.number().int().min(0).optional(),
-  limit: z.coerce.number().int().min(1).max(PAGE_LIMIT).default(PAGE_LIMIT),
+const RECORD_PAGE_LIMIT = 100;
+/** How long a search may run before it answers with what it has. */
+const SEARCH_MS = 100;
+
+const oneOf = <const Words extends readonly string[]>(words: Words) =>
+  z.enum(words, { error: ({ input }) => suggest(String(input), words) });
+const id = z.number().int().min(0);
+const causeFilter = {
   pipeline: z.string().optional(),
   table: z.string().optional(),
-  reason: z.enum(DLQ_REASONS, { error: ({ input }) => suggest(String(input), DLQ_REASONS) }).optional(),
-});
+  reason: oneOf(DLQ_REASONS).optional(),
+};
+const filter = { ...causeFilter, search: z.string().max(SEARCH_LIMIT).optional() };
+const pageQuery = (most: number) =>
+  z.strictObject({
+    ...filter,
+    state: oneOf(DLQ_STATES).default('open'),
+    after_id: z.coerce.number().int().min(0).default(0),
+    limit: z.coerce.number().int().min(1).max(most).default(most),
+  });
+const selectsSomething = ({ ids, all, pipeline, table, reason, search }: DlqSelection) =>
+  ids === undefined ? Boolean(all || pipeline || table || reason || search?.trim()) : ids.length > 0;
+// Strict, since a misspelt filter would otherwise widen the selection.
+const actionBody = z
+  .strictObject({
+    ...filter,
+    ids: z.array(id).max(ID_LIMIT).optional(),
+    all: z.boolean().optional(),
+    after_id: id.optional(),
+    through_id: id.optional(),
+    dry_run: z.boolean().optional(),
+    force: z.boolean().optional(),
+    note: z.string().max(NOTE_LIMIT).optional(),
+  })
+  .refine(selectsSomething, 'It selects nothing: give ids, all or a filter.');
 
 export function addDlqRoutes(app: Hono, agent: Agent): void {
-  app.get('/dlq', (c) => {
-    const { after_id, ...filter } = parse(dlqQuery, c.req.query());
-    if (filter.pipeline !== undefined) agent.requirePipeline(filter.pipeline);
-    return c.json<DlqItem[]>(agent.state.dlq.list({ ...filter, afterId: after_id }));
+  const { dlq } = agent.state;
+  const known = <Filter extends { pipeline?: string | undefined }>(given: Filter) => {
+    const { pipeline } = given;
+    // The entries of a pipeline that has left the config can still be seen and discarded.
+    const standings = Object.values(STANDINGS).flat();
+    if (pipeline !== undefined && dlq.causes.find({ standings, pipeline }).length === 0)
+      agent.requirePipeline(pipeline);
+    return given;
+  };
+  const page = async <T>(c: Context, most: number, patienceMs: number, view: (entry: Entry) => T) => {
+    const { state, after_id, limit, search, ...rest } = known(parse(pageQuery(most), c.req.query()));
+    const causes = () => dlq.causes.find({ ...rest, standings: STANDINGS[state] });
+    const request = { afterId: after_id, limit, search };
+    const { entries, nextAfterId } = await findPage(dlq, causes, request, patienceMs, c.req.raw.signal);
+    return {
+      entries: entries.map(view),
+      next_after_id: nextAfterId,
+      total: totalEntries(causes()),
+    } satisfies DlqPage<T>;
+  };
+  const named = (c: Context) => requireEntry(dlq, Number(c.req.param('id')));
+
+  app.get('/dlq', async (c) => c.json((await page(c, PAGE_LIMIT, Infinity, entryView)).entries));
+  app.get('/dlq/page', async (c) => c.json(await page(c, PAGE_LIMIT, SEARCH_MS, entryView)));
+  app.get('/dlq/records', async (c) =>
+    c.json(await page(c, RECORD_PAGE_LIMIT, SEARCH_MS, (one) => recordOf(dlq, one))),
+  );
+  app.get('/dlq/groups', (c) => c.json(dlq.groups(known(parse(z.strictObject(causeFilter), c.req.query())))));
+  app.get('/dlq/:id{[0-9]+}', async (c) => c.json(await detailOf(agent, named(c), c.req.raw.signal)));
+  app.get('/dlq/:id{[0-9]+}/record', (c) => c.json(recordOf(dlq, named(c))));
+
+  for (const action of ['replay', 'discard', 'restore'] satisfies DlqAction[]) {
+    const body = async (c: Context) => known(parse(actionBody, await jsonBody(c)));
+    app.post(`/dlq/${action}/scope`, async (c) => c.json(await scopeOf(dlq, action, await body(c), c.req.raw.signal)));
+    app.post(`/dlq/${action}`, async (c) => {
+      const request = await body(c);
+      const batch = await nextBatch(dlq, action, request, c.req.raw.signal);
+      // Recorded first, as the work may be cut short.
+      if (request.after_id === undefined && !request.dry_run && batch.entries.length > 0) {
+        const pipelines = new Set(batch.entries.map(({ pipeline }) => pipeline));
+        const only = !batch.next && pipelines.size === 1 ? [...pipelines][0] : undefined;
+        const message = describeAction(action, request, batch.next ? null : batch.entries.length);
+        agent.record(userOf(c), request.pipeline ?? only ?? null, message);
+      }
+      const outcomes = await perform(agent, action, batch.entries, { ...request, user: userOf(c) }, c.req.raw.signal);
+      return c.json<DlqBatch>({ outcomes: [...outcomes, ...batch.gone].sort((a, b) => a.id - b.id), next: batch.next });
+    });
+  }
+
+  for (const word of ['on', 'off']) {
+    app.post(`/pipelines/:name/repair/${word}`, (c) =>
+      act(agent, c, `Turned automatic repair ${word}.`, async ({ shards }) =>
+        dlq.transaction(() => {
+          for (const { store } of shards) repairDocument(store).update({ on: word === 'on' });
+        }),
+      ),
+    );
+  }
+  app.post('/pipelines/:name/repair/approve', async (c) => {
+    const pipeline = c.req.param('name');
+    const tables = await agent.steer(pipeline, async ({ shards }) => [
+      ...new Set(shards.flatMap(({ store }) => approveRepair(store, dlq.pages.lastId))),
+    ]);
+    if (tables.length === 0) return c.json<ActionResult>({ pipeline, message: 'No repair waits for approval.' });
+    const message = `Approved the repair of ${plural(tables.length, 'table')}: ${tables.join(', ')}.`;
+    agent.record(userOf(c), pipeline, message);
+    return c.json<ActionResult>({ pipeline, message });
   });
 }

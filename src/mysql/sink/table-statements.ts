@@ -52,7 +52,8 @@ export class TableStatements {
     this.shape = shape;
     this.schema = schema;
     this.name = quoteName(shape.name);
-    const stampColumn = (name: string | null) => (name === null ? undefined : findColumn(schema, name));
+    const stampColumn = (name: string | null) =>
+      name === null || shape.holdsStamps ? undefined : findColumn(schema, name);
     this.versionColumn = stampColumn(stamp.commitTime);
     const appliedColumn = stampColumn(stamp.appliedTime);
     const stamps = [this.versionColumn, appliedColumn].filter((column) => column !== undefined);

@@ -1,0 +1,36 @@
+import { type DlqEntry, dlqPage, dlqRecords } from '../../control/api/dlq.ts';
+import { plural } from '../../text/quantities.ts';
+import { Page } from '../../text/terminal.ts';
+import { visibleJson } from '../../text/visible.ts';
+import { attach } from '../attach.ts';
+import { EXIT, type Exit, print } from '../command.ts';
+import { type SelectOptions, selected, selectionOf } from './selection.ts';
+import { heading, ID_WIDTH, JsonArray } from './text.ts';
+
+export async function listDlq(options: SelectOptions, operands: string[]): Promise<Exit> {
+  const selection = selectionOf(options, operands);
+  const page = new Page(process.stdout);
+  const array = new JsonArray();
+  let count = 0;
+  for await (const entries of selected(await attach(options), selection, options, dlqPage)) {
+    await (options.json ? array.add(entries) : print(entries.map((entry) => renderEntry(entry, page)).join('')));
+    count += entries.length;
+  }
+  const isNarrowed = Object.values({ ...selection, all: options.state }).some(Boolean);
+  if (options.json) await array.end();
+  else if (count === 0) await print(isNarrowed ? 'No entry matches.\n' : 'The DLQ is empty.\n');
+  else await print(`\n${plural(count, 'entry', 'entries')}${count === options.limit ? ' shown' : ''}.\n`);
+  return EXIT.fine;
+}
+
+export async function exportDlq(options: SelectOptions, operands: string[]): Promise<Exit> {
+  const selection = selectionOf(options, operands);
+  for await (const records of selected(await attach(options), selection, options, dlqRecords))
+    await print(visibleJson(records.map((record) => `${JSON.stringify(record)}\n`).join('')));
+  return EXIT.fine;
+}
+
+function renderEntry(entry: DlqEntry, page: Page): string {
+  const error = entry.error === null ? '' : `${page.paragraph(' '.repeat(ID_WIDTH + 2), entry.error)}\n`;
+  return `${heading(entry, page)}\n${error}`;
+}

@@ -1,0 +1,101 @@
+import {
+  type DlqAction,
+  type DlqOutcome,
+  type DlqScope,
+  dlqScope,
+  type OutcomeKind,
+  workDlq,
+} from '../../control/api/dlq.ts';
+import { formatCount, plural } from '../../text/quantities.ts';
+import { Page } from '../../text/terminal.ts';
+import { attach } from '../attach.ts';
+import { EXIT, type Exit, print } from '../command.ts';
+import { confirm } from '../confirm.ts';
+import { requireSelection, type SelectOptions } from './selection.ts';
+import { ID_WIDTH, JsonArray, spellRow } from './text.ts';
+
+export interface WorkOptions extends SelectOptions {
+  readonly yes?: boolean;
+  readonly dryRun?: boolean;
+  readonly force?: boolean;
+  readonly note?: string;
+}
+
+const MOST_UNASKED_DISCARDS = 10;
+/** Beyond this many entries, only the rows that stay get a line. */
+const MOST_LISTED = 200;
+const PROGRESS_EVERY_MS = 2000;
+
+const WORDS: Readonly<Record<OutcomeKind, readonly [done: string, dryRun: string]>> = {
+  inserted: ['inserted', 'to insert'],
+  updated: ['updated', 'to update'],
+  deleted: ['deleted', 'to delete'],
+  discarded: ['discarded', 'to discard'],
+  matched: ['already right', 'already right'],
+  gone: ['already resolved', 'already resolved'],
+  left: ['left', 'to leave'],
+  failed: ['failed', 'would fail'],
+};
+
+const stays = ({ outcome }: DlqOutcome) => outcome === 'failed' || outcome === 'left';
+
+export async function work(action: DlqAction, options: WorkOptions, operands: string[]): Promise<Exit> {
+  const { json, dryRun = false, force, note } = options;
+  const selection = requireSelection(options, operands);
+  const client = await attach(options);
+  const scope = await dlqScope(client, action, selection);
+  const question = dryRun ? null : questionFor(action, scope);
+  if (question && !(await confirm(question, options))) {
+    process.stderr.write('Nothing was changed.\n');
+    return EXIT.no;
+  }
+
+  const page = new Page(process.stdout);
+  const array = new JsonArray();
+  const word = (outcome: OutcomeKind) => WORDS[outcome][dryRun ? 1 : 0];
+  const listsAll = dryRun || scope.entries <= MOST_LISTED;
+  const counts = new Map<OutcomeKind, number>();
+  let done = 0;
+  let reportedMs = performance.now();
+  const request = { ...selection, through_id: scope.through_id, dry_run: dryRun, force, note };
+  for await (const outcomes of workDlq(client, action, request)) {
+    for (const { outcome } of outcomes) counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
+    done += outcomes.length;
+    const listed = outcomes.filter((outcome) => listsAll || stays(outcome));
+    await (json ? array.add(outcomes) : print(listed.map((one) => render(one, word(one.outcome), page)).join('')));
+    if (json || listsAll || performance.now() < reportedMs + PROGRESS_EVERY_MS) continue;
+    process.stderr.write(`${formatCount(done)} of ${plural(scope.entries, 'entry', 'entries')} done.\n`);
+    reportedMs = performance.now();
+  }
+
+  const totals = [...counts].map(([outcome, count]) => `${formatCount(count)} ${word(outcome)}`).join(', ');
+  const lines = [done === 0 ? 'No entry matches.' : `${plural(done, 'entry', 'entries')}: ${totals}.`];
+  if (dryRun) lines.push('This was a dry run: nothing was changed.');
+  if (scope.left_alone > 0) {
+    const removal = 'Remove them with `tandem dlq replay --reason extra`, or keep them with `tandem dlq discard`.';
+    lines.push(`Left alone: ${plural(scope.left_alone, 'extra row')} that the source lacks. ${removal}`);
+  }
+  await (json ? array.end() : print(`${lines.join('\n')}\n`));
+  return counts.has('failed') || counts.has('left') ? EXIT.no : EXIT.fine;
+}
+
+function questionFor(action: DlqAction, { entries, deletes }: DlqScope): string | null {
+  if (action === 'discard') {
+    const question = `Discard ${formatCount(entries)} entries, and leave their rows on the target as they are?`;
+    return entries > MOST_UNASKED_DISCARDS ? question : null;
+  }
+  if (deletes === 0) return null;
+  return action === 'replay'
+    ? `Delete ${plural(deletes, 'row')} that the source lacks from the target? A restore can undo this for 7 days.`
+    : `Delete ${plural(deletes, 'row')} that repair inserted from the target?`;
+}
+
+function render(outcome: DlqOutcome, word: string, page: Page): string {
+  const { id, table, key, message } = outcome;
+  const line = [
+    page.paint('bold', `${id}`.padEnd(ID_WIDTH)),
+    page.paint(stays(outcome) ? 'red' : 'green', word),
+    page.paint(null, spellRow(table, key)),
+  ];
+  return `${line.join('  ').trimEnd()}\n${message ? `${page.paragraph(' '.repeat(ID_WIDTH + 2), message)}\n` : ''}`;
+}

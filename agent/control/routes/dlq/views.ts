@@ -1,0 +1,68 @@
+import { asFault } from '../../../../src/change/fault.ts';
+import { writeRefusal } from '../../../../src/recover/outcomes.ts';
+import { presentPair, storedPair } from '../../../../src/recover/row-pair.ts';
+import { showRow } from '../../../../src/recover/show-row.ts';
+import { STANDINGS, waitsForOperator } from '../../../../src/state/dlq-causes.ts';
+import type { Entry } from '../../../../src/state/dlq-entries.ts';
+import type { DlqStore } from '../../../../src/state/dlq-store.ts';
+import type { Agent } from '../../../agent.ts';
+import { DLQ_STATES, type DlqDetail, type DlqEntry, type DlqRecord } from '../../api/dlq.ts';
+import { onShard } from './actions.ts';
+
+const PATIENCE_MS = 3000;
+
+export function entryView(entry: Entry): DlqEntry {
+  const { id, pipeline, shard, table, shownKey, reason, standing, error, openedMs } = entry;
+  return {
+    id,
+    pipeline,
+    shard,
+    table,
+    key: shownKey,
+    reason,
+    state: DLQ_STATES.find((state) => STANDINGS[state].includes(standing)) ?? 'open',
+    waits_for_operator: waitsForOperator(entry),
+    error,
+    opened_ms: openedMs,
+  };
+}
+
+export function recordOf(dlq: DlqStore, entry: Entry): DlqRecord {
+  const { rows, history } = dlq.entries.contents(entry.id);
+  const kept = dlq.kept.get(entry.id);
+  return {
+    ...entryView(entry),
+    source_row: rows.source,
+    target_row: rows.target ?? null,
+    kept: kept && { row: kept.row && showRow(kept.layout.columns, kept.row), time_ms: kept.timeMs },
+    failures: entry.failures,
+    history,
+  };
+}
+
+/** Falls back on the stored rows, so that an entry can be read while a server is down. */
+export async function detailOf(agent: Agent, entry: Entry, signal: AbortSignal): Promise<DlqDetail> {
+  const record = recordOf(agent.state.dlq, entry);
+  const stored = (stale: string | null): DlqDetail => {
+    return {
+      ...record,
+      rows: storedPair({ source: record.source_row, target: record.target_row }),
+      stale,
+      replay: null,
+    };
+  };
+  if (entry.reason === 'unverified') return stored('The entry stands for many rows.');
+  if (entry.key.includes(null)) return stored('A key with a NULL names no row.');
+  const patience = AbortSignal.timeout(PATIENCE_MS);
+  return onShard(agent, entry, AbortSignal.any([signal, patience]), async (parts, own) => {
+    const order = { mode: 'dry_run', user: null, removesExtra: true } as const;
+    const [rows, [would]] = await Promise.all([
+      presentPair(parts, entry),
+      parts.repairer.replay(entry.table, [entry], order, own),
+    ]);
+    if (!rows) return stored(writeRefusal(parts.tables, entry.table));
+    return { ...record, rows, stale: null, replay: would ? { outcome: would.outcome, message: would.message } : null };
+  }).catch((error: unknown) =>
+    stored(patience.aborted ? 'The servers did not answer in time.' : asFault(error).message),
+  );
+}

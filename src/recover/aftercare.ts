@@ -1,0 +1,68 @@
+import { keyId } from '../change/key.ts';
+import type { Runtime } from '../change/runtime.ts';
+import type { PipelineSettings, Shard } from '../change/settings.ts';
+import type { Tables } from '../replicate/tables.ts';
+import type { Entry } from '../state/dlq-entries.ts';
+import type { DlqStore } from '../state/dlq-store.ts';
+import type { Judge } from '../verify/judge.ts';
+import type { Parking } from './parking.ts';
+
+export interface AftercareParts {
+  readonly settings: PipelineSettings;
+  readonly shard: Shard;
+  readonly dlq: DlqStore;
+  readonly tables: Tables;
+  readonly judge: Judge;
+  readonly parking: Parking;
+  readonly runtime: Runtime;
+}
+
+const BATCH_ENTRIES = 200;
+const TICK_MS = 1000;
+const REST_MS = 50;
+const EXPIRE_EVERY_MS = 60_000;
+
+/** Checks repaired rows once more. One that is wrong again gets a new entry. */
+export async function runRechecks(parts: AftercareParts, signal: AbortSignal): Promise<never> {
+  const { dlq, settings, shard, runtime } = parts;
+  for (;;) {
+    let isIdle = true;
+    for (const cause of dlq.causes.find({ standings: ['repaired'], pipeline: settings.name, shard: shard.index })) {
+      const due = dlq.entries.due(cause.id, BATCH_ENTRIES);
+      if (due.length === 0) continue;
+      isIdle = false;
+      await recheck(parts, cause.table, due, signal);
+      await runtime.sleep(REST_MS, signal);
+    }
+    if (isIdle) await runtime.sleep(TICK_MS, signal);
+  }
+}
+
+async function recheck(parts: AftercareParts, table: string, due: Entry[], signal: AbortSignal): Promise<void> {
+  const { dlq, judge, tables, parking, settings, runtime } = parts;
+  const keys = due.map(({ key }) => key);
+  const judgement = tables.readable(table) && (await judge.judge(table, keys, signal));
+  const inconclusive = new Set(judgement?.inconclusive.map(keyId));
+  const wrong = new Map(judgement?.mismatches.map((mismatch) => [keyId(mismatch.key), mismatch]));
+  dlq.transaction(() => {
+    const waiting = dlq.entries.byIds(due.map(({ id }) => id)).filter(({ standing }) => standing === 'repaired');
+    for (const entry of waiting) {
+      const verdict = !judgement ? 'its table is no longer compared' : wrong.has(entry.keyId) ? 'wrong again' : 'right';
+      if (inconclusive.has(entry.keyId)) {
+        const dueMs = runtime.nowMs() + Math.max(settings.repair.recheckAfterMs, TICK_MS);
+        dlq.entries.change(entry, { dueMs });
+      } else {
+        dlq.entries.change(entry, { standing: 'checked' }, { user: null, message: `Checked once more: ${verdict}.` });
+      }
+    }
+    parking.found(
+      waiting.flatMap((entry) => wrong.get(entry.keyId) ?? []),
+      () => false,
+    );
+  });
+}
+
+/** Deletes what has been kept long enough, a little at a time. */
+export async function runExpiry({ dlq, runtime }: AftercareParts, signal: AbortSignal): Promise<never> {
+  for (;;) await runtime.sleep(dlq.expireSome() ? REST_MS : EXPIRE_EVERY_MS, signal);
+}

@@ -1,0 +1,42 @@
+import { hash } from 'node:crypto';
+import { type Key, keyId } from '../change/key.ts';
+import type { RowStore } from '../change/row-store.ts';
+import { sameValue } from '../change/same-value.ts';
+import { findColumn, type KeyedShape, pick, type TableSchema } from '../change/table.ts';
+import type { Row, Value } from '../change/value.ts';
+import type { KeptRow, Layout } from '../state/dlq-kept.ts';
+
+const LONGEST_PLAIN_BYTES = 256;
+
+/** The key as the source spells it, then every other column that the target stores, in its own type. */
+export function wholeLayout(shape: KeyedShape, target: TableSchema): Layout {
+  const key = pick(shape.columns, shape.key);
+  const others = target.columns.filter(({ name, generated }) => !generated && !findColumn({ columns: key }, name));
+  return { columns: [...key, ...others], keyWidth: key.length };
+}
+
+export function wholeShape({ name, primaryKey }: KeyedShape, { columns, keyWidth }: Layout): KeyedShape {
+  const copied = columns.map((_, index) => index);
+  return { name, primaryKey, columns, key: copied.slice(0, keyWidth), copied, routing: [], holdsStamps: true };
+}
+
+/** By key id. */
+export async function readWhole(target: RowStore, shape: KeyedShape, keys: readonly Key[]): Promise<Map<string, Row>> {
+  return new Map((await target.read(shape, keys)).map((row) => [keyId(pick(row, shape.key)), row]));
+}
+
+/** Enough to tell later whether the target still holds these cells. */
+export function traceOf({ columns }: KeyedShape, row: Row): Map<string, Value> {
+  return new Map(columns.map(({ name }, at) => [name.toLowerCase(), shorten(row[at] ?? null)]));
+}
+
+export function bearsTrace({ columns }: KeyedShape, row: Row | undefined, trace: KeptRow['wrote']): boolean {
+  if (!row || !trace) return !row && !trace;
+  return columns.every((column, at) => {
+    const wrote = trace.get(column.name.toLowerCase());
+    return wrote === undefined || sameValue(column, wrote, shorten(row[at] ?? null));
+  });
+}
+
+const shorten = (value: Value): Value =>
+  value !== null && value.length > LONGEST_PLAIN_BYTES ? hash('sha256', value) : value;

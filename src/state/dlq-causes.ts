@@ -1,0 +1,103 @@
+import type { DlqReason, DlqState } from '../recover/reports.ts';
+import type { Database } from './database.ts';
+
+/**
+ * - `echo`: open, but another shard's entry already shows that the row cannot be placed.
+ * - `repaired`: waits for its second check, after which it is `checked` and only holds the overwritten row.
+ * - `cleared`: means nothing any more, and waits to be deleted.
+ */
+export type Standing = 'open' | 'echo' | 'repaired' | 'checked' | 'discarded' | 'restored' | 'cleared';
+
+export const UNRESOLVED: readonly Standing[] = ['open', 'echo'];
+
+export const STANDINGS: Readonly<Record<DlqState, readonly Standing[]>> = {
+  open: ['open'],
+  repaired: ['repaired', 'checked'],
+  discarded: ['discarded'],
+  restored: ['restored'],
+};
+
+/**
+ * - `deleted`: the source's log has deleted the row.
+ * - `misplaced`: it belongs on another shard.
+ * - `unplaced`: it has no shard, or two sources hold its key.
+ * - `restored`: an operator has put it back as it is.
+ * - `inserted`: its repair overwrote nothing.
+ */
+export type Detail = 'plain' | 'deleted' | 'misplaced' | 'unplaced' | 'restored' | 'inserted';
+
+export interface Cause {
+  readonly pipeline: string;
+  readonly shard: number;
+  readonly table: string;
+  readonly standing: Standing;
+  readonly reason: DlqReason;
+  readonly detail: Detail;
+}
+
+export interface CountedCause extends Cause {
+  readonly id: number;
+  readonly entries: number;
+}
+
+export interface CauseFilter {
+  readonly standings: readonly Standing[];
+  readonly pipeline?: string | undefined;
+  readonly shard?: number | undefined;
+  readonly table?: string | undefined;
+  readonly reason?: string | undefined;
+}
+
+export const isUnresolved = ({ standing }: Cause): boolean => UNRESOLVED.includes(standing);
+
+/** An `extra` row that nothing explains may be history that the source has purged. */
+export const isUnexplainedExtra = ({ reason, detail }: Cause): boolean =>
+  reason === 'extra' && detail !== 'deleted' && detail !== 'misplaced';
+
+export const waitsForOperator = (cause: Cause): boolean =>
+  isUnresolved(cause) && (isUnexplainedExtra(cause) || cause.detail === 'restored');
+
+export const totalEntries = (causes: readonly CountedCause[]): number =>
+  causes.reduce((total, { entries }) => total + entries, 0);
+
+export const CAUSE_COLUMNS = 'c.pipeline, c.shard, c.tbl AS "table", c.standing, c.reason, c.detail';
+
+/** There are a few causes for each table, however many entries there are. */
+export class DlqCauses {
+  readonly #database: Database;
+
+  constructor(database: Database) {
+    this.#database = database;
+  }
+
+  /** Those that have entries. */
+  find({ standings, pipeline, shard, table, reason }: CauseFilter): CountedCause[] {
+    const byTable = pipeline !== undefined && table !== undefined;
+    const sql = `SELECT c.id, c.entries, ${CAUSE_COLUMNS} FROM dlq_causes c
+      WHERE ${byTable ? 'pipeline = ? AND tbl = ?' : 'pipeline = coalesce(?, pipeline) AND tbl = coalesce(?, tbl)'}
+      AND entries > 0 AND shard = coalesce(?, shard) AND reason = coalesce(?, reason) AND instr(?, standing)`;
+    return this.#database.all(sql, pipeline ?? null, table ?? null, shard ?? null, reason ?? null, String(standings));
+  }
+
+  /** Makes the cause if it is new. Give it an entry before anything is awaited, as empty ones are pruned. */
+  idOf({ pipeline, shard, table, standing, reason, detail }: Cause): number {
+    const values = [pipeline, table, shard, standing, reason, detail];
+    const select = `SELECT id FROM dlq_causes
+      WHERE pipeline = ? AND tbl = ? AND shard = ? AND standing = ? AND reason = ? AND detail = ?`;
+    const insert = `INSERT INTO dlq_causes (pipeline, tbl, shard, standing, reason, detail)
+      VALUES (?, ?, ?, ?, ?, ?) RETURNING id`;
+    const row = this.#database.get(select, ...values) ?? this.#database.get(insert, ...values);
+    return (row as { id: number }).id;
+  }
+
+  /** Ends all of a table's entries at once. The rows that repairs overwrote stay for their time. */
+  clear(pipeline: string, shard: number, table: string): void {
+    const sql = `UPDATE dlq_causes SET standing = iif(standing = 'repaired', 'checked', 'cleared')
+      WHERE pipeline = ? AND tbl = ? AND shard = ? AND standing NOT IN ('checked', 'cleared')`;
+    this.#database.run(sql, pipeline, table, shard);
+  }
+
+  prune(): void {
+    this.#database.run('DELETE FROM dlq_causes WHERE entries = 0');
+  }
+}

@@ -1,0 +1,161 @@
+import { z } from 'zod';
+import { type Key, keyId } from '../change/key.ts';
+import type { DlqStep, ShownRow } from '../recover/reports.ts';
+import type { Database } from './database.ts';
+import { CAUSE_COLUMNS, type Cause, type DlqCauses, type Standing } from './dlq-causes.ts';
+
+export const shownRow = z.record(z.string(), z.string().nullable());
+const storedKey = z.array(z.string().nullable());
+const storedRows = z.object({ source: shownRow.nullable(), target: shownRow.nullable().optional() });
+const storedHistory = z.array(z.tuple([z.number(), z.string().nullable(), z.string()]));
+
+/** A side is null where it has no such row. The target is left out if it was not read. */
+export interface EntryRows {
+  readonly source: ShownRow | null;
+  readonly target?: ShownRow | null | undefined;
+}
+
+export interface Entry extends Cause {
+  readonly id: number;
+  readonly keyId: string;
+  readonly key: Key;
+  readonly shownKey: ShownRow;
+  readonly error: string | null;
+  readonly openedMs: number;
+  /** When it is next repaired or checked. Once it is past that, when its 7 days began. */
+  readonly dueMs: number;
+  readonly failures: number;
+  /** Rises with every change, so that a look that began earlier cannot settle it. */
+  readonly revision: number;
+}
+
+export type NewEntry = Cause & Pick<Entry, 'key' | 'shownKey' | 'error' | 'dueMs'> & { readonly rows: EntryRows };
+
+export type EntryChange = Partial<
+  Pick<Entry, 'standing' | 'reason' | 'detail' | 'error' | 'dueMs' | 'failures'> & { rows: EntryRows }
+>;
+
+export type Step = Pick<DlqStep, 'user' | 'message'>;
+
+/** The first step, and the latest ones. */
+const HISTORY_STEPS = 20;
+
+const SELECT = `SELECT ${CAUSE_COLUMNS}, e.id, e.key_id AS keyId, e.key, e.key_text AS shownKey, e.error,
+  e.opened_ms AS openedMs, e.due_ms AS dueMs, e.failures, e.revision`;
+
+/** Single entries. Callers put several changes in one transaction. */
+export class DlqEntries {
+  readonly #database: Database;
+  readonly #causes: DlqCauses;
+  readonly #nowMs: () => number;
+
+  constructor(database: Database, causes: DlqCauses, nowMs: () => number) {
+    this.#database = database;
+    this.#causes = causes;
+    this.#nowMs = nowMs;
+  }
+
+  /** In the order given, without those that are gone. */
+  byIds(ids: readonly number[]): Entry[] {
+    const sql = `${SELECT} FROM json_each(?) i CROSS JOIN dlq e ON e.id = i.value
+      CROSS JOIN dlq_causes c ON c.id = e.cause WHERE c.standing <> 'cleared'`;
+    return this.#select(sql, JSON.stringify(ids));
+  }
+
+  /** Of every shard. */
+  byKeys(pipeline: string, table: string, keyIds: readonly string[], standings: readonly Standing[]): Entry[] {
+    const sql = `${SELECT} FROM dlq_causes c CROSS JOIN json_each(?) k
+      CROSS JOIN dlq e INDEXED BY dlq_by_key ON e.cause = c.id AND e.key_id = k.value
+      WHERE c.pipeline = ? AND c.tbl = ? AND c.entries > 0 AND instr(?, c.standing)`;
+    return this.#select(sql, JSON.stringify([...new Set(keyIds)]), pipeline, table, String(standings));
+  }
+
+  /** The other shards' entries that this one stands for. */
+  echoesOf({ pipeline, table, keyId, standing, detail }: Entry): Entry[] {
+    return standing === 'open' && detail === 'unplaced' ? this.byKeys(pipeline, table, [keyId], ['echo']) : [];
+  }
+
+  /** Those that have waited longest first. */
+  due(causeId: number, limit: number): Entry[] {
+    const sql = `${SELECT} FROM dlq e INDEXED BY dlq_by_due CROSS JOIN dlq_causes c ON c.id = e.cause
+      WHERE e.cause = ? AND e.due_ms <= ? ORDER BY e.due_ms LIMIT ?`;
+    return this.#select(sql, causeId, this.#nowMs(), limit);
+  }
+
+  contents(id: number): { rows: EntryRows; history: DlqStep[] } {
+    const stored = this.#database.get<{ rows: string }>('SELECT rows FROM dlq WHERE id = ?', id);
+    return {
+      rows: this.#database.parse(storedRows, stored?.rows ?? '{"source":null}'),
+      history: this.#history(id).map(([time_ms, user, message]) => ({ time_ms, user, message })),
+    };
+  }
+
+  add(entry: NewEntry, { user, message }: Step): void {
+    const sql = `INSERT INTO dlq (cause, key_id, key, key_text, error, opened_ms, due_ms, history, rows)
+      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`;
+    const nowMs = this.#nowMs();
+    this.#database.run(
+      sql,
+      this.#causes.idOf(entry),
+      keyId(entry.key),
+      JSON.stringify(entry.key),
+      JSON.stringify(entry.shownKey),
+      entry.error,
+      nowMs,
+      Math.round(entry.dueMs),
+      JSON.stringify([[nowMs, user, message]]),
+      JSON.stringify(entry.rows),
+    );
+  }
+
+  /** `entry` must have been read since the last wait. */
+  change(entry: Entry, change: EntryChange, step: Step | null = null): void {
+    const next = { ...entry, ...change };
+    const sql = `UPDATE dlq SET cause = ?, error = ?, due_ms = ?, failures = ?, revision = revision + 1,
+      history = coalesce(?, history), rows = coalesce(?, rows) WHERE id = ?`;
+    this.#database.run(
+      sql,
+      this.#causes.idOf(next),
+      next.error,
+      Math.round(next.dueMs),
+      next.failures,
+      step && this.#historyWith(entry.id, step),
+      change.rows ? JSON.stringify(change.rows) : null,
+      entry.id,
+    );
+    if (next.standing !== 'open' || next.detail !== 'unplaced') this.#showEcho(entry);
+  }
+
+  remove(entry: Entry): void {
+    this.#database.run('DELETE FROM dlq WHERE id = ?', entry.id);
+    this.#showEcho(entry);
+  }
+
+  #showEcho(leaving: Entry): void {
+    const [echo] = this.echoesOf(leaving);
+    if (echo) this.change(echo, { standing: 'open' });
+  }
+
+  #history(id: number): z.infer<typeof storedHistory> {
+    const stored = this.#database.get<{ history: string }>('SELECT history FROM dlq WHERE id = ?', id);
+    return this.#database.parse(storedHistory, stored?.history ?? '[]');
+  }
+
+  #historyWith(id: number, { user, message }: Step): string {
+    const steps = this.#history(id);
+    const last = steps.at(-1);
+    // A step that repeats only moves its time.
+    if (steps.length > 1 && last?.[1] === user && last[2] === message) steps.pop();
+    if (steps.push([this.#nowMs(), user, message]) > HISTORY_STEPS) steps.splice(1, 1);
+    return JSON.stringify(steps);
+  }
+
+  #select(sql: string, ...parameters: (string | number)[]): Entry[] {
+    type Stored = Omit<Entry, 'key' | 'shownKey'> & { key: string; shownKey: string };
+    return this.#database.all<Stored>(sql, ...parameters).map((entry) => ({
+      ...entry,
+      key: this.#database.parse(storedKey, entry.key),
+      shownKey: this.#database.parse(shownRow, entry.shownKey),
+    }));
+  }
+}

@@ -1,0 +1,73 @@
+import { deserialize, serialize } from 'node:v8';
+import { z } from 'zod';
+import type { Column } from '../change/table.ts';
+import type { Row, Value } from '../change/value.ts';
+import type { Database } from './database.ts';
+import { cascadeRecord } from './records.ts';
+
+const storedLayout = z.object({ columns: cascadeRecord.shape.columns, keyWidth: z.number() });
+const cell = z.string().nullable();
+const storedCells = z.object({ row: z.array(cell).nullable(), wrote: z.map(z.string(), cell).nullable() });
+
+/** The key's columns come first. */
+export interface Layout {
+  readonly columns: readonly Column[];
+  readonly keyWidth: number;
+}
+
+export type RowChange = 'inserted' | 'updated' | 'deleted';
+
+export interface KeptRow {
+  readonly layout: Layout;
+  /** Every stored column of the target's row, byte for byte. Null if there was no row. */
+  readonly row: Row | null;
+  /** What the repair wrote, by column in lower case, with long values hashed. Null if it deleted the row. */
+  readonly wrote: ReadonlyMap<string, Value> | null;
+  readonly user: string | null;
+}
+
+export const changeOf = ({ row, wrote }: KeptRow): RowChange => (!row ? 'inserted' : wrote ? 'updated' : 'deleted');
+
+/** The row that an entry's repair overwrites. It is saved before the write, and goes with the entry. */
+export class DlqKept {
+  readonly #database: Database;
+  readonly #nowMs: () => number;
+  readonly #layoutTexts = new WeakMap<Layout, string>();
+  #lastLayout: { text: string; layout: Layout } | null = null;
+
+  constructor(database: Database, nowMs: () => number) {
+    this.#database = database;
+    this.#nowMs = nowMs;
+  }
+
+  put(entryId: number, kept: KeptRow): void {
+    const layout = this.#layoutTexts.get(kept.layout) ?? JSON.stringify(storedLayout.parse(kept.layout));
+    this.#layoutTexts.set(kept.layout, layout);
+    this.#database.run('INSERT OR IGNORE INTO dlq_layouts (layout) VALUES (?)', layout);
+    const sql = 'INSERT OR REPLACE INTO dlq_kept SELECT ?, id, ?, ?, ?, ? FROM dlq_layouts WHERE layout = ?';
+    // JSON would spell most bytes of a BLOB in several characters.
+    const cells = serialize({ row: kept.row, wrote: kept.wrote });
+    this.#database.run(sql, entryId, this.#nowMs(), kept.user, changeOf(kept), cells, layout);
+  }
+
+  /** Rows of one layout that are read in a row share its object. */
+  get(entryId: number): (KeptRow & { timeMs: number }) | null {
+    const sql = `SELECT l.layout AS text, k.time_ms AS timeMs, k.user, k.cells
+      FROM dlq_kept k JOIN dlq_layouts l ON l.id = k.layout WHERE k.entry = ?`;
+    type Stored = { text: string; timeMs: number; user: string | null; cells: Buffer };
+    const stored = this.#database.get<Stored>(sql, entryId);
+    if (!stored) return null;
+    const { text, timeMs, user, cells } = stored;
+    if (this.#lastLayout?.text !== text) this.#lastLayout = { text, layout: this.#database.parse(storedLayout, text) };
+    return { ...storedCells.parse(deserialize(cells)), layout: this.#lastLayout.layout, timeMs, user };
+  }
+
+  /** Without reading the row. */
+  summary(entryId: number): { user: string | null; change: RowChange } | undefined {
+    return this.#database.get('SELECT user, change FROM dlq_kept WHERE entry = ?', entryId);
+  }
+
+  drop(entryId: number): void {
+    this.#database.run('DELETE FROM dlq_kept WHERE entry = ?', entryId);
+  }
+}
