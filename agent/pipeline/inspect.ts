@@ -4,12 +4,14 @@ import type { Finding } from '../../src/change/finding.ts';
 import { type PipelineSettings, stageWrites } from '../../src/change/settings.ts';
 import { Scope } from '../../src/change/waiting.ts';
 import type { MysqlAddress } from '../../src/mysql/address.ts';
+import { MysqlRowStore } from '../../src/mysql/mysql-row-store.ts';
 import { Pool } from '../../src/mysql/pool.ts';
 import { inspectServers } from '../../src/mysql/preflight/preflight.ts';
 import { mysqlRemedies } from '../../src/mysql/remedies.ts';
 import { MysqlCatalog } from '../../src/mysql/schema/mysql-catalog.ts';
-import { mergeCatalogs } from '../../src/replicate/merge/merge-sources.ts';
+import { mergeCatalogs } from '../../src/replicate/merge/merged-catalog.ts';
 import { Renames } from '../../src/replicate/renames.ts';
+import { inspectMerge } from '../../src/replicate/routing-findings.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import { inspectTables, type TableReport } from '../../src/replicate/table-findings.ts';
 import type { PipelineConfig } from '../config/config.ts';
@@ -51,20 +53,29 @@ export async function inspectPipeline(
     if (!explained) findings.push({ level: 'error', ...problemOf(error), sql: null });
     return null;
   };
-  const source = mergeCatalogs(sources.map(catalogOf));
+  const members = sources.map((address) => {
+    const pool = new Pool(address, 1, scope.signal);
+    const catalog = new MysqlCatalog(pool);
+    return { catalog, rows: new MysqlRowStore(pool, catalog, 'source') };
+  });
+  const source = mergeCatalogs(members.map(({ catalog }) => catalog));
+  const renames = new Renames(settings);
   const reports: TableReport[] = [];
   for (const address of (await source.describe().catch(explain)) ? targets : []) {
-    const target = new Renames(settings).catalog(catalogOf(address));
+    const target = renames.catalog(catalogOf(address));
     await target.describe().catch(explain);
     const report = await inspectTables(settings, source, target, {
       hasRun,
-      remedies: mysqlRemedies(address.database),
+      shards: targets.length,
+      remedies: mysqlRemedies(address.database, renames.naming),
     }).catch(explain);
     if (report) reports.push(report);
   }
+  const tables = reports[0]?.tables ?? [];
+  const ofMerge = await inspectMerge(settings, source, members, tables).catch(explain);
   return {
-    findings: distinct([...findings, ...reports.flatMap((report) => report.findings)]),
-    tables: reports[0]?.tables ?? [],
+    findings: distinct([...findings, ...reports.flatMap((report) => report.findings), ...(ofMerge ?? [])]),
+    tables,
     filledTables: [...new Set(reports.flatMap((report) => report.filledTables))],
   };
 }

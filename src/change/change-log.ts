@@ -1,3 +1,4 @@
+import type { Fault } from './fault.ts';
 import type { TableShape } from './table.ts';
 import type { Row, Value } from './value.ts';
 
@@ -71,6 +72,15 @@ export interface LogBatch {
   readonly ageMs: number;
   /** Progress through a large transaction. `totalBytes` is null until all of it has been received. */
   readonly large: { readonly doneBytes: number; readonly totalBytes: number | null } | null;
+  /** Only from a log that merges several. */
+  readonly merged?: {
+    /** The member that the batch comes from, and its own position. */
+    readonly member: number;
+    readonly position: Position;
+    /** How far behind the slowest member is, and why one cannot be read. */
+    readonly lagMs: number;
+    readonly trouble: Fault | null;
+  };
 }
 
 export interface ChangeLog {
@@ -90,3 +100,7 @@ export interface ChangeLog {
   /** How long the source keeps its log, or null when that is unlimited or unknown. */
   retentionMs(): Promise<number | null>;
 }
+
+/** Whether a position has yet to leave `limit` behind. A merged log's can be past it in one member and not in another. */
+export const isShortOf = (log: ChangeLog, position: Position, limit: Position): boolean =>
+  log.covers(limit, position) || !log.covers(position, limit);

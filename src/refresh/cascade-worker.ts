@@ -1,7 +1,7 @@
-import type { Key } from '../change/key.ts';
+import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
-import type { KeyedShape } from '../change/table.ts';
+import { type Column, type KeyedShape, pick } from '../change/table.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { Ports } from '../replicate/ports.ts';
@@ -32,6 +32,20 @@ interface CascadeWorkerParts {
 const RECORDS_AT_ONCE = 50;
 const PAGE_KEYS = 2000;
 const MOST_ROUNDS = 16;
+
+const spellColumns = (columns: readonly Column[]): string =>
+  JSON.stringify(columns.map(({ name, kind, charset }) => [name, kind, charset]));
+
+/** Merged sources queue a few keys with every batch that deletes. One refresh takes all those of a table. */
+function joinKeys(records: readonly CascadeRecord[]): CascadeRecord[] {
+  const groups = Map.groupBy(records, (record) =>
+    record.areKeys ? record.child + spellColumns(record.columns) : record,
+  );
+  return [...groups.values()].map((group) => {
+    const tuples = new Map(group.flatMap(({ tuples }) => tuples).map((tuple) => [keyId(tuple), tuple]));
+    return { ...(group[0] as CascadeRecord), tuples: [...tuples.values()] };
+  });
+}
 
 /** Refreshes the dependents that `Cascades` queued, once every change that came before them has landed. */
 export class CascadeWorker {
@@ -70,7 +84,7 @@ export class CascadeWorker {
       due.length > 0;
       due = store.cascadesUpTo(last, RECORDS_AT_ONCE)
     ) {
-      for (const { cascade } of due) await this.#follow(cascade, signal);
+      for (const cascade of joinKeys(due.map(({ cascade }) => cascade))) await this.#follow(cascade, signal);
       const doneId = due.at(-1)?.id ?? 0;
       await checkpoints.saveAfterWrites(() => store.finishCascades(doneId));
     }
@@ -81,6 +95,10 @@ export class CascadeWorker {
     const { tables, cascades, store, ports, refreshKeys } = this.#parts;
     const { child, columns } = cascade;
     const shape = tables.current(child);
+    if (shape && cascade.areKeys && spellColumns(columns) === spellColumns(pick(shape.columns, shape.key))) {
+      await refreshKeys(shape, cascade.tuples, { mark: false }, signal);
+      return;
+    }
     const written = store.tables.get(child)?.columns ?? [];
     const searchable = shape !== null && columns.every(({ name }) => written.includes(name.toLowerCase()));
     if (!searchable) tables.missed(child);

@@ -1,4 +1,5 @@
 import type { Change, ChangeLog, Position } from '../change/change-log.ts';
+import { isShortOf } from '../change/change-log.ts';
 import { keyId, keyOf } from '../change/key.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Write } from '../change/sink.ts';
@@ -136,7 +137,8 @@ export class Cascades {
   }
 
   /** Queues a refresh of the rows themselves. */
-  noteKeys(writes: readonly Write[]): void {
+  noteKeys(writes: readonly QueuedWrite[]): void {
+    this.noteImages(writes);
     this.#queue(
       [...Map.groupBy(writes, ({ shape }) => shape)].flatMap(([shape, some]) => {
         const columns = pick(shape.columns, shape.key);
@@ -147,7 +149,7 @@ export class Cascades {
           some.map(({ key }) => key),
           0,
           null,
-        ).map((record) => ({ ...record, blind: false }));
+        ).map((record) => ({ ...record, blind: false, areKeys: true }));
       }),
     );
   }
@@ -163,6 +165,15 @@ export class Cascades {
     );
     const changes = stored.map((before) => ({ before, after: fresh.get(keyId(keyOf(narrow, before))) ?? null }));
     this.#queue(this.#records(narrow, changes, null));
+    // A parent that comes to this shard brings its children.
+    const known = new Set(stored.map((row) => keyId(keyOf(narrow, row))));
+    const arrivals = [...fresh].flatMap(([id, row]) => (row && !known.has(id) ? [row] : []));
+    this.noteRows(
+      narrow,
+      arrivals,
+      0,
+      this.#parts.foreignKeys.from(shape.name).filter((key) => key.shardColumn),
+    );
   }
 
   /** Queues the dependents of these rows, whatever became of them. */
@@ -268,7 +279,7 @@ export class Cascades {
       child?.incomplete === true ||
       // The old tool may be ahead, and have removed the middle rows before Tandem wrote their dependents.
       (child?.stage === 'shadow' && updateLevels === 0) ||
-      Boolean(limit && changeLog.covers(limit, position ?? store.record.checkpoint ?? limit));
+      Boolean(limit && isShortOf(changeLog, position ?? store.record.checkpoint ?? limit, limit));
     const columns = parentColumns.map(({ kind, charset, maxBytes, scale, padded, labels }, at) => {
       return { name: key.columns[at] as string, kind, charset, maxBytes, scale, padded, labels };
     });

@@ -6,11 +6,11 @@ const PATIENCE_MS = 5000;
 
 /** A commit can be in the log before a read sees it, as while it waits for a semi-sync acknowledgement. */
 export class Visibility {
-  readonly #log: ChangeLog;
+  readonly #log: Pick<ChangeLog, 'visible' | 'covers'>;
   readonly #runtime: Runtime;
   readonly #newest: () => Position | null;
 
-  constructor(log: ChangeLog, runtime: Runtime, newest: () => Position | null) {
+  constructor(log: Pick<ChangeLog, 'visible' | 'covers'>, runtime: Runtime, newest: () => Position | null) {
     this.#log = log;
     this.#runtime = runtime;
     this.#newest = newest;

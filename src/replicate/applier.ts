@@ -42,8 +42,8 @@ export async function applyBatch(
 ): Promise<void> {
   const { ports, tables, marks, refresher, cascades, parking, gate } = parts;
   const reread: (RefreshItem & { image: QueuedWrite })[] = [];
+  const merged = ports.source.members.length > 1;
   await gate.shared(async () => {
-    const merged = ports.source.members.length > 1;
     let direct: QueuedWrite[] = [];
     cascades.noteBatch(batch);
     for (const [table, rows] of fold(batch)) {
@@ -61,7 +61,7 @@ export async function applyBatch(
         if (!accepted) continue;
         if (image.row && image.key.includes(null)) parking.reject(new Map([[image, NULL_KEY]]));
         else if (
-          (image.origin === 'unknown' && !merged) ||
+          image.origin === 'unknown' ||
           (mustRefresh && image.streamed) ||
           (hasMarks && marks.has(table, image.id))
         )
@@ -70,9 +70,8 @@ export async function applyBatch(
       }
     }
     if (merged) {
-      // Put off, so that a source that is down holds up no lane.
       const contested = await contestedWrites(direct, ports.target.rows, parking);
-      cascades.noteKeys([...contested]);
+      for (const image of contested) reread.push({ key: image.key, image });
       direct = direct.filter((write) => !contested.has(write));
     }
 
@@ -80,6 +79,8 @@ export async function applyBatch(
     for (const [image, fault] of refused) reread.push({ key: image.key, image, fault });
     parking.settle(refused.size > 0 ? direct.filter((write) => !refused.has(write)) : direct);
   });
+  // Put off, so that a source that is down holds up no lane.
+  if (merged) return cascades.noteKeys(reread.map(({ image }) => image));
   for (const [table, items] of Map.groupBy(reread, ({ image }) => image.shape.name)) {
     await refresher.refresh(writer, { table, items, mark: true }, signal);
   }

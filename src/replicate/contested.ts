@@ -13,9 +13,12 @@ export async function contestedWrites(
   target: RowStore,
   parking: Parking,
 ): Promise<Set<QueuedWrite>> {
+  const withEntries = new Set(
+    new Set(writes.map(({ shape }) => shape.name)).values().filter((table) => parking.hasEntries(table)),
+  );
   const contested = new Set(
     writes.filter(
-      ({ row, origin, shape, id }) => row === null || origin === 'unknown' || parking.holds(shape.name, id),
+      ({ row, shape, id }) => row === null || (withEntries.has(shape.name) && parking.holds(shape.name, id)),
     ),
   );
   const arrivals = writes.filter((write) => write.origin !== 'image' && !contested.has(write));

@@ -51,7 +51,7 @@ export class Pipeline {
 
   /** Checks that the pipeline may run, and takes the lease. */
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
-    await admit(inputs.settings, inputs.ports, inputs.store);
+    await admit(inputs.settings, inputs.ports, inputs.store, inputs.shard.count);
     const pipeline = new Pipeline(inputs);
     await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));
     return pipeline;
@@ -135,7 +135,7 @@ export class Pipeline {
   status(): RunStatus {
     const { store, retries, progress, lanes, snapshotter, tables, changeLog } = this.parts;
     const { paused, checkpoint } = store.record;
-    const { trouble } = retries;
+    const trouble = progress.memberTrouble ?? retries.trouble;
     const lag = progress.lagMs();
     const { large } = progress;
     return {
@@ -190,6 +190,7 @@ export class Pipeline {
       ]);
     } finally {
       parts.progress.isFlowing = false;
+      parts.progress.memberTrouble = null;
     }
   }
 

@@ -4,11 +4,15 @@ import type { Bytes } from '../change/value.ts';
 
 const INTEGER = /^-?\d+$/;
 
+export const needsWholeNumbers = ({ method, bounds }: ShardBy): boolean =>
+  method === 'mod' || (method === 'ranges' && bounds.every((bound) => INTEGER.test(bound)));
+
 /** The shard for a value, or null if the method cannot place it. Hashes take the value's text, as SQL's CRC32() does. */
-export function shardOf({ method, bounds }: ShardBy, value: Bytes, count: number): number | null {
-  switch (method) {
+export function shardOf(rule: ShardBy, value: Bytes, count: number): number | null {
+  const numeric = needsWholeNumbers(rule);
+  if (numeric && !INTEGER.test(value)) return null;
+  switch (rule.method) {
     case 'mod': {
-      if (!INTEGER.test(value)) return null;
       const rest = value.length < 16 ? Number(value) % count : Number(BigInt(value) % BigInt(count));
       return (rest + count) % count;
     }
@@ -16,11 +20,8 @@ export function shardOf({ method, bounds }: ShardBy, value: Bytes, count: number
       return crc32(Buffer.from(value, 'latin1')) % count;
     case 'murmur2':
       return (murmur2(Buffer.from(value, 'latin1')) & 0x7fffffff) % count;
-    case 'ranges': {
-      const numeric = bounds.every((bound) => INTEGER.test(bound));
-      if (numeric && !INTEGER.test(value)) return null;
-      return bounds.filter((bound) => (numeric ? BigInt(bound) <= BigInt(value) : bound <= value)).length;
-    }
+    case 'ranges':
+      return rule.bounds.filter((bound) => (numeric ? BigInt(bound) <= BigInt(value) : bound <= value)).length;
   }
 }
 

@@ -1,4 +1,5 @@
 import type { ChangeLog, LogBatch, Position } from '../change/change-log.ts';
+import type { Fault } from '../change/fault.ts';
 import type { Runtime } from '../change/runtime.ts';
 import { Wakeup } from '../change/waiting.ts';
 
@@ -15,7 +16,7 @@ interface Pending {
 }
 
 /** A source that is only quiet sends heartbeats more often than this. */
-const QUIET_MS = 1500;
+export const QUIET_MS = 1500;
 
 /** How far the stream has come: `dispatched` to the lanes, and `applied` with no gap before it. */
 export class Progress {
@@ -27,6 +28,8 @@ export class Progress {
   /** False while paused, copying, or started only to verify. */
   isFlowing = false;
   large: LogBatch['large'] = null;
+  /** Why one of a merged source's members cannot be read, while the others flow. */
+  memberTrouble: Fault | null = null;
   readonly #log: ChangeLog;
   readonly #runtime: Runtime;
   readonly #pending: Pending[] = [];
@@ -49,7 +52,8 @@ export class Progress {
   /** Called as a batch arrives, before any of it is written. */
   hear(batch: LogBatch): void {
     this.#heardMs = this.#runtime.nowMs();
-    this.#heardAgeMs = batch.ageMs;
+    this.#heardAgeMs = batch.merged?.lagMs ?? batch.ageMs;
+    this.memberTrouble = batch.merged?.trouble ?? null;
     this.large = batch.resumable ? null : batch.large;
     if (this.newest === null || !this.#log.covers(this.newest, batch.position)) this.newest = batch.position;
   }

@@ -1,21 +1,126 @@
-import type { Catalog } from '../change/catalog.ts';
+import type { Catalog, Schemas } from '../change/catalog.ts';
+import { Naming } from '../change/naming.ts';
+import type { RowMatch } from '../change/row-store.ts';
 import type { PipelineSettings } from '../change/settings.ts';
-import type { Sink } from '../change/sink.ts';
+import type { Sink, Write } from '../change/sink.ts';
+import type { Column, KeyedShape, TableSchema } from '../change/table.ts';
 
-/** Shows the target to the engine under the source's names. */
+const renamed = <C extends Column>(columns: readonly C[], rename: (name: string) => string): C[] =>
+  columns.map((column) => ({ ...column, name: rename(column.name) }));
+
+const isMatch = (value: unknown): value is RowMatch =>
+  typeof value === 'object' && value !== null && 'columns' in value && 'tuples' in value;
+
+/** Shows the target to the engine under the source's names. With no renames, each port is given back as it is. */
 export class Renames {
-  constructor(_settings: PipelineSettings) {}
+  readonly naming: Naming;
+  readonly #shapes = new WeakMap<KeyedShape, KeyedShape>();
+  readonly #schemas = new WeakMap<TableSchema, TableSchema>();
+  readonly #catalogs = new WeakMap<Schemas, Schemas>();
+
+  constructor(settings: Pick<PipelineSettings, 'tables'>) {
+    this.naming = new Naming(settings);
+  }
 
   catalog(catalog: Catalog): Catalog {
-    return catalog;
+    const { naming } = this;
+    if (naming.isEmpty) return catalog;
+    const { toTarget, toSource } = naming.tables;
+    const shown = (schemas: Schemas) =>
+      remember(this.#catalogs, schemas, () => {
+        const tables = schemas.values().map((schema) => remember(this.#schemas, schema, () => this.#asSource(schema)));
+        return new Map(tables.map((schema) => [schema.name, schema]));
+      });
+    return {
+      describe: async () => shown(await catalog.describe()),
+      get tables() {
+        return shown(catalog.tables);
+      },
+      hasRows: (table) => catalog.hasRows(toTarget(table)),
+      estimateRows: async () =>
+        new Map([...(await catalog.estimateRows())].map(([table, rows]) => [toSource(table), rows])),
+      identifiesRows: (table, columns) =>
+        catalog.identifiesRows(toTarget(table), columns.map(naming.columns(table).toTarget)),
+    };
   }
 
   sink(sink: Sink): Sink {
-    return sink;
+    if (this.naming.isEmpty) return sink;
+    const aimed = (writes: readonly Write[]) =>
+      writes.map((write) => ({ ...write, shape: this.#asTarget(write.shape) }));
+    return {
+      lastWriter: () => sink.lastWriter(),
+      acquire: (receipt) => sink.acquire(receipt),
+      confirm: () => sink.confirm(),
+      release: () => sink.release(),
+      highestStamp: (tables) => sink.highestStamp(tables.map(this.naming.tables.toTarget)),
+      writer() {
+        const writer = sink.writer();
+        return {
+          write: (writes) => writer.write(aimed(writes)),
+          exchange: (writes) => writer.exchange(aimed(writes)),
+          holders: (writes) => writer.holders(aimed(writes)),
+        };
+      },
+    };
   }
 
   /** For a port whose every method takes a shape first, such as a RowStore or Digests. */
   reader<Port extends object>(port: Port): Port {
-    return port;
+    if (this.naming.isEmpty) return port;
+    return new Proxy(port, {
+      get: (target, name) => {
+        const method: unknown = Reflect.get(target, name);
+        if (typeof method !== 'function') return method;
+        return (shape: KeyedShape, ...rest: unknown[]) => {
+          const { toTarget } = this.naming.columns(shape.name);
+          const others = rest.map((arg) => (isMatch(arg) ? { ...arg, columns: renamed(arg.columns, toTarget) } : arg));
+          return method.call(target, this.#asTarget(shape), ...others);
+        };
+      },
+    });
   }
+
+  #asTarget(shape: KeyedShape): KeyedShape {
+    return remember(this.#shapes, shape, () => {
+      const { toTarget } = this.naming.columns(shape.name);
+      return {
+        ...shape,
+        name: this.naming.tables.toTarget(shape.name),
+        columns: renamed(shape.columns, toTarget),
+        primaryKey: shape.primaryKey.map(toTarget),
+      };
+    });
+  }
+
+  #asSource(schema: TableSchema): TableSchema {
+    const { naming } = this;
+    const name = naming.tables.toSource(schema.name);
+    const { toSource } = naming.columns(name);
+    return {
+      ...schema,
+      name,
+      columns: renamed(schema.columns, toSource),
+      primaryKey: schema.primaryKey.map(toSource),
+      uniqueKeys: schema.uniqueKeys.map((index) => ({
+        ...index,
+        parts: index.parts.map((part) => ({ ...part, column: part.column && toSource(part.column) })),
+      })),
+      foreignKeys: schema.foreignKeys.map((key) => {
+        const parent = naming.tables.toSource(key.parent);
+        const parentColumns = key.parentColumns.map(naming.columns(parent).toSource);
+        return { ...key, child: name, columns: key.columns.map(toSource), parent, parentColumns };
+      }),
+    };
+  }
+}
+
+/** Shapes and schemas key other caches, so each must keep its object. */
+function remember<From extends object, To>(made: WeakMap<From, To>, from: From, make: () => To): To {
+  let to = made.get(from);
+  if (to === undefined) {
+    to = make();
+    made.set(from, to);
+  }
+  return to;
 }

@@ -4,7 +4,7 @@ import { type Key, keyId, keyOf } from '../change/key.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Selection } from '../change/selection.ts';
 import type { Shard, ShardBy } from '../change/settings.ts';
-import { findColumn, type KeyedShape, pick } from '../change/table.ts';
+import { type Column, findColumn, type KeyedShape, pick } from '../change/table.ts';
 import type { Row, Value } from '../change/value.ts';
 import { shardOf } from './placement.ts';
 import { type QueuedWrite, queuedWrite } from './queued-write.ts';
@@ -54,7 +54,10 @@ export class Router {
     for (const [index, row] of rows.entries()) {
       const id = keyId(keyOf(shape, row));
       const here = places[index];
-      shares.set(id, shares.has(id) ? HELD_TWICE : here instanceof Fault ? here : here ? row : 'elsewhere');
+      const share = here instanceof Fault ? here : here ? row : 'elsewhere';
+      // A key that is held twice is no concern of a shard that neither row belongs on.
+      const isAlone = !shares.has(id) || (share === 'elsewhere' && shares.get(id) === 'elsewhere');
+      shares.set(id, isAlone ? share : HELD_TWICE);
     }
     return shares;
   }
@@ -85,7 +88,9 @@ export class Router {
     const rule = this.ruleFor(shape.name);
     if (!rule) return rows.map(() => true);
     const cells = rows.map((row) => pick(row, shape.routing));
-    const values = rule.parent ? await this.#lookUp(source, rule, cells) : cells.map(([value]) => value ?? null);
+    const values = rule.parent
+      ? await this.#lookUp(source, rule, pick(shape.columns, shape.routing), cells)
+      : cells.map(([value]) => value ?? null);
     return values.map((value) => {
       if (value instanceof Fault) return value;
       const shard = value === null ? null : shardOf(rule, value, this.#shard.count);
@@ -96,11 +101,19 @@ export class Router {
     });
   }
 
-  async #lookUp(source: Reader, { parent, column }: ShardBy, keys: readonly Key[]): Promise<(Value | Fault)[]> {
+  async #lookUp(
+    source: Reader,
+    { parent, column }: ShardBy,
+    own: readonly Column[],
+    keys: readonly Key[],
+  ): Promise<(Value | Fault)[]> {
+    if (keys.length === 0) return [];
     const schema = parent && this.#catalog.tables.get(parent.table);
-    const columns = [...(parent?.match.map(([, name]) => name) ?? []), column].flatMap(
-      (name) => (schema && findColumn(schema, name)) ?? [],
-    );
+    const columns = [...(parent?.match.map(([, name]) => name) ?? []), column].flatMap((name, at): Column[] => {
+      const found = schema && findColumn(schema, name);
+      // The child's values are sought, so the parent's are spelt as the child's are.
+      return found ? [{ ...(own[at] ?? found), name }] : [];
+    });
     const missing = unroutable(`The row has no shard, as it has no parent in ${parent?.table} to take ${column} from.`);
     if (!parent || columns.length <= parent.match.length) return keys.map(() => missing);
     const all = columns.map((_, index) => index);

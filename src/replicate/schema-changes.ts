@@ -1,5 +1,5 @@
-import type { Position, SchemaChange, TableEffect } from '../change/change-log.ts';
-import { Fault } from '../change/fault.ts';
+import { isShortOf, type Position, type SchemaChange, type TableEffect } from '../change/change-log.ts';
+import { Fault, isFault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
 import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
@@ -51,6 +51,7 @@ export class SchemaChanges {
     await survey.after(
       async () => {
         this.#forgetForeignKeys(effects, position);
+        this.#rerouteChildren(effects);
         if (mirrors && change.database === 'altered') await ports.target.editor.mirrorDefaults();
         if (mirrors && effects.some(({ action }) => action !== 'truncate'))
           await this.#mirror(change, effects, position, signal);
@@ -74,7 +75,12 @@ export class SchemaChanges {
     const rules = survey.selection.rulesFor(table);
     if (!this.#mirrors([table]) || !rules || !store.tables.get(table)?.claimed) return;
     store.updateTable(table, { incomplete: true });
-    await ports.target.editor.rebuild(table, rules.key);
+    await ports.target.editor.rebuild(table, rules.key).catch((error: unknown) => {
+      // The survey holds a table that the target lacks, and tries again.
+      const isHeld =
+        isFault(error, 'fatal') && error.code === 'table_not_created' && !ports.target.catalog.tables.has(table);
+      if (!isHeld) throw error;
+    });
     store.updateTable(table, { definedAt: await ports.source.log.head() });
   }
 
@@ -119,6 +125,11 @@ export class SchemaChanges {
 
   async #truncate(table: string): Promise<void> {
     const { tables, store, ports, parking } = this.#parts;
+    // The other sources' rows stay. A parked row may be on neither side now, and one that is still wrong is parked anew.
+    if (ports.source.members.length > 1) {
+      if (tables.isWritable(table)) parking.clear(table);
+      return tables.missed(table);
+    }
     // A marked row is newer than this statement, and must not vanish even for a moment.
     if (!tables.isWritable(table) || store.marks.hasAny(table)) return tables.missed(table);
     try {
@@ -197,6 +208,7 @@ export class SchemaChanges {
     const { store, ports, survey, parking, tables } = this.#parts;
     for (const effect of effects) {
       const { action, table } = effect;
+      if (action === 'alter' || action === 'rename') await this.#loosen(table);
       if (action === 'alter') await this.#followRows(effect, position);
       if (action === 'create') store.updateTable(table, { claimed: true });
       if (action === 'create') await ports.target.editor.complete(table, survey.selection.rulesFor(table)?.key ?? null);
@@ -212,9 +224,26 @@ export class SchemaChanges {
     }
   }
 
+  /** A new definition can make an ignored column NOT NULL. Refreshes are refused until that is undone. */
+  async #loosen(table: string): Promise<void> {
+    const { ports, survey, gate, parking, tables } = this.#parts;
+    const rules = survey.selection.rulesFor(table);
+    if (!rules?.ignoreColumns.length) return;
+    await ports.target.editor.complete(table, rules.key);
+    if (await gate.exclusive(async () => parking.hasEntries(table))) tables.backfill(table, ['copy']);
+  }
+
   #forget(table: string): void {
     this.#parts.parking.clear(table);
     this.#parts.store.forgetTable(table);
+  }
+
+  /** Rows that take their shard from a parent may have another once a statement has changed the parents. */
+  #rerouteChildren(effects: readonly TableEffect[]): void {
+    const { foreignKeys, tables } = this.#parts;
+    const changed = effects.filter((effect) => effect.action !== 'alter' || effect.changes !== 'nothing');
+    for (const { child, shardColumn } of changed.flatMap(tablesOf).flatMap((table) => foreignKeys.from(table)))
+      if (shardColumn) tables.backfill(child, ['copy']);
   }
 
   /** A foreign key that was gone before any survey saw it may have cascaded unnoticed. */
@@ -230,6 +259,8 @@ export class SchemaChanges {
   }
 
   #isWithin(position: Position, limit: Position | null | undefined): boolean {
-    return limit !== null && limit !== undefined && this.#parts.ports.source.log.covers(limit, position);
+    const { log, members } = this.#parts.ports.source;
+    if (limit === null || limit === undefined) return false;
+    return members.length > 1 ? isShortOf(log, position, limit) : log.covers(limit, position);
   }
 }

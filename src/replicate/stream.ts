@@ -1,9 +1,10 @@
 import type { ChangeLog, LogBatch } from '../change/change-log.ts';
 import type { Retries } from '../change/retries.ts';
-import type { Logger } from '../change/runtime.ts';
+import type { RowStore } from '../change/row-store.ts';
+import type { Logger, Runtime } from '../change/runtime.ts';
 import type { Cascades } from '../refresh/cascades.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
-import type { Visibility } from '../refresh/visibility.ts';
+import { Visibility } from '../refresh/visibility.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Watches } from '../verify/watches.ts';
 import type { Checkpoints } from './checkpoints.ts';
@@ -11,6 +12,7 @@ import { dispatch } from './dispatch.ts';
 import type { Lanes } from './lanes.ts';
 import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
+import type { QueuedWrite } from './queued-write.ts';
 import type { Router } from './router.ts';
 import type { SchemaChanges } from './schema-changes.ts';
 import type { Survey } from './survey.ts';
@@ -34,6 +36,7 @@ interface StreamParts {
   readonly progress: Progress;
   readonly checkpoints: Checkpoints;
   readonly retries: Retries;
+  readonly runtime: Runtime;
   readonly log: Logger;
 }
 
@@ -65,8 +68,7 @@ export class Stream {
   }
 
   async #submit(batch: LogBatch, lastVersion: number, signal: AbortSignal): Promise<number> {
-    const { router, visibility, ports, watches, onBatch, tables, cascades, lanes, progress, survey, store } =
-      this.#parts;
+    const { router, watches, onBatch, tables, cascades, lanes, progress, survey, store } = this.#parts;
     let dispatched = dispatch(batch.changes, lastVersion, tables, this.#isSelected);
     const unknown = new Set(
       [...dispatched.missed].filter((table) => !store.tables.has(table) && !this.#surveyed.has(table)),
@@ -77,16 +79,33 @@ export class Stream {
       dispatched = dispatch(batch.changes, lastVersion, tables, this.#isSelected);
     }
     const { version, missed } = dispatched;
-    // A parent that is looked up must be at least as new as its child's change.
-    if (dispatched.writes.some(({ shape }) => shape.routing.length > 0 && router.ruleFor(shape.name)?.parent))
-      await visibility.wait(signal);
-    const writes = await router.filter(ports.source.rows, dispatched.writes);
+    const writes = await router.filter(await this.#parentsOf(dispatched.writes, batch, signal), dispatched.writes);
     watches.noteChanges(batch.changes);
     onBatch(batch);
     for (const table of missed) tables.missed(table);
     cascades.noteChanges(batch.changes, batch.position);
     progress.track(batch, version, writes.length > 0 ? lanes.submit(writes) : null);
     return version;
+  }
+
+  /**
+   * Where to look up the writes' parents, once those are at least as new as the batch. Of merged sources only the
+   * batch's own is asked, as another may be down. A row whose parent is not there is refreshed from all.
+   */
+  async #parentsOf(
+    writes: readonly QueuedWrite[],
+    { merged }: LogBatch,
+    signal: AbortSignal,
+  ): Promise<Pick<RowStore, 'read'>> {
+    const { router, visibility, ports, runtime } = this.#parts;
+    const routed = new Set<string>();
+    for (const { shape, row } of writes) if (row && shape.routing.length > 0) routed.add(shape.name);
+    const parents = [...routed].flatMap((table) => router.ruleFor(table)?.parent?.table ?? []);
+    if (parents.length === 0) return ports.source.rows;
+    const member = merged && ports.source.members[merged.member];
+    const isOwn = member && parents.every((table) => member.catalog.tables.has(table));
+    await (isOwn ? new Visibility(member.log, runtime, () => merged.position) : visibility).wait(signal);
+    return isOwn ? member.rows : ports.source.rows;
   }
 
   /** What has no row events is followed once every earlier change has landed. */

@@ -1,4 +1,5 @@
 import type { Position } from '../change/change-log.ts';
+import { isFault } from '../change/fault.ts';
 import { Gate } from '../change/gate.ts';
 import type { Runtime } from '../change/runtime.ts';
 import type { Selection } from '../change/selection.ts';
@@ -13,6 +14,7 @@ import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
 import { enterStage, provide } from './provide.ts';
 import type { Router } from './router.ts';
+import { type Problem, problemOf } from './status.ts';
 import { chooseKey, filledProblem, fitColumns, keyMisfit, routingColumns, sameNames } from './table-fit.ts';
 import type { Tables, Verdict } from './tables.ts';
 
@@ -42,6 +44,8 @@ export class Survey {
   readonly #turns = new Gate();
   /** A new table is taken on once the stream has passed where it was first seen, as its CREATE may be on the way. */
   readonly #sightings = new Map<string, Position>();
+  /** Why the target refused the tables that this pass tried to create. Each pass tries again. */
+  readonly #uncreated = new Map<string, Problem>();
 
   constructor(parts: SurveyParts) {
     this.#parts = parts;
@@ -81,9 +85,15 @@ export class Survey {
     const writes = writesTarget(settings, store) && !this.looksOnly;
     if (writes) await checkpoints.holdLease(true);
     const created: string[] = [];
+    this.#uncreated.clear();
     for (const [name, rules] of this.looksOnly ? [] : chosen) {
       enterStage(this.#parts, name);
-      if (await provide(this.#parts, name, rules, head)) created.push(name);
+      try {
+        if (await provide(this.#parts, name, rules, head)) created.push(name);
+      } catch (error) {
+        if (!isFault(error, 'fatal') || error.code !== 'table_not_created') throw error;
+        this.#uncreated.set(name, problemOf(error));
+      }
     }
     if (created.length > 0) {
       await target.catalog.describe();
@@ -158,6 +168,8 @@ export class Survey {
     if (stage === 'off') return { rules, held: null };
     const key = (!present && record.key) || chooseKey(source, rules);
     if ('code' in key) return { rules, held: key };
+    const refusal = this.#uncreated.get(name);
+    if (refusal) return { rules, held: refusal };
     if (!target) {
       const next = 'Have the old tool create it, or move the table to a stage in which Tandem writes.';
       return { rules, held: { code: 'target_table_missing', message: `The target has no table ${name}.`, next } };
@@ -171,7 +183,7 @@ export class Survey {
     const plan = { rules, key, writes, routing: rule ? routingColumns(rules) : [] };
     if (!present) return { ...plan, keyIsPrimary: false, drift: [] };
     const { common, drift } = fitColumns(source, target, rules, settings);
-    const share = JSON.stringify(rule && [rule, shard]);
+    const share = JSON.stringify(rule && [rule, shard]) + rules.renameColumns.join();
     if (record.key && String(record.key) !== String(key)) {
       tables.missed(name);
       store.updateTable(name, { definedAt: head });

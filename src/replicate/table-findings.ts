@@ -3,6 +3,7 @@ import type { Finding } from '../change/finding.ts';
 import { selectTables } from '../change/selection.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import { findColumn, type SchemaColumn } from '../change/table.ts';
+import { inspectRoutes } from './routing-findings.ts';
 import type { Problem } from './status.ts';
 import { chooseKey, filledProblem, fitColumns, keyMisfit } from './table-fit.ts';
 
@@ -23,7 +24,7 @@ export async function inspectTables(
   settings: PipelineSettings,
   source: Catalog,
   target: Catalog,
-  { hasRun, remedies }: { hasRun: boolean; remedies?: Remedies },
+  { hasRun, shards, remedies }: { hasRun: boolean; shards: number; remedies?: Remedies },
 ): Promise<TableReport> {
   const selection = selectTables(settings);
   const report: TableReport = { findings: [], tables: [], filledTables: [] };
@@ -74,6 +75,7 @@ export async function inspectTables(
     }
   }
 
+  report.findings.push(...inspectRoutes(settings, shards, source, report.tables));
   for (const { pattern, rules } of settings.tables) {
     const matching = selectTables({ schema: settings.schema, tables: [{ pattern, rules }] });
     if (source.tables.keys().some((name) => matching.rulesFor(name))) continue;

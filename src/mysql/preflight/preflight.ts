@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { Fault } from '../../change/fault.ts';
 import type { Finding } from '../../change/finding.ts';
+import { Naming } from '../../change/naming.ts';
 import { selectTables } from '../../change/selection.ts';
 import type { PipelineSettings } from '../../change/settings.ts';
 import { Scope } from '../../change/waiting.ts';
@@ -8,6 +9,7 @@ import { describeAddress, type MysqlAddress } from '../address.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
 import { UNKNOWN_DATABASE } from '../schema/ensure-database.ts';
 import { quoteText } from '../sql.ts';
+import { inspectOldTool } from './old-tool.ts';
 import { findingOf, foldName, openSide, type Role, type Side } from './side.ts';
 import { inspectLog } from './source-log.ts';
 import { inspectSourcePrivileges } from './source-privileges.ts';
@@ -53,8 +55,10 @@ async function sameDatabase(source: Side, target: Side): Promise<Finding[]> {
 }
 
 /** Only MySQL asks for a privilege to make a foreign key, and only of tables that Tandem defines. */
-async function tablesWithForeignKeys(source: Side, target: Side, { schema }: PipelineSettings): Promise<Set<string>> {
-  const defines = schema === 'mirror' || source.tables.keys().some((table) => !target.tables.has(table));
+async function tablesWithForeignKeys(source: Side, target: Side, settings: PipelineSettings): Promise<Set<string>> {
+  const { toTarget } = new Naming(settings).tables;
+  const defines =
+    settings.schema === 'mirror' || source.tables.keys().some((table) => !target.tables.has(toTarget(table)));
   if (!defines || target.connection.server.flavor !== 'mysql') return new Set();
   const rows = await source.connection.textRows(`SELECT DISTINCT TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
     WHERE TABLE_SCHEMA = ${quoteText(source.address.database)} AND REFERENCED_TABLE_NAME IS NOT NULL`);
@@ -82,8 +86,14 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
   }
   const inspect = (role: Role, work: () => Promise<Finding[]>) =>
     ask(role, async () => findings[role].push(...(await work())));
+  const selection = selectTables(settings);
+  const { toSource, toTarget } = new Naming(settings).tables;
+  const selections = {
+    source: selection,
+    target: { ...selection, rulesFor: (table: string) => selection.rulesFor(toSource(table)) },
+  };
   const open = (role: Role) =>
-    ask(role, () => openSide(role, input[role], selectTables(settings), scope.signal).then(requireVersion));
+    ask(role, () => openSide(role, input[role], selections[role], scope.signal).then(requireVersion));
 
   const [source, target] = await Promise.all([open('source'), open('target')]);
   const hasRun = (target && (await ask('target', () => hasLease(target, settings.name)))) ?? false;
@@ -94,15 +104,20 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
   }
   if (target) {
     const children = source && (await ask('source', () => tablesWithForeignKeys(source, target, settings)));
+    const renamed = source && {
+      ...source,
+      tables: new Map([...source.tables].map(([table, engine]) => [toTarget(table), engine])),
+    };
     const workload = {
-      tables: [...(source?.tables.keys() ?? [])],
-      tablesWithForeignKeys: children ?? new Set<string>(),
+      tables: [...(renamed?.tables.keys() ?? [])],
+      tablesWithForeignKeys: new Set(children?.values().map(toTarget)),
       hasViews: Boolean(source?.views.length),
       hasRun,
     };
     if (source && !failed.has('source')) await inspect('target', () => sameDatabase(source, target));
     await inspect('target', () => inspectTargetPrivileges(target, settings, workload, writes));
-    await inspect('target', () => inspectTargetServer(target, source, writes));
+    await inspect('target', () => inspectTargetServer(target, renamed, writes));
+    await inspect('target', () => inspectOldTool(target, settings.oldTool));
   }
   return [...findings.source, ...findings.target];
 }

@@ -1,7 +1,9 @@
-import type { SchemaEditor } from '../../change/catalog.ts';
+import type { Catalog, SchemaEditor } from '../../change/catalog.ts';
 import type { SchemaChange } from '../../change/change-log.ts';
 import { Fault } from '../../change/fault.ts';
+import type { Naming } from '../../change/naming.ts';
 import type { StampColumns } from '../../change/settings.ts';
+import { findColumn } from '../../change/table.ts';
 import type { Connection } from '../connection.ts';
 import { parseScript } from '../ddl/script.ts';
 import { render } from '../ddl/tokens.ts';
@@ -10,16 +12,23 @@ import type { Pool } from '../pool.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { COLLATION_MISSING, Collations, databaseCollation } from './collations.ts';
 import { readExactDefinition } from './exact-definition.ts';
+import { loosened, looseningAlterations, type Supply } from './loosening.ts';
+import { renamedDefinition } from './renamed-definition.ts';
 import { replayStatement } from './replay.ts';
 import { TableBuilder } from './table-builder.ts';
-import { showDefinition, type TableDefinition } from './table-definition.ts';
+import type { TableDefinition } from './table-definition.ts';
 import { openForDdl } from './target-session.ts';
 import { Translation } from './translation.ts';
 import { readViews, writeViews } from './views.ts';
 import { missingClauses, wantedDefinition } from './wanted-definition.ts';
 
 export interface SchemaEditorOptions {
-  readonly source: Pool;
+  /** Only a lone source is mirrored. */
+  readonly sources: readonly [Pool, ...Pool[]];
+  /** What merged sources have in common; null for a lone one. */
+  readonly merged: Catalog | null;
+  /** Holds the tables' rules too. */
+  readonly naming: Naming;
   readonly target: Pool;
   readonly stamp: StampColumns;
   /** Runs work only while this agent holds the target's lease. */
@@ -28,6 +37,7 @@ export interface SchemaEditorOptions {
 
 type Key = readonly string[] | null;
 
+/** Its callers name tables and columns as the source does. */
 export class MysqlSchemaEditor implements SchemaEditor {
   readonly #options: SchemaEditorOptions;
   readonly #builder: TableBuilder;
@@ -38,28 +48,32 @@ export class MysqlSchemaEditor implements SchemaEditor {
   }
 
   create(table: string, key: Key): Promise<boolean> {
-    return this.#build(table, key, (target, wanted) => this.#builder.create(target, table, wanted));
+    return this.#build(table, key, (target, name, wanted) => this.#builder.create(target, name, wanted));
   }
 
   async rebuild(table: string, key: Key): Promise<void> {
-    const built = await this.#build(table, key, (target, wanted) => this.#builder.rebuild(target, table, wanted));
+    const built = await this.#build(table, key, (target, name, wanted) => this.#builder.rebuild(target, name, wanted));
     if (!built) await this.drop(table);
   }
 
   async complete(table: string, key: Key): Promise<void> {
-    const present = await this.#options.target.use((target) => showDefinition(target, table));
-    const additions = present ? missingClauses(present, { stamp: this.#options.stamp, key }) : [];
-    if (additions.length === 0) return;
-    const sql = `ALTER TABLE ${quoteName(table)} ${additions.map((clause) => `ADD ${render(clause)}`)}`;
+    const present = await this.#options.target.use((target) => readExactDefinition(target, table));
+    if (!present) return;
+    const alterations = [
+      ...looseningAlterations(present, this.#supply(table)),
+      ...missingClauses(present, { stamp: this.#options.stamp, key }).map((clause) => `ADD ${render(clause)}`),
+    ];
+    if (alterations.length === 0) return;
+    const sql = `ALTER TABLE ${quoteName(table)} ${alterations}`;
     await this.#change((target) => target.run(sql, 0).catch((error: unknown) => this.#explain(table, error)));
   }
 
   drop(table: string): Promise<void> {
-    return this.#change((target) => this.#builder.drop(target, table));
+    return this.#change((target) => this.#builder.drop(target, this.#targetName(table)));
   }
 
   async truncate(table: string): Promise<void> {
-    await this.#change((target) => target.run(`TRUNCATE TABLE ${quoteName(table)}`, 0));
+    await this.#change((target) => target.run(`TRUNCATE TABLE ${quoteName(this.#targetName(table))}`, 0));
   }
 
   async replay(change: SchemaChange): Promise<void> {
@@ -74,13 +88,13 @@ export class MysqlSchemaEditor implements SchemaEditor {
         next: 'Copy its tables again with `tandem resync`.',
       });
     }
-    await this.#change((target) => replayStatement(script, this.#options.source, target));
+    await this.#change((target) => replayStatement(script, this.#options.sources[0], target));
     // The statement has run, so nothing from here on may pass for its failure. What still waits is tried next time.
     if (this.#builder.hasWaiting) await this.#change((target) => this.#builder.addWaiting(target)).catch(() => {});
   }
 
   async mirrorDefaults(): Promise<void> {
-    const original = await this.#options.source.use(databaseCollation);
+    const original = await this.#options.sources[0].use(databaseCollation);
     if (original === null) return;
     const collation = await this.#options.target.use(async (target) => {
       const standIn = (await Collations.read(target)).standIn(original, 'other');
@@ -92,8 +106,8 @@ export class MysqlSchemaEditor implements SchemaEditor {
   }
 
   async mirrorViews(wants: (view: string) => boolean): Promise<string[]> {
-    const { source, target } = this.#options;
-    const views = await source.use((connection) => readViews(connection, target.address.database, wants));
+    const { sources, target } = this.#options;
+    const views = await sources[0].use((connection) => readViews(connection, target.address.database, wants));
     return this.#change((connection) => writeViews(connection, views, wants));
   }
 
@@ -107,20 +121,49 @@ export class MysqlSchemaEditor implements SchemaEditor {
   async #build(
     table: string,
     key: Key,
-    make: (target: Connection, wanted: TableDefinition) => Promise<void>,
+    make: (target: Connection, name: string, wanted: TableDefinition) => Promise<void>,
   ): Promise<boolean> {
-    const { source, stamp } = this.#options;
-    const definition = await source.use((connection) => readExactDefinition(connection, table));
-    if (!definition) return false;
-    await this.#change(async (target) => {
-      const translation = await Translation.between(source, target);
-      try {
-        await make(target, wantedDefinition(table, definition, { stamp, key }, translation));
-      } catch (error) {
-        this.#explain(table, error);
-      }
+    const { sources, stamp, naming } = this.#options;
+    const name = this.#targetName(table);
+    const needs = { stamp, key: key?.map(naming.columns(table).toTarget) ?? null };
+    for (const source of sources) {
+      const printed = await source.use((connection) => readExactDefinition(connection, table));
+      if (!printed) continue;
+      const definition = renamedDefinition(table, loosened(printed, this.#supply(table)), naming);
+      await this.#change(async (target) => {
+        const translation = await Translation.between(source, target);
+        try {
+          await make(target, name, wantedDefinition(table, definition, needs, translation));
+        } catch (error) {
+          this.#explain(table, error);
+        }
+      });
+      return true;
+    }
+    return false;
+  }
+
+  #supply(table: string): Supply {
+    const { naming, merged } = this.#options;
+    const ignored = naming.rulesFor(table)?.ignoreColumns.map((name) => name.toLowerCase());
+    const common = merged?.tables.get(table);
+    return (name) => {
+      const column = common && findColumn(common, name);
+      if (ignored?.includes(name.toLowerCase()) || (common && !column)) return 'nothing';
+      return column?.nullable ? 'nulls' : 'values';
+    };
+  }
+
+  #targetName(table: string): string {
+    const { tables } = this.#options.naming;
+    const usurper = tables.usurperOf(table);
+    if (usurper === null) return tables.toTarget(table);
+    throw new Fault({
+      kind: 'fatal',
+      code: 'table_not_created',
+      message: `Table ${table} has no place on the target, where ${usurper} is renamed to ${table}.`,
+      next: 'Give it a `rename` of its own, or leave it out of `tables`.',
     });
-    return true;
   }
 
   /** The codes that the server gives a bad definition would pass for those of a bad row. */
@@ -132,7 +175,7 @@ export class MysqlSchemaEditor implements SchemaEditor {
       kind: 'fatal',
       code: 'table_not_created',
       message: `Tandem could not make table ${table} on the target. ${error.message}`,
-      next: 'Create that table on the target yourself, or leave it out of `tables`. Then run `tandem resume`.',
+      next: 'Create that table on the target yourself, or leave it out of `tables`.',
       cause: error,
     });
   }

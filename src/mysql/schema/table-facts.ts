@@ -13,8 +13,10 @@ export interface TableFacts {
   readonly table: Row;
   /** Position, name, data type, type, charset, collation, octets, scale, nullable, has a default, extra. */
   readonly columns: Row[];
-  /** Position, index, column, prefix. */
+  /** Position, index, column, prefix, not unique. */
   readonly uniqueParts: Row[];
+  /** The same, of the first column of each index that is not unique. */
+  readonly plainParts: Row[];
   /** Position, constraint, column, the parent's database if it is another, parent, parent column. */
   readonly foreignParts: Row[];
   /** Constraint, delete rule, update rule. */
@@ -50,7 +52,15 @@ export async function listTables(connection: Connection, expected: Iterable<Byte
     for (const table of await completeRows(connection, sql)) {
       const [name, type] = table;
       if (!name || name === LEASE_TABLE || (type !== 'BASE TABLE' && type !== 'SYSTEM VERSIONED')) continue;
-      tables.set(name, { table, columns: [], uniqueParts: [], foreignParts: [], foreignRules: [], labels: [] });
+      tables.set(name, {
+        table,
+        columns: [],
+        uniqueParts: [],
+        plainParts: [],
+        foreignParts: [],
+        foreignRules: [],
+        labels: [],
+      });
     }
   };
   await list('');
@@ -77,8 +87,8 @@ export async function readDetails(connection: Connection, tables: FactsByTable):
   );
   await collect(
     'uniqueParts',
-    `SELECT TABLE_NAME, SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME, SUB_PART
-    FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ${database} AND NON_UNIQUE = 0`,
+    `SELECT TABLE_NAME, SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME, SUB_PART, NON_UNIQUE
+    FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ${database} AND (NON_UNIQUE = 0 OR SEQ_IN_INDEX = 1)`,
   );
   await collect(
     'foreignParts',
@@ -97,7 +107,8 @@ export async function readDetails(connection: Connection, tables: FactsByTable):
   }
   for (const [name, facts] of tables) {
     facts.columns.sort(byPosition);
-    for (const parts of [facts.uniqueParts, facts.foreignParts])
+    for (const part of facts.uniqueParts.splice(0)) facts[part[5] === '0' ? 'uniqueParts' : 'plainParts'].push(part);
+    for (const parts of [facts.uniqueParts, facts.plainParts, facts.foreignParts])
       parts.sort((a, b) => byCell(a, b, 2) || byPosition(a, b));
     facts.foreignRules.sort((a, b) => byCell(a, b, 1));
     await readHiddenLabels(connection, name, facts);

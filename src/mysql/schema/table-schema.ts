@@ -132,6 +132,9 @@ export async function toTableSchema(connection: Connection, facts: TableFacts): 
     columns,
     primaryKey: uniqueKeys[0]?.name === 'PRIMARY' ? uniqueKeys[0].parts.map((part) => part.column ?? '') : [],
     uniqueKeys,
+    indexedColumns: [...facts.uniqueParts, ...facts.plainParts].flatMap(([, position, , column]) =>
+      position === '1' && column ? text(column) : [],
+    ),
     foreignKeys: toForeignKeys(facts),
     transactional: SNAPSHOT_ENGINES.test(facts.table[2] ?? ''),
     unsupported: whyUnsupported(facts),

@@ -1,3 +1,4 @@
+import { Naming } from '../../../src/change/naming.ts';
 import { utf8Bytes } from '../../../src/change/value.ts';
 import { classifyStatement } from '../../../src/mysql/ddl/classify.ts';
 import { Pool } from '../../../src/mysql/pool.ts';
@@ -8,7 +9,15 @@ export const NO_STAMPS = { commitTime: null, appliedTime: null };
 
 export function editorFor(source: Database, target: Database, signal: AbortSignal, options = {}) {
   const [from, to] = [source, target].map((db) => new Pool(db.address, 2, signal));
-  return new MysqlSchemaEditor({ source: from, target: to, stamp: NO_STAMPS, fenced: (work) => work(), ...options });
+  return new MysqlSchemaEditor({
+    sources: [from],
+    merged: null,
+    naming: new Naming({ tables: [] }),
+    target: to,
+    stamp: NO_STAMPS,
+    fenced: (work) => work(),
+    ...options,
+  });
 }
 
 /** The schema change that the source's log would give for a statement. */
