@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import { BadValue } from './mistake.ts';
 
-const MAX_FILE_BYTES = 1024 * 1024;
+const MIB = 1024 * 1024;
 
 const REASONS: Readonly<Record<string, string>> = {
   ENOENT: 'does not exist',
@@ -10,8 +10,8 @@ const REASONS: Readonly<Record<string, string>> = {
 };
 
 /** A small file in UTF-8, or in UTF-16 with a byte-order mark. Lines end in `\n`. */
-export function readText(path: string): string {
-  const bytes = readBytes(path);
+export function readText(path: string, mostMiB = 1): string {
+  const bytes = readBytes(path, mostMiB);
   const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8';
   try {
     const text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
@@ -22,11 +22,11 @@ export function readText(path: string): string {
   throw new BadValue('is not UTF-8 text');
 }
 
-function readBytes(path: string): Buffer {
+function readBytes(path: string, mostMiB: number): Buffer {
   try {
     const stats = statSync(path);
     if (!stats.isFile()) throw new BadValue('is not a regular file');
-    if (stats.size > MAX_FILE_BYTES) throw new BadValue('is larger than 1 MiB');
+    if (stats.size > mostMiB * MIB) throw new BadValue(`is larger than ${mostMiB} MiB`);
     return readFileSync(path);
   } catch (error) {
     if (error instanceof BadValue) throw error;

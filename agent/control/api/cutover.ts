@@ -71,10 +71,10 @@ export interface MoveResult {
   readonly warnings: readonly string[];
 }
 
-/** A row that the old verifier found wrong. `key` has one value for each of the table's key columns, in their order. */
+/** A row that the old verifier found wrong. */
 export interface OldFinding {
   readonly table: string;
-  readonly key: readonly string[];
+  readonly key: Readonly<Record<string, string>>;
 }
 
 export interface Finding {
@@ -84,6 +84,11 @@ export interface Finding {
 
 /** `POST /v1/pipelines/NAME/cutover/compare` with `{ findings }` gives one of these for each, in order. */
 export type ComparedFinding = (Finding & { readonly found: boolean }) | { readonly invalid: string };
+
+/** `GET /v1/pipelines/NAME/cutover/findings?after_id` gives a page of the rows that Tandem found wrong in 7 days. */
+export interface OwnFinding extends Finding {
+  readonly id: number;
+}
 
 export function cutoverStatus(client: ControlClient, pipeline: string, signal?: AbortSignal): Promise<CutoverStatus> {
   return client.get(pipelinePath(pipeline, 'cutover'), signal);

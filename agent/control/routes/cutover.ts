@@ -1,4 +1,89 @@
 import type { Hono } from 'hono';
+import { z } from 'zod';
+import { Fault } from '../../../src/change/fault.ts';
+import { Gate } from '../../../src/change/gate.ts';
+import { keyId } from '../../../src/change/key.ts';
+import { STAGES } from '../../../src/change/settings.ts';
+import { forceSyncRecord } from '../../../src/cutover/force-sync.ts';
+import { parseKey, showKey } from '../../../src/cutover/typed-keys.ts';
 import type { Agent } from '../../agent.ts';
+import { moveStage } from '../../cutover/move.ts';
+import { cutoverOverview } from '../../cutover/overview.ts';
+import { inAllStores } from '../../cutover/shards.ts';
+import type { Supervisor } from '../../pipeline/supervisor.ts';
+import { suggest } from '../../text/nearest.ts';
+import type { ComparedFinding, CutoverStatus, MoveResult, OldFinding, OwnFinding } from '../api/cutover.ts';
+import { PAGE_LIMIT } from '../api.ts';
+import { act, jsonBody, parse, userOf } from '../requests.ts';
 
-export function addCutoverRoutes(_app: Hono, _agent: Agent): void {}
+const stage = z.enum(STAGES, { error: ({ input }) => suggest(String(input), STAGES) });
+// Strict, since a misspelt `table` would otherwise move every table.
+const moveBody = z
+  .strictObject({
+    stage,
+    table: z.string().min(1).optional(),
+    wave: z.number().int().optional(),
+    from: stage.optional(),
+    force: z.boolean().optional(),
+    dry_run: z.boolean().optional(),
+  })
+  .refine(({ table, wave }) => table === undefined || wave === undefined, 'Give a table or a wave, not both.');
+const compareBody = z.strictObject({
+  findings: z.array(z.strictObject({ table: z.string(), key: z.record(z.string(), z.string()) })).max(PAGE_LIMIT),
+});
+const findingsQuery = z.strictObject({ after_id: z.coerce.number().int().min(0).default(0) });
+
+export function addCutoverRoutes(app: Hono, agent: Agent): void {
+  const turns = new Map<string, Gate>();
+
+  app.get('/pipelines/:name/cutover', async (c) =>
+    c.json<CutoverStatus>(await agent.steer(c.req.param('name'), async (supervisor) => cutoverOverview(supervisor))),
+  );
+  app.post('/pipelines/:name/stage', async (c) => {
+    const request = parse(moveBody, await jsonBody(c));
+    const pipeline = c.req.param('name');
+    agent.requirePipeline(pipeline);
+    const turn = turns.get(pipeline) ?? new Gate();
+    turns.set(pipeline, turn);
+    const move = () => moveStage({ agent, pipeline, user: userOf(c) }, request, c.req.raw.signal);
+    return c.json<MoveResult>(await (request.dry_run ? move() : turn.exclusive(move)));
+  });
+  app.post('/pipelines/:name/force-sync', async (c) => {
+    const { on } = parse(z.strictObject({ on: z.boolean() }), await jsonBody(c));
+    return act(agent, c, `Turned forceSync ${on ? 'on' : 'off'}.`, async (supervisor) =>
+      inAllStores(supervisor, () => {
+        for (const { store } of supervisor.shards) forceSyncRecord(store).update({ on });
+      }),
+    );
+  });
+  app.post('/pipelines/:name/cutover/compare', async (c) => {
+    const { findings } = parse(compareBody, await jsonBody(c));
+    return c.json<ComparedFinding[]>(
+      await agent.steer(c.req.param('name'), (supervisor) => compare(supervisor, findings, c.req.raw.signal)),
+    );
+  });
+  app.get('/pipelines/:name/cutover/findings', (c) => {
+    const { after_id } = parse(findingsQuery, c.req.query());
+    agent.requirePipeline(c.req.param('name'));
+    const found = agent.state.dlq.findings(c.req.param('name'), after_id, PAGE_LIMIT);
+    return c.json<OwnFinding[]>(found.map(({ id, table, shownKey }) => ({ id, table, key: shownKey })));
+  });
+}
+
+/** Keys are spelt as Tandem spells them, so that `007` and `7` are one row. */
+function compare({ shards, state, config }: Supervisor, findings: readonly OldFinding[], signal: AbortSignal) {
+  const shard = shards.find(({ pipeline }) => pipeline) ?? (shards[0] as Supervisor['shards'][number]);
+  return shard.withRun(signal, async ({ parts }) =>
+    findings.map(({ table, key: typed }): ComparedFinding => {
+      const shape = parts.tables.readable(table);
+      if (!shape) return { invalid: `Tandem does not check table ${table}.` };
+      try {
+        const key = parseKey(shape, typed);
+        return { table, key: showKey(shape, key), found: state.dlq.everFound(config.settings.name, table, keyId(key)) };
+      } catch (error) {
+        if (!(error instanceof Fault)) throw error;
+        return { invalid: `${error.message} ${error.next}` };
+      }
+    }),
+  );
+}

@@ -1,0 +1,131 @@
+import { selectTables } from '../../src/change/selection.ts';
+import { DEFAULT_RULES, STAGES, type Stage } from '../../src/change/settings.ts';
+import { type Evidence, type GateStatus, gatesFor, stageAfter, worstGates } from '../../src/cutover/gates.ts';
+import { oldToolRecord } from '../../src/cutover/old-tool-record.ts';
+import { checkedRows } from '../../src/verify/delayed-check.ts';
+import { lastSweep } from '../../src/verify/sweeper.ts';
+import type { CutoverStatus, CutoverTable, Wave } from '../control/api/cutover.ts';
+import type { Supervisor } from '../pipeline/supervisor.ts';
+import { nowMs } from '../system-runtime.ts';
+import { formatDuration } from '../text/quantities.ts';
+import { presentTables } from './shards.ts';
+
+const sum = (counts: readonly number[]) => counts.reduce((total, count) => total + count, 0);
+
+/** A shard that joined later has no choice of its own yet. */
+export function chosenStage({ shards, config }: Supervisor, table: string): Stage {
+  const chosen = shards.map(({ store }) => store.tables.get(table)?.chosenStage).find((stage) => stage);
+  return chosen ?? config.settings.stage ?? 'live';
+}
+
+/** Gives a function that gathers a table's evidence. Each figure is the worst shard's, or the sum over all. */
+export function evidenceOf(supervisor: Supervisor): (table: string) => Evidence {
+  const { shards, state, config } = supervisor;
+  const lags = shards.map(({ pipeline }) => pipeline?.parts.progress.lagMs() ?? null);
+  const lagMs = lags.includes(null) ? null : Math.max(...(lags as number[]));
+  return (table) => {
+    const stage = chosenStage(supervisor, table);
+    const each = shards.map(({ store }) => {
+      const record = store.tables.get(table);
+      if (record?.stage !== stage) return { inStageMs: 0, checked: 0, sweep: null };
+      const sweep = lastSweep(store, table);
+      return {
+        inStageMs: Math.max(0, Math.round(nowMs() - record.stageSinceMs)),
+        checked: checkedRows(store, table),
+        sweep: sweep && sweep.startedMs >= record.stageSinceMs ? sweep : null,
+      };
+    });
+    const sweeps = each.flatMap(({ sweep }) => sweep ?? []);
+    return {
+      table,
+      stage,
+      lagMs,
+      inStageMs: Math.min(...each.map(({ inStageMs }) => inStageMs)),
+      checkedRows: sum(each.map(({ checked }) => checked)),
+      openMismatches: state.dlq.count({ pipeline: config.settings.name, table }),
+      sweep:
+        sweeps.length < shards.length
+          ? null
+          : { rows: sum(sweeps.map(({ rows }) => rows)), differences: sum(sweeps.map((sweep) => sweep.differences)) },
+    };
+  };
+}
+
+export function cutoverOverview(supervisor: Supervisor): CutoverStatus {
+  const { settings } = supervisor.config;
+  const selection = selectTables(settings);
+  const gather = evidenceOf(supervisor);
+  const tables = presentTables(supervisor).map((name): CutoverTable => {
+    const evidence = gather(name);
+    const { wave, rename } = selection.rulesFor(name) ?? DEFAULT_RULES;
+    const records = supervisor.shards.flatMap(({ store }) => store.tables.get(name) ?? []);
+    const wrote = supervisor.shards.flatMap(({ store }) => oldToolRecord(store, name).value.wroteMs ?? []);
+    const awaitsLast = records.some(({ handover }) => handover === 'open');
+    return {
+      name,
+      target_name: rename ?? name,
+      wave,
+      key: records.find(({ key }) => key)?.key ?? [],
+      stage: evidence.stage,
+      in_stage_ms: evidence.inStageMs,
+      levelling: records.some(({ unlevelled }) => unlevelled) ? 'first' : awaitsLast ? 'last' : null,
+      gates: gatesFor(evidence, stageAfter(evidence.stage) ?? 'live', settings.gates),
+      old_tool_wrote_ago_ms: wrote.length > 0 ? Math.max(0, Math.round(nowMs() - Math.max(...wrote))) : null,
+    };
+  });
+  const waves = [...Map.groupBy(tables, ({ wave }) => wave)].sort(([a], [b]) => a - b);
+  return { pipeline: settings.name, waves: waves.map(([wave, some]) => describeWave(supervisor, wave, some)) };
+}
+
+function describeWave(supervisor: Supervisor, wave: number, tables: readonly CutoverTable[]): Wave {
+  const rear = STAGES.find((stage) => tables.some((table) => table.stage === stage)) ?? 'live';
+  const behind = tables.filter(({ stage }) => stage === rear);
+  const gates = worstGates(behind.flatMap((table) => table.gates));
+  const to = stageAfter(rear);
+  // Moving a whole wave of mixed stages could step some of it back.
+  const stepsBack = to !== null && tables.some(({ stage }) => stage !== rear && stage !== to);
+  const scope = stepsBack ? `--table ${shellWord(behind[0]?.name ?? '')}` : `--wave ${wave}`;
+  return {
+    wave,
+    stage: behind.length === tables.length ? rear : 'mixed',
+    next_stage: to,
+    gates,
+    ...advise(supervisor, tables, gates, to, scope),
+    tables,
+  };
+}
+
+function advise(
+  { config }: Supervisor,
+  tables: readonly CutoverTable[],
+  gates: readonly GateStatus[],
+  to: Stage | null,
+  scope: string,
+): Pick<Wave, 'next' | 'command'> {
+  const { oldTool } = config.settings;
+  const name = shellWord(config.settings.name);
+  const failing = (...names: GateStatus['name'][]) => gates.find((gate) => !gate.passes && names.includes(gate.name));
+  const move = `tandem stage ${name} ${to} ${scope}`;
+  if (tables.some(({ levelling }) => levelling === 'first'))
+    return { next: 'Tandem is levelling it with the source. Wait for that.', command: `tandem wait ${name}` };
+  if (to === null) {
+    const next = tables.some(({ levelling }) => levelling)
+      ? `Stop the old tool if it still runs. Tandem sweeps again once it has been quiet for ${formatDuration(oldTool.maxLagMs)}.`
+      : 'Done: Tandem writes alone.';
+    return { next, command: null };
+  }
+  if (failing('lag')) return { next: 'Have the stream catch up.', command: 'tandem status' };
+  const open = failing('open_mismatches');
+  if (open) {
+    const command = `tandem dlq list ${name} --table ${shellWord(open.table ?? '')}`;
+    return { next: 'Settle the open mismatches, or discard those that should stand.', command };
+  }
+  if (failing('clean_sweep')) return { next: 'Get a clean sweep in this stage.', command: `tandem verify ${name}` };
+  const time = failing('time_in_verify', 'time_in_shadow');
+  if (time) return { next: `Wait ${formatDuration(time.threshold - (time.value ?? 0))}, then move it.`, command: move };
+  if (failing('rows_checked')) return { next: 'Wait until more rows have been checked, then move it.', command: move };
+  const byHand = to === 'live' && oldTool.stop === null;
+  return { next: byHand ? 'Stop the old tool for these tables, then move it.' : 'It is ready to move.', command: move };
+}
+
+const shellWord = (word: string) => (/^[\w.@%+:/-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
