@@ -4,17 +4,38 @@ import { Argument, Command, InvalidArgumentError } from 'commander';
 import { packagedBinary } from '../test/support/binary.ts';
 import { scratchFolder } from '../test/support/scratch.ts';
 import { describeMachine, describeResults } from './report.ts';
+import { hotKeys, oneTransaction, uniqueIndex, wideRows } from './traffic/procedures.ts';
+import { writeOnly } from './traffic/write-only.ts';
 import type { BenchOptions, Trial, Workload } from './workload.ts';
-import { catchUp, writeOnly } from './workloads/catch-up.ts';
+import { catchUp } from './workloads/catch-up.ts';
+import { latency } from './workloads/latency.ts';
+import { snapshot, sweep } from './workloads/whole-tables.ts';
 
 const WORKLOADS: Record<string, Workload> = {
-  'catch-up': catchUp(writeOnly),
+  'catch-up': catchUp(writeOnly(1), { withLimit: true }),
+  'hot-keys': catchUp(hotKeys, { threads: [0, 4, 16] }),
+  'wide-rows': catchUp(wideRows, { threads: [4, 16] }),
+  'unique-index': catchUp(uniqueIndex, { threads: [4, 16] }),
+  stamps: catchUp(writeOnly(1), {
+    threads: [16, 64],
+    settings: { stamp: { commit_time: 'src_us', applied_time: 'applied_at' } },
+  }),
+  latency,
+  snapshot,
+  sweep,
+  'long-backlog': catchUp(writeOnly(10), { threads: [] }),
+  'one-transaction': catchUp(oneTransaction, { threads: [] }),
 };
 
 async function measure(workload: Workload, options: BenchOptions, runs: number): Promise<void> {
   await using contest = await workload(options);
   console.log(contest.description);
-  const trials = new Map([contest.tandem, ...contest.peers].map((entrant) => [entrant, [] as Trial[]]));
+  const trials = new Map(
+    [contest.tandem, ...contest.peers, ...(contest.limit ? [contest.limit] : [])].map((entrant) => [
+      entrant,
+      [] as Trial[],
+    ]),
+  );
   // Entrants take turns, so that a slow spell of the machine falls on all of them.
   for (let run = 1; run <= runs; run++) {
     for (const [entrant, done] of trials) {

@@ -21,24 +21,42 @@ export function describeMachine(dataFolder: string): string {
   ].join('\n');
 }
 
+function describeLatency({ tandem, peers }: Contest, trials: ReadonlyMap<Entrant, Trial[]>): string {
+  const at = (entrant: Entrant, share: 'p50' | 'p99') =>
+    median(trials.get(entrant).map(({ latencyMs }) => latencyMs[share]));
+  const best = peers.reduce((a, b) => (at(b, 'p99') < at(a, 'p99') ? b : a));
+  return [
+    `Median of ${plural(trials.get(tandem).length, 'run')}; every copy equals the source:`,
+    ...[tandem, ...peers].map(
+      (entrant) =>
+        `  ${entrant.name.padEnd(28)} p50 ${at(entrant, 'p50').toFixed(1)} ms, p99 ${at(entrant, 'p99').toFixed(1)} ms`,
+    ),
+    `Ratio: Tandem's p99 is ${(at(tandem, 'p99') / at(best, 'p99')).toFixed(2)} times the best peer's (${best.name}).`,
+  ].join('\n');
+}
+
 export function describeResults(contest: Contest, trials: ReadonlyMap<Entrant, Trial[]>): string {
-  const { tandem, peers, amount, unit } = contest;
+  const { tandem, peers, limit, amount, unit } = contest;
+  if (trials.get(tandem)[0].latencyMs) return describeLatency(contest, trials);
   const rates = (entrant: Entrant) => trials.get(entrant).map(({ seconds }) => amount / seconds);
   const rate = (entrant: Entrant) => median(rates(entrant));
-  const entrants = [tandem, ...peers];
+  const entrants = [...trials.keys()];
   const nameWidth = Math.max(...entrants.map(({ name }) => name.length));
   const row = (entrant: Entrant) => {
     const range = [Math.min(...rates(entrant)), Math.max(...rates(entrant))].map(formatCount).join(' to ');
     return `  ${entrant.name.padEnd(nameWidth)}  ${formatCount(rate(entrant)).padStart(9)} ${unit}/s  (${range})`;
   };
-  const best = peers.reduce((a, b) => (rate(b) > rate(a) ? b : a));
+  const best = peers.reduce((a, b) => (rate(b) > rate(a) ? b : a), peers[0]);
   const own = trials.get(tandem);
   const peakBytes = Math.max(...own.map(({ peakMemoryBytes }) => peakMemoryBytes));
   const cpuSeconds = median(own.map((trial) => trial.cpuSeconds));
   return [
     `Median of ${plural(own.length, 'run')}; every copy equals the source:`,
     ...entrants.map(row),
-    `Ratio: Tandem is ${(rate(tandem) / rate(best)).toFixed(2)} times as fast as the best peer (${best.name}).`,
-    `Tandem's peak memory: ${formatBytes(peakBytes)}. Its processor time: ${cpuSeconds.toFixed(1)} s. Its start-up is timed too.`,
+    ...(best
+      ? [`Ratio: Tandem is ${(rate(tandem) / rate(best)).toFixed(2)} times as fast as the best peer (${best.name}).`]
+      : []),
+    ...(limit ? [`Share of the limit: ${Math.round((100 * rate(tandem)) / rate(limit))}%.`] : []),
+    `Tandem's peak memory: ${formatBytes(peakBytes)}. Its processor time: ${cpuSeconds.toFixed(1)} s.`,
   ].join('\n');
 }

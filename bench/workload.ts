@@ -9,6 +9,8 @@ export interface Trial {
   readonly seconds: number;
   readonly peakMemoryBytes?: number;
   readonly cpuSeconds?: number;
+  /** For a workload that is judged by latency and not by rate. */
+  readonly latencyMs?: { readonly p50: number; readonly p99: number };
 }
 
 export interface Entrant {
@@ -26,6 +28,8 @@ export interface Contest extends AsyncDisposable {
   readonly tandem: Entrant;
   /** Tandem is compared with the fastest. */
   readonly peers: readonly Entrant[];
+  /** The most that the servers allow. */
+  readonly limit?: Entrant;
 }
 
 export type Workload = (options: BenchOptions) => Promise<Contest>;

@@ -8,6 +8,7 @@ machine=$(uname -m)-linux-gnu
 export LD_LIBRARY_PATH=$root/usr/lib/$machine:$root/lib/$machine
 case $name in
   sysbench) export LUA_PATH="$root/usr/share/sysbench/?.lua;;" ;;
+  pt-*) PERL5LIB=$root/usr/share/perl5:$(echo "$root/usr/lib/$machine"/perl5/*) && export PERL5LIB ;;
   mariadb-install-db)
     # It splits its base folder at spaces, so it gets a relative one. Other paths must be absolute.
     cd "$root" && set -- "$@" --basedir=usr

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a clone lacks: the npm packages, then each named tool. Everything goes into git-ignored folders.
-# usage: setup.sh [mariadb | sysbench | tmux | mysql]...
+# usage: setup.sh [mariadb | sysbench | tmux | mysql | peers]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p .tools/bin
@@ -27,6 +27,7 @@ for tool in "$@"; do
   case $tool in
     mariadb) debian+=(mariadbd=mariadb-server-core mariadb-install-db=mariadb-server-core mariadb=mariadb-client-core) ;;
     sysbench | tmux) debian+=("$tool=$tool") ;;
+    peers) debian+=(mydumper=mydumper myloader=mydumper pt-table-sync=percona-toolkit) ;;
     mysql) conda=true ;;
     *) echo "setup.sh knows no tool named $tool" >&2; exit 2 ;;
   esac

@@ -1,8 +1,9 @@
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, cpSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
 import { readPlaces } from '../../agent/config/places.ts';
 import { ControlClient, ControlFault } from '../../agent/control/client.ts';
 import { scratchFolder } from '../../test/support/scratch.ts';
@@ -21,16 +22,19 @@ function usageOf(pid: number): Pick<Trial, 'peakMemoryBytes' | 'cpuSeconds'> {
   };
 }
 
-/** The packaged binary with the shortest config, and state that can go back to a saved point. */
+/** The packaged binary with default settings unless some are given, and state that can go back to a saved point. */
 export class Tandem {
   readonly #binary: string;
   readonly #folder = scratchFolder('tandem');
   readonly #stateDir: string;
   readonly #client: ControlClient;
 
-  constructor(binary: string, sourceUrl: string, targetUrl: string) {
+  constructor(binary: string, sourceUrl: string, targetUrl: string, settings: object = {}) {
     const config = join(this.#folder, 'tandem.yaml');
-    writeFileSync(config, `pipelines:\n  ${PIPELINE}:\n    source: ${sourceUrl}\n    target: ${targetUrl}\n`);
+    writeFileSync(
+      config,
+      JSON.stringify({ pipelines: { [PIPELINE]: { source: sourceUrl, target: targetUrl, ...settings } } }),
+    );
     const { stateDir, socket } = readPlaces(config, {});
     this.#binary = binary;
     this.#stateDir = stateDir;
@@ -41,7 +45,15 @@ export class Tandem {
    * Times `tandem run` from the start of the process until the target has all that the source had committed, and then
    * stops it. SIGKILL leaves it no chance to finish work that was not timed.
    */
-  async catchUp(stopWith: 'SIGTERM' | 'SIGKILL'): Promise<Trial> {
+  catchUp(stopWith: 'SIGTERM' | 'SIGKILL'): Promise<Trial> {
+    return this.running(stopWith, async () => ({}));
+  }
+
+  /** As `catchUp`, but then runs `work`, whose findings replace the trial's. */
+  async running(
+    stopWith: 'SIGTERM' | 'SIGKILL',
+    work: (caughtUp: () => Promise<unknown>) => Promise<Partial<Trial>>,
+  ): Promise<Trial> {
     const logFile = join(this.#folder, 'agent.log');
     const log = openSync(logFile, 'w');
     const startMs = performance.now();
@@ -52,8 +64,9 @@ export class Tandem {
     const ended = new AbortController();
     const exit = once(agent, 'exit').then(() => ended.abort(new Error('it exited')));
     try {
-      await this.#wait(AbortSignal.any([ended.signal, AbortSignal.timeout(GIVE_UP_MS)]));
-      return { seconds: (performance.now() - startMs) / 1000, ...usageOf(agent.pid) };
+      const caughtUp = () => this.#wait(AbortSignal.any([ended.signal, AbortSignal.timeout(GIVE_UP_MS)]));
+      await caughtUp();
+      return { seconds: (performance.now() - startMs) / 1000, ...(await work(caughtUp)), ...usageOf(agent.pid) };
     } catch (cause) {
       throw new Error(`Tandem did not catch up: ${cause.message}\n${readFileSync(logFile, 'utf8')}`, { cause });
     } finally {
@@ -73,6 +86,11 @@ export class Tandem {
         await sleep(20);
       }
     }
+  }
+
+  /** Throws unless it exits 0. */
+  async command(...args: string[]): Promise<void> {
+    await promisify(execFile)(this.#binary, ['-c', 'tandem.yaml', ...args], { cwd: this.#folder, env: {} });
   }
 
   save(): void {

@@ -1,41 +1,28 @@
 import { deepStrictEqual, notDeepStrictEqual } from 'node:assert/strict';
-import { formatCount } from '../../agent/text/quantities.ts';
 import type { Database } from '../../test/support/database.ts';
 import { Server } from '../../test/support/server.ts';
-import { checksums, Sysbench } from '../../test/support/sysbench.ts';
 import { replicateNatively } from '../contenders/native-replica.ts';
+import { preparedStatements } from '../contenders/prepared-statements.ts';
 import { Tandem } from '../contenders/tandem.ts';
+import { rowSums } from '../row-sums.ts';
 import { SERVER_SIZE, shutDownSettled, Target } from '../target.ts';
+import type { Traffic } from '../traffic/traffic.ts';
 import type { Entrant, Trial, Workload } from '../workload.ts';
 
-/** What a source holds, and the backlog that is then written to it. */
-export interface Traffic {
-  readonly description: string;
-  readonly tables: string[];
-  readonly changes: number;
-  fill(): Promise<void>;
-  writeBacklog(): Promise<void>;
-}
-
 const DATABASE = 'sbtest';
-const REPLICA_THREADS = [4, 16, 64];
 
-export function writeOnly(source: Database, quick: boolean): Traffic {
-  const size = { tables: 4, rows: quick ? 10_000 : 250_000 };
-  const transactions = quick ? 5000 : 100_000;
-  const sysbench = new Sysbench(source, size);
-  const data = `${size.tables} × ${formatCount(size.rows)} rows`;
-  return {
-    description: `${formatCount(transactions)} sysbench oltp_write_only transactions, uniform over ${data}`,
-    tables: sysbench.tables,
-    changes: transactions * 4,
-    fill: () => sysbench.prepare(),
-    writeBacklog: () => sysbench.run(transactions),
-  };
+interface CatchUpOptions {
+  readonly settings?: object;
+  /** The replica's thread counts to try. */
+  readonly threads?: readonly number[];
+  readonly withLimit?: boolean;
 }
 
 /** Each entrant starts from the same files of a level target, and clears the same backlog. */
-export function catchUp(trafficFor: (source: Database, quick: boolean) => Traffic): Workload {
+export function catchUp(
+  trafficFor: (source: Database, quick: boolean) => Traffic,
+  { settings = {}, threads = [4, 16, 64], withLimit = false }: CatchUpOptions = {},
+): Workload {
   return async ({ quick, binary }) => {
     await using stack = new AsyncDisposableStack();
     const server = stack.use(await Server.start(SERVER_SIZE, 'mariadb'));
@@ -47,7 +34,7 @@ export function catchUp(trafficFor: (source: Database, quick: boolean) => Traffi
     await traffic.fill();
     // Both kinds of reader then find their place at the start of a file.
     await source.query('FLUSH BINARY LOGS');
-    const tandem = new Tandem(binary, source.url, target.url);
+    const tandem = new Tandem(binary, source.url, target.url, settings);
     await tandem.catchUp('SIGTERM');
     tandem.save();
     await target.save();
@@ -55,7 +42,9 @@ export function catchUp(trafficFor: (source: Database, quick: boolean) => Traffi
     const from = await position();
     await traffic.writeBacklog();
     const backlog = { sourcePort: server.port, from, to: await position() };
-    const expected = await checksums(source, traffic.tables);
+    const sums = await rowSums(source, traffic.tables);
+    const expected = await sums(source);
+    const prepared = withLimit ? await preparedStatements(source, await target.restore(), traffic.tables) : null;
     await shutDownSettled(server);
     await server.launch();
 
@@ -63,9 +52,9 @@ export function catchUp(trafficFor: (source: Database, quick: boolean) => Traffi
       name,
       async run() {
         const db = await target.restore();
-        notDeepStrictEqual(await checksums(db, traffic.tables), expected, 'The target has no backlog to clear.');
+        notDeepStrictEqual(await sums(db), expected, 'The target has no backlog to clear.');
         const trial = await clear(db);
-        deepStrictEqual(await checksums(db, traffic.tables), expected, `The copy by ${name} differs from the source.`);
+        deepStrictEqual(await sums(db), expected, `The copy by ${name} differs from the source.`);
         return trial;
       },
     });
@@ -78,9 +67,10 @@ export function catchUp(trafficFor: (source: Database, quick: boolean) => Traffi
         tandem.restore();
         return tandem.catchUp('SIGKILL');
       }),
-      peers: REPLICA_THREADS.map((threads) =>
-        entrant(`MariaDB replica, ${threads} threads`, (db) => replicateNatively(db, backlog, threads)),
+      peers: threads.map((count) =>
+        entrant(`MariaDB replica, ${count} threads`, (db) => replicateNatively(db, backlog, count)),
       ),
+      ...(prepared && { limit: entrant('Limit: prepared statements', prepared) }),
       [Symbol.asyncDispose]: () => servers.disposeAsync(),
     };
   };

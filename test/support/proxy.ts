@@ -9,6 +9,8 @@ export class FaultProxy {
   connections = 0;
   /** Bytes that have gone from the server to clients. */
   downstreamBytes = 0;
+  /** How long each piece of data holds up the next. */
+  delayMs = 0;
   #stalled = false;
   #trap: { atBytes: number; spring: () => void } | null = null;
   #sockets = new Set<Socket>();
@@ -60,6 +62,10 @@ export class FaultProxy {
       this.#sockets.add(from);
       from.on('data', (data) => {
         if (!to.write(data)) from.pause();
+        if (this.delayMs > 0) {
+          from.pause();
+          setTimeout(() => this.#stalled || from.resume(), this.delayMs);
+        }
         if (from === upstream) this.#count(data.length);
       });
       to.on('drain', () => this.#stalled || from.resume());

@@ -1,0 +1,32 @@
+import { rmSync } from 'node:fs';
+import { parseArgs } from 'node:util';
+import { scratchFolder } from '../support/scratch.ts';
+import { growth, runReloads } from './reloads.ts';
+import { runChaos } from './schedule.ts';
+
+// usage: npm run chaos -- [--seed 1] [--faults 200] [--reloads 500]    Either count may be 0.
+
+const number = (fallback: number) => ({ type: 'string', default: String(fallback) }) as const;
+const { values } = parseArgs({ options: { seed: number(1), faults: number(200), reloads: number(500) } });
+const [seed, faults, reloads] = [values.seed, values.faults, values.reloads].map(Number);
+const scratch = scratchFolder('tandem-chaos');
+process.env.TEST_SCRATCH = scratch;
+/** Memory comes and goes by this much with no leak. */
+const MEMORY_NOISE_MB = 15;
+
+const problems: string[] = [];
+try {
+  if (faults > 0) problems.push(...(await runChaos(seed, faults, console.log)));
+  if (reloads > 0 && problems.length === 0) {
+    const { samples, differences } = await runReloads(reloads);
+    console.table(samples);
+    const allowed = { memoryMb: MEMORY_NOISE_MB, handles: 2, connections: 2 };
+    const growing = Object.keys(allowed).filter((what) => growth(samples, what) > allowed[what]);
+    problems.push(...differences, ...growing.map((what) => `${what} grows with each reload`));
+  }
+} catch (error) {
+  problems.push(error.stack);
+}
+console.log(problems.length > 0 ? `${problems.join('\n')}\nFailed, with seed ${seed}.` : `Passed, with seed ${seed}.`);
+process.on('exit', () => rmSync(scratch, { recursive: true, force: true, maxRetries: 5 }));
+process.exit(problems.length > 0 ? 1 : 0);

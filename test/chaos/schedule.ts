@@ -1,0 +1,50 @@
+import { baseTables, differences } from '../support/compare.ts';
+import { seeded } from '../support/traffic.ts';
+import { FAULTS } from './faults.ts';
+import { Load, SCHEMA } from './load.ts';
+import { DATABASE, Rig } from './rig.ts';
+
+const COMPARE_EVERY = 20;
+
+/** Lines that say what is wrong; none when the copy is equal and no check has raised an alarm. */
+async function compare(rig: Rig): Promise<string[]> {
+  await rig.agent.wait(120_000);
+  using source = await rig.source();
+  using target = await rig.target.session(DATABASE);
+  const tables = await baseTables(source);
+  return [
+    ...(await differences(source, target)),
+    ...(await baseTables(target))
+      .filter((table) => !tables.includes(table))
+      .map((table) => `${table}: only on the target`),
+    ...(await rig.agent.dlq())
+      .map((entry) => `in the DLQ: ${JSON.stringify(entry)}`)
+      .filter((line) => !line.includes('"unverified"')),
+  ];
+}
+
+/** Runs seeded faults under live traffic, every kind once before any comes twice. Stops at the first difference. */
+export async function runChaos(
+  seed: number,
+  count: number,
+  report: (line: string) => void = () => {},
+): Promise<string[]> {
+  const random = seeded(seed);
+  await using rig = await Rig.start(SCHEMA);
+  await using load = new Load(rig, seed);
+  const deck: string[] = [];
+  for (let number = 1; number <= count; number++) {
+    if (deck.length === 0) deck.push(...Object.keys(FAULTS));
+    const [name] = deck.splice(random(deck.length), 1);
+    report(`${number} of ${count}: ${name}`);
+    await load.advance(10 + random(100));
+    await FAULTS[name]({ rig, load, random });
+    // Half of the faults strike a pipeline that has recovered, and half one that is still doing so.
+    if (random(2) === 0) await rig.agent.wait(120_000);
+    if (number % COMPARE_EVERY !== 0 && number !== count) continue;
+    const found = await load.whileQuiet(() => compare(rig));
+    if (found.length > 0) return [...found, rig.agent.output.slice(-20_000)];
+    report(`Equal after ${number} faults and ${load.committed} statements.`);
+  }
+  return [];
+}
