@@ -41,6 +41,11 @@ export async function runRechecks(parts: AftercareParts, signal: AbortSignal): P
 async function recheck(parts: AftercareParts, table: string, due: Entry[], signal: AbortSignal): Promise<void> {
   const { dlq, judge, tables, parking, settings, runtime } = parts;
   const keys = due.map(({ key }) => key);
+  // Put off first, so that rows which move or cannot be read do not keep the others waiting.
+  const dueMs = runtime.nowMs() + Math.max(settings.repair.recheckAfterMs, TICK_MS);
+  dlq.transaction(() => {
+    for (const entry of due) dlq.entries.change(entry, { dueMs });
+  });
   const judgement = tables.readable(table) && (await judge.judge(table, keys, signal));
   const inconclusive = new Set(judgement?.inconclusive.map(keyId));
   const wrong = new Map(judgement?.mismatches.map((mismatch) => [keyId(mismatch.key), mismatch]));
@@ -48,12 +53,9 @@ async function recheck(parts: AftercareParts, table: string, due: Entry[], signa
     const waiting = dlq.entries.byIds(due.map(({ id }) => id)).filter(({ standing }) => standing === 'repaired');
     for (const entry of waiting) {
       const verdict = !judgement ? 'its table is no longer compared' : wrong.has(entry.keyId) ? 'wrong again' : 'right';
-      if (inconclusive.has(entry.keyId)) {
-        const dueMs = runtime.nowMs() + Math.max(settings.repair.recheckAfterMs, TICK_MS);
-        dlq.entries.change(entry, { dueMs });
-      } else {
-        dlq.entries.change(entry, { standing: 'checked' }, { user: null, message: `Checked once more: ${verdict}.` });
-      }
+      const step = { user: null, message: `Checked once more: ${verdict}.` };
+      if (!inconclusive.has(entry.keyId))
+        dlq.entries.change(entry, { standing: 'checked', dueMs: runtime.nowMs() }, step);
     }
     parking.found(
       waiting.flatMap((entry) => wrong.get(entry.keyId) ?? []),

@@ -13,10 +13,19 @@ export interface AutomaticRepairParts extends BrakeParts {
   readonly lanes: Lanes;
 }
 
+interface Turn {
+  nextMs: number;
+  lookMs: number;
+  lookedAtId: number;
+  /** How many entries there were when the brake last weighed them. */
+  weighedEntries: number;
+}
+
 export const BATCH_ENTRIES = 200;
 /** Each row that is refused again costs its lane several round trips. */
 const REJECTED_BATCH_ENTRIES = 50;
 const TICK_MS = 500;
+const LOOK_EVERY_MS = 1000;
 /** Rest, as a multiple of the time worked. */
 const REST = { whileIdle: 0.25, whileStreaming: 4, afterFailing: 20 };
 const LONGEST_REST_MS = 5000;
@@ -27,8 +36,8 @@ export class AutomaticRepair {
   readonly #parts: AutomaticRepairParts;
   readonly #mender: Mender;
   readonly #brake: Brake;
-  /** By cause id: when to turn to it again, and how far the look has come. */
-  #turns = new Map<number, { repairMs: number; lookMs: number; lookedAtId: number; weighedEntries: number }>();
+  /** By cause id. */
+  #turns = new Map<number, Turn>();
   readonly #unrecorded = new Map<string, number>();
   #recordedMs = -Infinity;
 
@@ -70,46 +79,48 @@ export class AutomaticRepair {
     this.#brake.releaseIdle();
     this.#record();
     const causes = dlq.causes.find({ standings: UNRESOLVED, pipeline: settings.name, shard: shard.index });
-    const first = { repairMs: 0, lookMs: runtime.nowMs() + settings.repair.afterMs, lookedAtId: 0, weighedEntries: 0 };
+    const first = { nextMs: 0, lookMs: runtime.nowMs() + settings.repair.afterMs, lookedAtId: 0, weighedEntries: 0 };
     this.#turns = new Map(causes.map(({ id }) => [id, this.#turns.get(id) ?? { ...first }]));
     let hasRepaired = false;
     for (const cause of causes) {
-      const { id, table } = cause;
-      const turn = this.#turns.get(id);
-      if (!turn || cause.reason === 'unverified' || !judge.comparable(table)) continue;
+      const turn = this.#turns.get(cause.id) as Turn;
       const [startMs, writtenBefore] = [runtime.nowMs(), lanes.writtenCount];
-      const waits = waitsForOperator(cause);
-      if (waits && this.#isOn(table) && turn.weighedEntries !== cause.entries) {
-        await this.#brake.allows(table);
-        turn.weighedEntries = cause.entries;
-      }
-      if (waits || !this.#isOn(table)) {
-        if (turn.lookMs > startMs) continue;
-        turn.lookMs = startMs + Math.max(settings.repair.afterMs, TICK_MS);
-        turn.lookedAtId = await this.#look(cause, turn.lookedAtId, signal);
-        if (turn.lookedAtId > 0) turn.lookMs = runtime.nowMs() + 2 * TICK_MS;
-      } else {
-        const size = cause.reason === 'rejected' ? REJECTED_BATCH_ENTRIES : BATCH_ENTRIES;
-        if (turn.repairMs > startMs || dlq.entries.due(id, 1).length === 0 || !(await this.allows(table))) continue;
-        const outcomes = await this.repair(table, dlq.entries.due(id, size), signal);
-        if (outcomes.every(({ outcome }) => outcome === 'failed'))
-          turn.repairMs = runtime.nowMs() + Math.min(LONGEST_REST_MS, (runtime.nowMs() - startMs) * REST.afterFailing);
-        hasRepaired = true;
-      }
+      if (turn.nextMs > startMs || cause.reason === 'unverified' || !judge.comparable(cause.table)) continue;
+      // Stands if the work throws, so that one table's trouble does not keep the others waiting.
+      turn.nextMs = startMs + LONGEST_REST_MS;
+      const repairs = !waitsForOperator(cause) && this.#isOn(cause.table);
+      const outcomes = await (repairs ? this.#repairDue(cause, signal) : this.#look(cause, turn, signal));
+      const workedMs = runtime.nowMs() - startMs;
+      const rest = (times: number) => Math.min(LONGEST_REST_MS, Math.max(1, workedMs * times));
+      const isFutile = outcomes.length > 0 && outcomes.every(({ outcome }) => outcome === 'failed');
+      turn.nextMs = repairs && isFutile ? runtime.nowMs() + rest(REST.afterFailing) : 0;
+      if (outcomes.length === 0) continue;
+      hasRepaired ||= repairs;
       const isStreaming = lanes.queuedBytes > 0 || lanes.writtenCount > writtenBefore;
-      const restMs = (runtime.nowMs() - startMs) * (isStreaming ? REST.whileStreaming : REST.whileIdle);
-      await runtime.sleep(Math.min(LONGEST_REST_MS, Math.max(1, restMs)), signal);
+      await runtime.sleep(rest(isStreaming ? REST.whileStreaming : REST.whileIdle), signal);
     }
     return hasRepaired;
   }
 
-  /** Gives the id to go on from, or 0 at the end. */
-  async #look(cause: CountedCause, afterId: number, signal: AbortSignal): Promise<number> {
-    const { dlq } = this.#parts;
-    const { ids, nextAfterId } = dlq.pages.page([cause], { afterId, limit: BATCH_ENTRIES });
+  async #repairDue({ id, table, reason }: CountedCause, signal: AbortSignal): Promise<DlqOutcome[]> {
+    const { entries } = this.#parts.dlq;
+    if (entries.due(id, 1).length === 0 || !(await this.allows(table))) return [];
+    return this.repair(table, entries.due(id, reason === 'rejected' ? REJECTED_BATCH_ENTRIES : BATCH_ENTRIES), signal);
+  }
+
+  async #look(cause: CountedCause, turn: Turn, signal: AbortSignal): Promise<DlqOutcome[]> {
+    const { dlq, settings, runtime } = this.#parts;
+    // Rows that wait for an operator are never due, but may show that the source is the wrong one.
+    if (turn.weighedEntries !== cause.entries && this.#isOn(cause.table)) {
+      await this.#brake.allows(cause.table);
+      turn.weighedEntries = cause.entries;
+    }
+    if (turn.lookMs > runtime.nowMs()) return [];
+    const { ids, nextAfterId } = dlq.pages.page([cause], { afterId: turn.lookedAtId, limit: BATCH_ENTRIES });
+    turn.lookedAtId = nextAfterId ?? 0;
+    turn.lookMs = runtime.nowMs() + Math.max(LOOK_EVERY_MS, nextAfterId === null ? settings.repair.afterMs : 0);
     const order = { mode: 'look', user: null, removesExtra: false } as const;
-    await this.#mender.mend(cause.table, dlq.entries.byIds(ids), order, signal);
-    return nextAfterId ?? 0;
+    return this.#mender.mend(cause.table, dlq.entries.byIds(ids), order, signal);
   }
 
   #isOn(table: string): boolean {
