@@ -123,7 +123,7 @@ function* jsonEntries(file: string, text: string): Generator<Entry> {
 
 /** The header is the first line that has a table field and another, and it decides the delimiter. */
 function csvEntries(file: string, text: string): Entry[] {
-  if (text.trim() === '') return [];
+  if (text.trim() === '') throw badFindings(file, null, 'It is empty. To say that nothing was found, give a header.');
   const lines = text.split('\n', HEADER_LINES);
   const isHeader = (line: string, delimiter: string) => {
     const names = line.split(delimiter).map((name) => plain(name.replaceAll('"', '')));

@@ -37,6 +37,7 @@ test.each(
 });
 
 test.each([
+  ['', 'empty'],
   ['orders,1\n', 'no header'],
   ['table,key\norders,1\nitems,7\n', 'line 3: It has no key that fits table items'],
   ['table,key\norders,1,234\n', 'line 2: It has 3 fields'],
