@@ -30,6 +30,16 @@ export function sameValue(column: Column, sourceValue: Value, targetValue: Value
   }
 }
 
+/** A target's cell as the source would spell it, if it holds a value of the source's type in a wider one. */
+export function respell(column: Column, value: Value): Value {
+  if (value === null || !FRACTIONAL.includes(column.kind)) return value;
+  const [whole = '', fraction = ''] = shortFraction(value).split('.');
+  if (fraction.length > column.scale) return value;
+  return column.scale === 0 ? whole : `${whole}.${fraction.padEnd(column.scale, '0')}`;
+}
+
+const FRACTIONAL: readonly Column['kind'][] = ['integer', 'decimal', 'time', 'datetime', 'timestamp'];
+
 const shortFraction = (value: Bytes): Bytes => value.replace(/^([^.]*\d)(?:\.0+|(\.\d{0,80}[1-9])0+)$/, '$1$2');
 
 const shortMoment = (value: Bytes): Bytes => shortFraction(value).replace(/ 00:00:00$/, '');

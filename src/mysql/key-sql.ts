@@ -1,4 +1,4 @@
-import { commaIn } from '../change/charset.ts';
+import { commaIn, FOREIGN_TEXT } from '../change/charset.ts';
 import type { Key } from '../change/key.ts';
 import { type Column, findColumn, type KeyedShape, pick, type TableSchema } from '../change/table.ts';
 import type { Bytes, Row, Value } from '../change/value.ts';
@@ -33,12 +33,19 @@ export function tupleCondition(
   const tests = columns.map((column) => {
     const name = quoteName(column.name);
     const literal = literalWriter(column, server);
+    const among = (values: readonly Bytes[], spell: (value: Bytes) => Bytes) => `IN (${values.map(spell).join(',')})`;
+    const asBytes = (value: Bytes) => `_binary${quoteBytes(value)}`;
     return (values: readonly Value[]): Bytes => {
       const present = values.filter((value) => value !== null);
       if (present.length === 0) return 'FALSE';
-      const equal = `${name} IN (${present.map((value) => literal(value)).join(',')})`;
-      if (!exact || column.kind !== 'text') return equal;
-      return `${equal} AND ${exactText(column, name)} IN (${present.map((value) => `_binary${quoteBytes(value)}`).join(',')})`;
+      if (!exact || column.kind !== 'text') return `${name} ${among(present, literal)}`;
+      const native = present.filter((value) => value[0] !== FOREIGN_TEXT);
+      const equal = `${name} ${among(native, literal)} AND ${exactText(column, name)} ${among(native, asBytes)}`;
+      if (native.length === present.length) return equal;
+      // Only a column of another charset can hold these, and one of this charset refuses to be compared with them.
+      const foreign = present.filter((value) => value[0] === FOREIGN_TEXT).map((value) => value.slice(1));
+      const unicode = `CAST(CONVERT(${name} USING utf8mb4) AS BINARY) ${among(foreign, asBytes)}`;
+      return `(${native.length > 0 ? `${equal} OR ` : ''}CHARSET(${name}) <> '${column.charset}' AND ${unicode})`;
     };
   });
   const [only] = tests;
@@ -71,7 +78,7 @@ export function scanTail(
 }
 
 /** ENUM and SET sort by number but compare with text as text, so their cursor must be the number. */
-function orderLiteral(column: Column, stored: Column, value: Value, server: ServerFacts): Bytes {
+export function orderLiteral(column: Column, stored: Column, value: Value, server: ServerFacts): Bytes {
   if (value === null) return 'NULL';
   if (stored.kind === 'enum') return String(stored.labels.indexOf(value) + 1);
   if (stored.kind !== 'set') return literalWriter(column, server)(value);

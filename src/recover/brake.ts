@@ -103,7 +103,7 @@ export class Brake {
     if (!shape || rows <= 0) return true;
     // With room to spare, the next batches need not ask again.
     for (const wanted of [rows * 2, rows]) {
-      if ((await ports.check.targetDigests.boundary(shape, null, wanted)) === null) continue;
+      if ((await ports.check.targetDigests.boundary(shape, { after: null, through: null }, wanted)) === null) continue;
       this.#sizes.set(table, { rows: wanted, untilMs: runtime.nowMs() + MEASURE_EVERY_MS });
       return true;
     }

@@ -117,6 +117,7 @@ export function assemble(inputs: PipelineInputs) {
   const delayedCheck = new DelayedCheck({ ...judging, requestSweep: (): void => sweeper.request(null) });
   const sweeper = new Sweeper({
     ...judging,
+    repairer,
     wasDeleted: (table: string, key: Key): boolean => leveller.wasDeleted(table, key),
   });
   const leveller = new Leveller({ ...judging, sweeper });

@@ -1,7 +1,7 @@
 import { Fault } from '../change/fault.ts';
 import { type Key, keyId, keyOf } from '../change/key.ts';
 import type { RowStore } from '../change/row-store.ts';
-import { sameValue } from '../change/same-value.ts';
+import { respell, sameValue } from '../change/same-value.ts';
 import { type Column, type KeyedShape, narrowShape, pick } from '../change/table.ts';
 import type { Row } from '../change/value.ts';
 import type { Share } from '../replicate/router.ts';
@@ -26,9 +26,15 @@ export class Comparison {
     return pick(row, this.#indexes);
   }
 
+  /** A key that was read from the target, as the source spells it. */
+  sourceKey(key: Key): Key {
+    return key.map((cell, at) => respell(this.shape.columns[at] as Column, cell));
+  }
+
   /** By key id. */
   async readTarget(target: Pick<RowStore, 'read'>, keys: readonly Key[]): Promise<Map<string, Row>> {
-    return new Map((await target.read(this.shape, keys)).map((row) => [keyId(keyOf(this.shape, row)), row]));
+    const rows = await target.read(this.shape, keys);
+    return new Map(rows.map((row) => [keyId(this.sourceKey(keyOf(this.shape, row))), row]));
   }
 
   agrees(share: Share | null | undefined, stored: Row | undefined): boolean {

@@ -19,6 +19,7 @@ import type { Tables } from '../replicate/tables.ts';
 import type { ShownRow } from '../state/dlq-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import { Comparison } from './comparison.ts';
+import { newSalt, unequalHashes } from './hashed-table.ts';
 import { Watch, type Watches } from './watches.ts';
 
 interface JudgeParts {
@@ -75,6 +76,7 @@ export class Judge {
   readonly #parts: JudgeParts;
   /** There is one spare reader of the log. */
   readonly #spareLog = new Gate();
+  #salt: string | null = null;
 
   constructor(parts: JudgeParts) {
     this.#parts = parts;
@@ -151,19 +153,23 @@ export class Judge {
   }
 
   async #look(table: string, keys: readonly Key[], evenIfCopying = false): Promise<Suspect[] | null> {
-    const { router, ports } = this.#parts;
+    const { router, ports, runtime } = this.#parts;
     const suspects: Suspect[] = [];
+    this.#salt ??= newSalt(runtime);
     for (const some of chunks(keys, READ_KEYS)) {
       const comparable = this.comparable(table, evenIfCopying);
       if (!comparable) return null;
       const { shape, comparison } = comparable;
-      const [shares, stored] = await Promise.all([
+      const [shares, stored, hashes] = await Promise.all([
         router.read(ports.check.source, shape, some),
         comparison.readTarget(ports.check.target, some),
+        unequalHashes(this.#parts, comparable, some, this.#salt),
       ]);
       for (const key of some) {
         const [share, row] = [shares.get(keyId(key)), stored.get(keyId(key))];
         if (!comparison.agrees(share, row)) suspects.push(suspect(comparison, key, share, row));
+        else if (row && hashes.has(keyId(key)))
+          suspects.push(byHash(suspect(comparison, key, share, row), hashes.get(keyId(key))));
       }
     }
     return suspects;
@@ -220,6 +226,12 @@ export class Judge {
     const { store, foreignKeys, ports } = this.#parts;
     return store.cascadeIds() !== null && (ports.source.members.length > 1 || foreignKeys.isChild(table));
   }
+}
+
+/** The reads share their decoder with the stream, so their agreement cannot overrule the servers' own hashes. */
+function byHash({ key, fingerprint, mismatch }: Suspect, sourceHash: string | undefined): Suspect {
+  const error = 'The servers hash the row differently, though Tandem reads it alike from both. Please report this.';
+  return { key, fingerprint: `${fingerprint} ${sourceHash}`, mismatch: { ...mismatch, error } };
 }
 
 function suspect(comparison: Comparison, key: Key, share: Share | undefined, stored: Row | undefined): Suspect {

@@ -1,4 +1,50 @@
 import type { Hono } from 'hono';
+import { z } from 'zod';
+import { SweepLedger } from '../../../src/verify/sweep-ledger.ts';
 import type { Agent } from '../../agent.ts';
+import { chooseTables, verifyReport, verifyShard } from '../../pipeline/verify.ts';
+import type { VerifyReport } from '../api/sweep.ts';
+import { act, jsonBody, parse, userOf } from '../requests.ts';
 
-export function addSweepRoutes(_app: Hono, _agent: Agent): void {}
+// Strict, since a misspelt `table` would otherwise sweep, or repair, every table.
+const sweepBody = z.strictObject({ table: z.string().min(1).nullable().default(null) });
+const verifyBody = sweepBody.extend({ repair: z.boolean().default(false) });
+
+const scopeOf = (table: string | null) => (table === null ? 'every table' : `table ${table}`);
+
+export function addSweepRoutes(app: Hono, agent: Agent): void {
+  app.post('/pipelines/:name/sweep', async (c) => {
+    const { table } = parse(sweepBody, await jsonBody(c));
+    return act(agent, c, `Started to sweep ${scopeOf(table)}.`, async ({ shards }) => {
+      const starts = shards.map((shard) =>
+        shard.withRun(c.req.raw.signal, async ({ parts }, signal) =>
+          parts.sweeper.request(await chooseTables(parts, table, signal)),
+        ),
+      );
+      // One shard's failure does not keep the sweep from the others.
+      await Promise.allSettled(starts);
+      await Promise.all(starts);
+    });
+  });
+
+  app.post('/pipelines/:name/sweep/cancel', async (c) => {
+    parse(z.strictObject({}), await jsonBody(c));
+    return act(agent, c, 'Cancelled the sweep.', async ({ shards }) => {
+      for (const { pipeline, store } of shards) (pipeline?.parts.sweeper ?? new SweepLedger(store)).cancel();
+    });
+  });
+
+  app.post('/pipelines/:name/verify', async (c) => {
+    const name = c.req.param('name');
+    const request = parse(verifyBody, await jsonBody(c));
+    const shards = await agent.steer(name, (supervisor) => {
+      agent.record(userOf(c), name, `Asked to verify${request.repair ? ' and repair' : ''} ${scopeOf(request.table)}.`);
+      return Promise.allSettled(
+        supervisor.shards.map((shard) =>
+          shard.withRun(c.req.raw.signal, ({ parts }, signal) => verifyShard(parts, request, signal)),
+        ),
+      );
+    });
+    return c.json<VerifyReport>(verifyReport(name, shards));
+  });
+}

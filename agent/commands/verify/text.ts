@@ -1,0 +1,94 @@
+import { stageWrites } from '../../../src/change/settings.ts';
+import type { TableReport, VerifyReport } from '../../control/api/sweep.ts';
+import { formatCount, plural } from '../../text/quantities.ts';
+import type { Page, Tone } from '../../text/terminal.ts';
+import { visible } from '../../text/visible.ts';
+
+const COUNTED = ['missing', 'different', 'extra', 'misplaced', 'rejected', 'inconclusive', 'repaired'] as const;
+const TONES: Readonly<Record<TableReport['result'], Tone>> = {
+  equal: 'green',
+  different: 'red',
+  inconclusive: 'yellow',
+  not_compared: 'yellow',
+};
+const SHOWN_KEY_CHARACTERS = 60;
+
+export function renderReport(report: VerifyReport, repairs: boolean, page: Page): string[] {
+  const { pipeline, tables, left_out, problems, notices } = report;
+  const nameWidth = Math.max(5, ...tables.map(({ table }) => visible(table).length));
+  const rowsWidth = Math.max(4, ...tables.map(({ rows }) => formatCount(rows).length));
+  const start = (name: string, rows: string) => `  ${visible(name).padEnd(nameWidth)}  ${rows.padStart(rowsWidth)}  `;
+  const labelled = (label: string, text: string, tone: Tone = 'dim') =>
+    page.paragraph(`  ${label.padEnd(9)}`, text, tone);
+  // A shard's problem is also every table's, and is shown once.
+  const troubles = new Map(
+    [...problems, ...tables.flatMap(({ problem }) => problem ?? [])].map((problem) => [problem.message, problem]),
+  );
+  const sections = [
+    tables.length === 0 ? [] : [page.paint('dim', `${start('Table', 'Rows')}Result`)],
+    tables.map(
+      (table) => start(table.table, formatCount(table.rows)) + page.paint(TONES[table.result], resultOf(table)),
+    ),
+  ];
+  const details = [
+    tables.flatMap((table) => table.samples.map((sample) => page.paragraph('  ', describeSample(table, sample)))),
+    [...troubles.values()].flatMap(({ message, next }) => [
+      labelled('Problem', message, 'red'),
+      labelled('Next', next),
+    ]),
+    [
+      ...(left_out.length > 0 ? [`Left out, in stage off: ${left_out.join(', ')}.`] : []),
+      ...tables
+        .filter(({ uncompared_columns }) => uncompared_columns.length > 0)
+        .map((one) => `Not compared, as the target's ${one.table} lacks them: ${one.uncompared_columns.join(', ')}.`),
+      ...notices.map(({ message }) => message),
+    ].map((note) => labelled('Note', note, 'yellow')),
+    nextSteps(report, repairs).map((step) => labelled('Next', step)),
+  ];
+  return [
+    `${page.paint('bold', pipeline)}: ${page.paint(report.equal ? 'green' : 'red', headline(report))}`,
+    ...[sections.flat(), ...details].flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])),
+  ];
+}
+
+function headline({ equal, tables, rows, differences, inconclusive, repaired }: VerifyReport): string {
+  const uncompared = tables.filter(({ problem }) => problem).length;
+  const facts = [
+    ...(equal ? [`equal, ${plural(rows, 'row')} in ${plural(tables.length, 'table')}`] : []),
+    ...(differences > 0 ? [`${plural(differences, 'row differs', 'rows differ')}`] : []),
+    ...(inconclusive > 0 ? [`${plural(inconclusive, 'row')} inconclusive`] : []),
+    ...(uncompared > 0 ? [`${plural(uncompared, 'table')} not compared`] : []),
+    ...(repaired > 0 ? [`${plural(repaired, 'row')} repaired`] : []),
+  ];
+  return facts.join(', ') || 'nothing was compared';
+}
+
+function resultOf(table: TableReport): string {
+  const counts = COUNTED.filter((what) => table[what] > 0).map((what) => `${formatCount(table[what])} ${what}`);
+  return [...(table.result === 'equal' ? ['equal'] : []), ...counts, ...(table.problem ? ['not compared'] : [])].join(
+    ', ',
+  );
+}
+
+function describeSample({ table }: TableReport, { key, reason, columns, error }: TableReport['samples'][number]) {
+  const cut = (value: string) =>
+    value.length > SHOWN_KEY_CHARACTERS ? `${value.slice(0, SHOWN_KEY_CHARACTERS)}…` : value;
+  const cells = Object.entries(key).map(([name, value]) => `${name}=${cut(value ?? 'NULL')}`);
+  const where = columns.length > 0 ? ` in ${columns.join(', ')}` : '';
+  return `${table} ${cells.join(' ')}: ${reason}${where}.${error ? ` ${error}` : ''}`;
+}
+
+function nextSteps({ pipeline, tables, differences, inconclusive, notices }: VerifyReport, repairs: boolean): string[] {
+  const mendable = tables.filter(({ missing, different, misplaced }) => missing + different + misplaced > 0);
+  const writable = mendable.filter(({ stage }) => stageWrites(stage));
+  const steps = [
+    differences > 0 && 'The rows are in the DLQ. See them with `tandem dlq list`.',
+    writable.length > 0 && !repairs && `Mend them now with \`tandem verify ${pipeline} --repair\`.`,
+    writable.length < mendable.length &&
+      'Tandem writes nothing in stage verify, so the old tool must mend those tables.',
+    tables.some(({ extra, stage }) => extra > 0 && stageWrites(stage)) &&
+      'Extra rows may be history that the source has purged. Remove them with `tandem dlq replay --reason extra`.',
+    inconclusive > 0 && notices.length === 0 && 'Inconclusive rows kept changing. Verify again once lag is low.',
+  ];
+  return [...steps.filter((step) => step !== false), ...new Set(notices.map(({ next }) => next))];
+}

@@ -1,0 +1,81 @@
+import { existsSync } from 'node:fs';
+import { Fault } from '../../../src/change/fault.ts';
+import { Scope } from '../../../src/change/waiting.ts';
+import { DEFAULT_CONFIG } from '../../config/places.ts';
+import { type VerifyReport, type VerifyRequest, verifyPipeline } from '../../control/api/sweep.ts';
+import { ControlClient, ControlFault } from '../../control/client.ts';
+import { unknownPipeline } from '../../unknown-pipeline.ts';
+import { attach, here, localPlaces } from '../attach.ts';
+import { EXIT, type Exit, type GlobalOptions, report } from '../command.ts';
+import { type ReadProgress, showProgress } from './progress.ts';
+import { renderReport } from './text.ts';
+
+export interface VerifyOptions extends GlobalOptions {
+  readonly table?: string;
+  readonly repair?: boolean;
+}
+
+/** A running agent, or this process in its place. */
+export interface Verifier extends Disposable {
+  readonly pipelines: readonly string[];
+  readonly progress: ReadProgress;
+  verify(pipeline: string, request: VerifyRequest, signal: AbortSignal): Promise<VerifyReport>;
+}
+
+export async function verify(options: VerifyOptions, only: string | undefined): Promise<Exit> {
+  using verifier = await findVerifier(options);
+  if (only !== undefined && !verifier.pipelines.includes(only)) throw unknownPipeline(only, verifier.pipelines);
+  const request = { table: options.table ?? null, repair: options.repair ?? false };
+  const all: VerifyReport[] = [];
+  // In turn, as pipelines often share their servers.
+  for (const name of only === undefined ? verifier.pipelines : [only]) {
+    using scope = new Scope();
+    showProgress(name, verifier.progress, scope.signal);
+    all.push(await verifier.verify(name, request, scope.signal));
+  }
+
+  const lacksTable = (found: VerifyReport) => couldNotRun(found) && found.problems[0]?.code === 'table_unknown';
+  const pipelines = all.every(lacksTable) ? all : all.filter((found) => !lacksTable(found));
+  const failure = pipelines.every(couldNotRun) && pipelines[0]?.problems[0];
+  if (failure) throw new Fault({ kind: 'fatal', ...failure });
+  const equal = pipelines.every((found) => found.equal);
+  await report(options, { equal, pipelines }, (page) =>
+    pipelines.flatMap((found, at) => [...(at > 0 ? [''] : []), ...renderReport(found, request.repair, page)]),
+  );
+  return pipelines.some(couldNotRun) ? EXIT.failed : equal ? EXIT.fine : EXIT.no;
+}
+
+const couldNotRun = ({ tables, problems }: VerifyReport) => tables.length === 0 && problems.length > 0;
+
+async function findVerifier(options: GlobalOptions): Promise<Verifier> {
+  // ./tandem.yaml needs no agent here, so it is never passed over for some other agent's pipelines.
+  const local = options.config === undefined && options.socket === undefined ? localPlaces(here()) : null;
+  try {
+    const client = local ? new ControlClient(local.socket) : await attach(options);
+    return throughAgent(
+      client,
+      (await client.status()).pipelines.map(({ name }) => name),
+    );
+  } catch (error) {
+    const file = options.config ?? (local && existsSync(DEFAULT_CONFIG) ? DEFAULT_CONFIG : null);
+    const isAbsent = error instanceof ControlFault && error.code === 'no_agent';
+    if (!isAbsent || file === null || options.socket !== undefined) throw error;
+    return (await import('./in-process.ts')).inProcess(file);
+  }
+}
+
+function throughAgent(client: ControlClient, pipelines: readonly string[]): Verifier {
+  return {
+    pipelines,
+    async progress(name, signal) {
+      const status = (await client.status(signal)).pipelines.find((pipeline) => pipeline.name === name);
+      return status?.sweep.running ?? null;
+    },
+    // Exit status 1 is for a result, so a refusal must not pass for one.
+    verify: (name, request, signal) =>
+      verifyPipeline(client, name, request, signal).catch((error: unknown) => {
+        throw error instanceof ControlFault && error.outcome === 'refused' ? new Fault(error) : error;
+      }),
+    [Symbol.dispose]() {},
+  };
+}

@@ -1,0 +1,104 @@
+import { asFault, Fault } from '../../src/change/fault.ts';
+import { findColumn, pick } from '../../src/change/table.ts';
+import { abortable } from '../../src/change/waiting.ts';
+import type { Parts } from '../../src/replicate/assemble.ts';
+import { type Problem, problemOf } from '../../src/replicate/status.ts';
+import { selectedTables, unknownTable } from '../../src/verify/sweep-obstacle.ts';
+import { addFindings, differencesIn, type Findings, SAMPLES_PER_TABLE } from '../../src/verify/sweep-result.ts';
+import type { TableReport, VerifyReport, VerifyRequest } from '../control/api/sweep.ts';
+
+type ShardTable = Omit<TableReport, 'result'>;
+
+export interface ShardReport {
+  readonly tables: readonly ShardTable[];
+  readonly leftOut: readonly string[];
+  readonly notices: readonly Problem[];
+}
+
+/** The one table, or all that are not in stage `off`, as the source has them now. */
+export async function chooseTables(parts: Parts, table: string | null, signal: AbortSignal): Promise<string[]> {
+  await abortable(parts.survey.run(), signal);
+  if (table === null) return parts.sweeper.tables;
+  if (selectedTables(parts).includes(table)) return [table];
+  throw new Fault({ kind: 'fatal', ...unknownTable(parts.settings.name, table) });
+}
+
+export async function verifyShard(parts: Parts, request: VerifyRequest, signal: AbortSignal): Promise<ShardReport> {
+  const { sweeper, tables, store, settings } = parts;
+  const chosen = await chooseTables(parts, request.table, signal);
+  const results = await sweeper.verify(chosen, request.repair, signal);
+  const paused = {
+    code: 'stream_paused',
+    message: 'The pipeline is paused, so rows that the source has changed since then cannot be judged.',
+    next: `Run \`tandem resume ${settings.name}\`, then verify again.`,
+  };
+  return {
+    tables: [...results].map(([table, found]) => ({
+      table,
+      stage: tables.stageOf(table),
+      ...found,
+      uncompared_columns: sourceOnlyColumns(parts, table),
+    })),
+    leftOut: request.table === null ? selectedTables(parts).filter((table) => tables.stageOf(table) === 'off') : [],
+    notices: store.record.paused && results.values().some(({ inconclusive }) => inconclusive > 0) ? [paused] : [],
+  };
+}
+
+function sourceOnlyColumns({ tables, ports }: Parts, table: string): string[] {
+  const [shape, target] = [tables.readable(table), ports.target.catalog.tables.get(table)];
+  if (!shape || !target) return [];
+  return pick(shape.columns, shape.copied).flatMap(({ name }) => (findColumn(target, name) ? [] : [name]));
+}
+
+const distinct = <T>(items: readonly T[]) => [...new Map(items.map((item) => [JSON.stringify(item), item])).values()];
+
+/** A shard that could not be swept keeps every table from passing as equal. */
+export function verifyReport(pipeline: string, shards: readonly PromiseSettledResult<ShardReport>[]): VerifyReport {
+  const swept = shards.flatMap((shard) => (shard.status === 'fulfilled' ? [shard.value] : []));
+  const problems = distinct(shards.flatMap((shard) => (shard.status === 'rejected' ? [failureOf(shard.reason)] : [])));
+  const byTable = Map.groupBy(
+    swept.flatMap(({ tables }) => tables),
+    ({ table }) => table,
+  );
+  const tables = [...byTable.values()]
+    .map((shares) => tableReport(shares, problems[0] ?? null))
+    .sort((a, b) => (a.table < b.table ? -1 : 1));
+  const total = (count: (table: TableReport) => number) => tables.reduce((sum, table) => sum + count(table), 0);
+  const leftOut = distinct(swept.flatMap((shard) => shard.leftOut));
+  const allLeftOut = tables.length === 0 && leftOut.length > 0;
+  return {
+    pipeline,
+    equal: problems.length === 0 && !allLeftOut && tables.every(({ result }) => result === 'equal'),
+    rows: total(({ rows }) => rows),
+    differences: total(differencesIn),
+    inconclusive: total(({ inconclusive }) => inconclusive),
+    repaired: total(({ repaired }) => repaired),
+    tables,
+    left_out: leftOut,
+    problems,
+    notices: distinct(swept.flatMap(({ notices }) => notices)),
+  };
+}
+
+function tableReport(shares: readonly ShardTable[], shardProblem: Problem | null): TableReport {
+  const sum = (shares as readonly Findings[]).reduce(addFindings);
+  const found = {
+    ...sum,
+    // Every shard meets a row that has no shard.
+    rejected: Math.max(...shares.map(({ rejected }) => rejected)),
+    samples: distinct(shares.flatMap(({ samples }) => samples)).slice(0, SAMPLES_PER_TABLE),
+    problem: sum.problem ?? shardProblem,
+  };
+  const doubt = found.problem ? 'not_compared' : found.inconclusive > 0 ? 'inconclusive' : 'equal';
+  return {
+    ...(shares[0] as ShardTable),
+    ...found,
+    uncompared_columns: distinct(shares.flatMap((share) => share.uncompared_columns)),
+    result: differencesIn(found) > 0 ? 'different' : doubt,
+  };
+}
+
+function failureOf(reason: unknown): Problem {
+  if (!(reason instanceof Error && reason.name === 'AbortError')) return problemOf(asFault(reason));
+  return { code: 'not_running', message: 'The pipeline stopped during the sweep.', next: 'Verify again once it runs.' };
+}

@@ -1,0 +1,53 @@
+import type { Selection } from '../change/selection.ts';
+import type { PipelineSettings } from '../change/settings.ts';
+import type { Ports } from '../replicate/ports.ts';
+import type { Problem } from '../replicate/status.ts';
+import type { Tables } from '../replicate/tables.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Judge } from './judge.ts';
+
+export interface ObstacleParts {
+  readonly settings: PipelineSettings;
+  readonly selection: Selection;
+  readonly ports: Ports;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+  readonly judge: Judge;
+}
+
+export interface Obstacle {
+  readonly problem: Problem;
+  /** Whether a stream that is running clears it by itself. */
+  readonly passes: boolean;
+}
+
+/** The source's tables that the config selects, in whatever stage. */
+export const selectedTables = ({ ports, selection }: ObstacleParts): string[] =>
+  [...ports.source.catalog.tables.keys()].filter((table) => selection.rulesFor(table));
+
+export function unknownTable(pipeline: string, table: string): Problem {
+  const message = `Pipeline ${pipeline} has no table ${table}.`;
+  return { code: 'table_unknown', message, next: 'See its tables with `tandem status --json`.' };
+}
+
+/** Why the table cannot be compared now, or null. */
+export function obstacleTo(parts: ObstacleParts, table: string): Obstacle | null {
+  const { settings, selection, ports, store, tables, judge } = parts;
+  const lasting = (problem: Problem) => ({ problem, passes: false });
+  if (!ports.source.catalog.tables.has(table) || !selection.rulesFor(table))
+    return lasting(unknownTable(settings.name, table));
+  if (tables.stageOf(table) === 'off') {
+    const next = `Move it on with \`tandem stage ${settings.name} verify --table\`.`;
+    return lasting({ code: 'table_off', message: `Table ${table} is in stage off, where nothing is compared.`, next });
+  }
+  const held = tables.heldFor(table);
+  if (held) return lasting(held);
+  if (judge.comparable(table)) return null;
+  const record = store.tables.get(table);
+  const next = 'Let the agent run and catch up, then verify again.';
+  const problem =
+    record?.copy || record?.backfill
+      ? { code: 'table_copying', message: `Table ${table} is still being copied.`, next }
+      : { code: 'table_new', message: `The stream has yet to reach the creation of table ${table}.`, next };
+  return { problem, passes: true };
+}
