@@ -15,10 +15,15 @@ const ALTERNATIVES = 100;
 export const exactText = (column: Column, reference: Bytes): Bytes =>
   `CAST(CONVERT(${reference} USING ${column.charset}) AS BINARY)`;
 
+const keysPerCondition = (shape: KeyedShape): number => (shape.key.length === 1 ? LIST_LENGTH : ALTERNATIVES);
+
+export const fitsOneCondition = (shape: KeyedShape, keys: readonly Key[]): boolean =>
+  keys.length <= keysPerCondition(shape);
+
 /** Conditions that together find the rows with exactly these keys, through the key's index. */
 export function* keyConditions(shape: KeyedShape, keys: readonly Key[], server: ServerFacts): Generator<Bytes> {
   const columns = pick(shape.columns, shape.key);
-  for (const some of chunks(keys, columns.length === 1 ? LIST_LENGTH : ALTERNATIVES)) {
+  for (const some of chunks(keys, keysPerCondition(shape))) {
     yield tupleCondition(columns, some, server, true);
   }
 }

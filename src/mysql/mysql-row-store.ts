@@ -4,7 +4,7 @@ import type { RowMatch, RowStore } from '../change/row-store.ts';
 import { type KeyedShape, pick } from '../change/table.ts';
 import type { Bytes, Row } from '../change/value.ts';
 import type { Connection } from './connection.ts';
-import { keyConditions, scanTail, tupleCondition } from './key-sql.ts';
+import { fitsOneCondition, keyConditions, scanTail, tupleCondition } from './key-sql.ts';
 import type { Pool } from './pool.ts';
 import { quoteName } from './sql.ts';
 import { selectList } from './values/select.ts';
@@ -39,7 +39,16 @@ export class MysqlRowStore implements RowStore {
   }
 
   read(shape: KeyedShape, keys: readonly Key[]): Promise<Row[]> {
-    return this.#reading((connection, suffix) => readRows(connection, shape, keys, suffix));
+    return this.#reading(async (connection, suffix) => {
+      if (fitsOneCondition(shape, keys)) return readRows(connection, shape, keys, suffix);
+      // All the statements must see one moment.
+      await connection.run('BEGIN');
+      try {
+        return await readRows(connection, shape, keys, suffix);
+      } finally {
+        if (connection.wire.isOpen) await connection.run('ROLLBACK');
+      }
+    });
   }
 
   keysAfter(shape: KeyedShape, after: Key | null, limit: number, match?: RowMatch): Promise<Key[]> {
@@ -53,28 +62,19 @@ export class MysqlRowStore implements RowStore {
     });
   }
 
-  /** Runs `work` in one transaction, so that all its statements see one moment. */
   #reading<T>(work: (connection: Connection, suffix: Bytes) => Promise<T>): Promise<T> {
     return this.#pool.use(async (connection) => {
-      const locks = await this.#mustLock(connection);
-      await connection.run(`SET TRANSACTION ISOLATION LEVEL ${locks ? 'READ COMMITTED' : 'REPEATABLE READ'}`);
-      await connection.run('BEGIN');
-      try {
-        return await work(connection, locks ? ' FOR SHARE' : '');
-      } finally {
-        if (connection.wire.isOpen) await connection.run('ROLLBACK');
-      }
+      const locks = this.#locksReads.get(connection) ?? (await this.#prepare(connection));
+      return work(connection, locks ? ' FOR SHARE' : '');
     });
   }
 
   /** MySQL without GTIDs cannot tell which logged commits are visible yet, so its reads wait for them by locking. */
-  async #mustLock(connection: Connection): Promise<boolean> {
-    if (this.#side === 'target' || connection.server.flavor === 'mariadb') return false;
-    let locks = this.#locksReads.get(connection);
-    if (locks === undefined) {
-      locks = (await connection.rows('SELECT @@gtid_mode'))[0]?.[0] !== 'ON';
-      this.#locksReads.set(connection, locks);
-    }
+  async #prepare(connection: Connection): Promise<boolean> {
+    const mayLack = this.#side === 'source' && connection.server.flavor === 'mysql';
+    const locks = mayLack && (await connection.rows('SELECT @@gtid_mode'))[0]?.[0] !== 'ON';
+    await connection.run(`SET SESSION TRANSACTION ISOLATION LEVEL ${locks ? 'READ COMMITTED' : 'REPEATABLE READ'}`);
+    this.#locksReads.set(connection, locks);
     return locks;
   }
 }

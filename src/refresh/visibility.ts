@@ -9,6 +9,8 @@ export class Visibility {
   readonly #log: Pick<ChangeLog, 'visible' | 'covers'>;
   readonly #runtime: Runtime;
   readonly #newest: () => Position | null;
+  /** While the stream is behind, one answer serves many reads. */
+  #seen: Position | null = null;
 
   constructor(log: Pick<ChangeLog, 'visible' | 'covers'>, runtime: Runtime, newest: () => Position | null) {
     this.#log = log;
@@ -19,9 +21,12 @@ export class Visibility {
   /** Returns once a read of the source sees every change that the lanes have been given. */
   async wait(signal: AbortSignal): Promise<void> {
     const wanted = this.#newest();
-    if (wanted === null) return;
+    if (wanted === null || (this.#seen !== null && this.#log.covers(this.#seen, wanted))) return;
     const deadlineMs = this.#runtime.nowMs() + PATIENCE_MS;
-    for (let pauseMs = 1; !this.#log.covers(await this.#log.visible(), wanted); pauseMs = Math.min(pauseMs * 2, 100)) {
+    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 2, 100)) {
+      const visible = await this.#log.visible();
+      this.#seen = visible;
+      if (this.#log.covers(visible, wanted)) return;
       if (this.#runtime.nowMs() > deadlineMs) {
         throw new Fault({
           kind: 'transient',
