@@ -8,6 +8,10 @@ const HALVE_ABOVE_MS = 100;
 export class BatchCap {
   rows = FIRST_ROWS;
 
+  get isAtFloor(): boolean {
+    return this.rows === FLOOR_ROWS;
+  }
+
   learn(rows: number, elapsedMs: number): void {
     if (elapsedMs > HALVE_ABOVE_MS) this.rows = Math.max(FLOOR_ROWS, Math.floor(this.rows / 2));
     else if (elapsedMs < GROW_BELOW_MS && rows >= this.rows)

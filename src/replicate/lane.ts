@@ -65,11 +65,14 @@ export class Lane {
     const batch: QueuedWrite[] = [];
     let bytes = 0;
     let emptied = 0;
-    const isFull = () => batch.length >= this.cap.rows || bytes >= BATCH_BYTES;
+    // A slow target's time goes by rows, and more changes to the same rows fold away for nothing.
+    const distinct = this.cap.isAtFloor ? new Set<string>() : null;
+    const isFull = () => (distinct?.size ?? batch.length) >= this.cap.rows || bytes >= BATCH_BYTES;
     for (const parcel of this.#parcels) {
       while (parcel.taken < parcel.writes.length && !(this.#splitsParcels && isFull())) {
         const write = parcel.writes[parcel.taken++] as QueuedWrite;
         batch.push(write);
+        distinct?.add(`${write.shape.name}\0${write.id}`);
         bytes += write.bytes;
       }
       if (parcel.taken === parcel.writes.length) emptied++;
