@@ -139,8 +139,7 @@ export class Checker {
   }
 
   #parkedAmong(table: string, keys: readonly Key[]): Set<string> {
-    const { parking } = this.#parts;
-    return new Set(parking.hasEntries(table) ? keys.map(keyId).filter((id) => parking.holds(table, id)) : []);
+    return new Set(this.#parts.parking.entries(table, keys).map((entry) => entry.keyId));
   }
 
   /** An entry that was opened during the look is about a later state of its row, and stays. */
