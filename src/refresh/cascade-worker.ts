@@ -2,6 +2,7 @@ import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
 import { type Column, type KeyedShape, pick } from '../change/table.ts';
+import { chunks } from '../change/waiting.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { Ports } from '../replicate/ports.ts';
@@ -10,7 +11,7 @@ import { lowerCased } from '../replicate/table-fit.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { CascadeRecord } from '../state/records.ts';
-import type { Cascades } from './cascades.ts';
+import { type Cascades, TUPLES_PER_RECORD } from './cascades.ts';
 import type { ForeignKeys } from './foreign-keys.ts';
 import type { RefreshKeys } from './refresh-keys.ts';
 import type { Visibility } from './visibility.ts';
@@ -29,21 +30,22 @@ interface CascadeWorkerParts {
   readonly retries: Retries;
 }
 
-const RECORDS_AT_ONCE = 50;
+const RECORDS_AT_ONCE = 200;
 const PAGE_KEYS = 2000;
 const MOST_ROUNDS = 16;
 
 const spellColumns = (columns: readonly Column[]): string =>
   JSON.stringify(columns.map(({ name, kind, charset }) => [name, kind, charset]));
 
-/** Merged sources queue a few keys with every batch that deletes. One refresh takes all those of a table. */
-function joinKeys(records: readonly CascadeRecord[]): CascadeRecord[] {
-  const groups = Map.groupBy(records, (record) =>
-    record.areKeys ? record.child + spellColumns(record.columns) : record,
-  );
-  return [...groups.values()].map((group) => {
-    const tuples = new Map(group.flatMap(({ tuples }) => tuples).map((tuple) => [keyId(tuple), tuple]));
-    return { ...(group[0] as CascadeRecord), tuples: [...tuples.values()] };
+/** Under traffic each batch queues a few tuples. Those that ask the same are followed together. */
+function joined(records: readonly CascadeRecord[]): CascadeRecord[] {
+  const groups = Map.groupBy(records, (record) => JSON.stringify({ ...record, tuples: record.tuples.length > 0 }));
+  return [...groups.values()].flatMap((group) => {
+    const first = group[0] as CascadeRecord;
+    const distinct = new Map(group.flatMap(({ tuples }) => tuples).map((tuple) => [keyId(tuple), tuple]));
+    if (distinct.size === 0) return [first];
+    const size = first.areKeys ? PAGE_KEYS : TUPLES_PER_RECORD;
+    return [...chunks([...distinct.values()], size)].map((tuples) => ({ ...first, tuples }));
   });
 }
 
@@ -65,8 +67,10 @@ export class CascadeWorker {
 
   /** Waits for what is queued now, and for the deeper levels that it leads to. */
   async settled(signal: AbortSignal): Promise<void> {
-    const { cascades, store } = this.#parts;
-    for (let round = 0; round < MOST_ROUNDS && cascades.isPending; round++) {
+    const { cascades, store, foreignKeys } = this.#parts;
+    // Under traffic something is always queued, so further rounds are waited for only where there can be any.
+    const rounds = foreignKeys.hasRelays ? MOST_ROUNDS : 1;
+    for (let round = 0; round < rounds && cascades.isPending; round++) {
       const last = store.cascadeIds()?.last ?? 0;
       await cascades.queued.until(() => (store.cascadeIds()?.first ?? Infinity) > last, signal);
     }
@@ -84,7 +88,7 @@ export class CascadeWorker {
       due.length > 0;
       due = store.cascadesUpTo(last, RECORDS_AT_ONCE)
     ) {
-      for (const cascade of joinKeys(due.map(({ cascade }) => cascade))) await this.#follow(cascade, signal);
+      for (const cascade of joined(due.map(({ cascade }) => cascade))) await this.#follow(cascade, signal);
       const doneId = due.at(-1)?.id ?? 0;
       await checkpoints.saveAfterWrites(() => store.finishCascades(doneId));
     }

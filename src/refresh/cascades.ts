@@ -41,7 +41,7 @@ interface ParentChange {
 
 /** The servers refuse a cascade deeper than this. */
 const MOST_LEVELS = 15;
-const TUPLES_PER_RECORD = 200;
+export const TUPLES_PER_RECORD = 200;
 
 /**
  * Cascades are missing from the log. This queues, on disk, the parent values whose dependents must be refreshed.

@@ -42,6 +42,10 @@ export class ForeignKeys {
     return this.#byParent.size === 0;
   }
 
+  get hasRelays(): boolean {
+    return this.#byParent.keys().some((table) => this.#children.has(table));
+  }
+
   from(parent: string): readonly ForeignKey[] {
     return this.#byParent.get(parent) ?? NONE;
   }

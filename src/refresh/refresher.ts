@@ -109,12 +109,16 @@ export class Refresher {
           return [];
         }
         let { writes, unplaced } = await this.#read(shape, keys, options, signal);
+        const lookAgain = async () => {
+          const orphans = [...unplaced.keys()].map(({ key }) => key);
+          const again = await this.#read(shape, orphans, options, signal);
+          [writes, unplaced] = [[...writes, ...again.writes], again.unplaced];
+        };
+        // A row and its parent, or two sources, are not read at one moment.
+        if (unplaced.size > 0) await lookAgain();
         conclude([], unplaced);
         // The stream sends a parent to its parked children. One that came before they were parked is found here.
-        if (unplaced.size > 0 && this.#parts.router.ruleFor(table)?.parent) {
-          const orphans = [...unplaced.keys()].map(({ key }) => key);
-          writes = [...writes, ...(await this.#read(shape, orphans, options, signal)).writes];
-        }
+        if (unplaced.size > 0 && this.#parts.router.ruleFor(table)?.parent) await lookAgain();
         return options.review ? options.review(writes) : writes;
       };
       const clashing = await gate.shared(async () => {

@@ -72,7 +72,7 @@ export async function applyBatch(
     if (merged) {
       const contested = await contestedWrites(direct, ports.target.rows, parking);
       for (const image of contested) reread.push({ key: image.key, image });
-      direct = direct.filter((write) => !contested.has(write));
+      direct = direct.filter((write) => !contested.has(write) && write.origin !== 'foreign');
     }
 
     const refused = await writeAround(writer, direct);

@@ -82,7 +82,7 @@ export function assemble(inputs: PipelineInputs) {
     foreignKeys: new ForeignKeys(),
     marks: new Marks(store),
     watches: new Watches(tables),
-    router: new Router(shard, selection, ports.source.catalog),
+    router: new Router(shard, selection, ports.source.catalog, ports.source.members.length > 1),
     parking: new Parking(dlq, settings, shard.index, runtime),
     visibility: new Visibility(changeLog, runtime, () => progress.newest),
     checkpoints: new Checkpoints({ sink: ports.target.sink, store, progress, lanes, runtime }),

@@ -18,7 +18,8 @@ export async function contestedWrites(
   );
   const contested = new Set(
     writes.filter(
-      ({ row, shape, id }) => row === null || (withEntries.has(shape.name) && parking.holds(shape.name, id)),
+      ({ row, origin, shape, id }) =>
+        (row === null && origin !== 'foreign') || (withEntries.has(shape.name) && parking.holds(shape.name, id)),
     ),
   );
   const arrivals = writes.filter((write) => write.origin !== 'image' && !contested.has(write));

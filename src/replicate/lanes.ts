@@ -60,10 +60,11 @@ export class Lanes {
           writes: { length },
         } = share;
         if (length === 0) continue;
+        const counted = share.writes.reduce((count, { origin }) => count + Number(origin !== 'foreign'), 0);
         this.queuedBytes += bytes;
         this.#lanes[index]?.lane.push(share.writes, () => {
           this.queuedBytes -= bytes;
-          this.writtenCount += length;
+          this.writtenCount += counted;
           left -= length;
           if (left === 0) resolve();
           this.#freed.notify();

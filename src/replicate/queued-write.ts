@@ -9,8 +9,9 @@ import { type Row, rowBytes } from '../change/value.ts';
  * - `moved`: one that may have changed its shard.
  * - `unknown`: only a key, so the row is refreshed.
  * - `read`: a snapshot's row.
+ * - `foreign`: the key of a merged source's new row on another shard. It is only looked for, never written.
  */
-export type WriteOrigin = 'image' | 'insert' | 'moved' | 'unknown' | 'read';
+export type WriteOrigin = 'image' | 'insert' | 'moved' | 'unknown' | 'read' | 'foreign';
 
 export interface QueuedWrite extends Write {
   readonly id: string;
@@ -50,6 +51,7 @@ export function fold(writes: readonly QueuedWrite[]): Map<string, Map<string, Qu
 function foldedOrigin(earlier: QueuedWrite, later: QueuedWrite): WriteOrigin {
   // A key that arrives while it is there comes from a second source.
   const arrivesTwice = earlier.row !== null && (later.origin === 'insert' || later.origin === 'read');
-  if (arrivesTwice || earlier.origin === 'unknown') return 'unknown';
+  if (arrivesTwice || earlier.origin === 'unknown' || earlier.origin === 'foreign' || later.origin === 'foreign')
+    return 'unknown';
   return later.row && later.origin === 'image' && earlier.origin !== 'read' ? earlier.origin : later.origin;
 }

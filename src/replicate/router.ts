@@ -34,8 +34,10 @@ export class Router {
   readonly #shard: Shard;
   readonly #selection: Selection;
   readonly #catalog: Catalog;
+  readonly #isMerged: boolean;
 
-  constructor(shard: Shard, selection: Selection, catalog: Catalog) {
+  constructor(shard: Shard, selection: Selection, catalog: Catalog, isMerged: boolean) {
+    this.#isMerged = isMerged;
     this.#shard = shard;
     this.#selection = selection;
     this.#catalog = catalog;
@@ -78,7 +80,11 @@ export class Router {
     return writes.flatMap((write) => {
       const here = placed.get(write) ?? true;
       if (here === true) return [write];
-      if (here === false && write.origin !== 'moved') return [];
+      if (here === false && write.origin !== 'moved') {
+        // This shard may hold another source's row with the new key.
+        const mayClash = this.#isMerged && write.origin !== 'image';
+        return mayClash ? [queuedWrite(write.shape, write.key, null, write.version, 'foreign')] : [];
+      }
       return [queuedWrite(write.shape, write.key, null, write.version, here ? 'unknown' : 'image')];
     });
   }

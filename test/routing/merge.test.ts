@@ -57,11 +57,16 @@ test('rows move between sources, a key that two hold is parked, and no statement
   expect(await fleet.parked()).toEqual([]);
 });
 
-test('a dead source holds up no insert or update of another, and shows in the status', async () => {
+test('a key is parked across shards too, and a dead source holds up no insert or update of another', async () => {
   await using frail = await Server.start();
   await using fleet = await Fleet.on([servers.source, frail], [servers.target, servers.target], SHOP);
   await fleet.source.query('INSERT INTO orders VALUES (2, 0, 0), (4, 0, 0)');
   await fleet.start({ tables: BY_SELLER });
+  await fleet.sources[1].query('INSERT INTO orders VALUES (2, 1, 0)');
+  expect(await fleet.parked()).toEqual(['orders 2']);
+  await fleet.sources[1].query('DELETE FROM orders');
+  await fleet.expectPlaced();
+
   await frail.kill();
   await fleet.source.query(`DELETE FROM orders WHERE id = 4; INSERT INTO orders VALUES (6, 1, 0);
     INSERT INTO items VALUES (2, 2, 0), (6, 6, 0); UPDATE items SET v = 1`);

@@ -31,7 +31,10 @@ test("tables and columns go under other names, and the target's own of the old n
   expect(await on('SELECT no FROM parts')).toEqual(['2']);
   expect(await on('SELECT id, text, body FROM notes')).toEqual(['1,1,-1', '2,2,-1']);
   expect((await on('SHOW CREATE TABLE `lines`'))[0]).toContain('FOREIGN KEY (`sale`) REFERENCES `sales` (`sale no`)');
-  expect(await link.agent.dlq()).toEqual([]);
+  expect((await link.agent.cli('verify')).code).toBe(0);
+  await link.target.query('UPDATE sales SET a = 0 WHERE `sale no` = 2');
+  expect((await link.agent.cli('verify')).code).toBe(1);
+  expect(await link.agent.dlq()).toMatchObject([{ table: 'orders', key: { id: '2' }, reason: 'different' }]);
 
   await link.source.query('TRUNCATE items; SET foreign_key_checks = 0; TRUNCATE orders');
   await link.agent.wait();
