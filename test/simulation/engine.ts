@@ -5,6 +5,7 @@ import { keyId } from '../../src/change/key.ts';
 import { backoffMs } from '../../src/change/retries.ts';
 import type { PipelineSettings } from '../../src/change/settings.ts';
 import { Scope } from '../../src/change/waiting.ts';
+import { syncShard } from '../../src/cutover/force-sync.ts';
 import { startOver } from '../../src/replicate/admission.ts';
 import { REWIND } from '../../src/replicate/checkpoints.ts';
 import { Pipeline } from '../../src/replicate/pipeline.ts';
@@ -52,7 +53,7 @@ function connect(network: Network, source: Source, target: Target): Ports {
   const log = changeLogPort(network, source);
   const breaker = (side: Side) => new Breaker(side, side, network.process.runtime);
   return {
-    source: { name: 'shop', ...member, members: [member], log, snapshots: snapshotPort(network, source) },
+    source: { name: 'shop', ...member, members: [{ ...member, log }], log, snapshots: snapshotPort(network, source) },
     target: { ...copy, sink, editor: editorPort(network, source, target, sink) },
     // Verification is off, and nothing is swept, so there are no digests.
     check: {
@@ -102,9 +103,8 @@ export class Disk {
   }
 
   isParked(table: string, id: string): boolean {
-    return (
-      this.database.get('SELECT 1 FROM dlq WHERE tbl = ? AND key_id = ?', table, keyId(id.split('/'))) !== undefined
-    );
+    const sql = `SELECT 1 FROM dlq JOIN dlq_causes ON dlq_causes.id = cause WHERE tbl = ? AND key_id = ? AND standing = 'open'`;
+    return this.database.get(sql, table, keyId(id.split('/'))) !== undefined;
   }
 }
 
@@ -154,9 +154,13 @@ export class Engine {
     return this.#ask(async ({ parts }, life) => {
       const shape = parts.tables.current(table);
       if (!shape) return false;
-      const keyOf = (id: string) => id.split('/');
-      const outcomes = await parts.refreshKeys(shape, ids.map(keyOf), { mark: true }, life);
-      return ids.filter((id) => ['written', 'deleted'].includes(String(outcomes.get(keyId(keyOf(id))))));
+      const rows = await syncShard(
+        parts,
+        shape,
+        ids.map((id) => id.split('/')),
+        life,
+      );
+      return rows.filter(({ outcome }) => typeof outcome === 'string').map(({ key }) => key.join('/'));
     });
   }
 
