@@ -121,7 +121,7 @@ export function connectionFault(error: unknown, address: MysqlAddress): Fault {
   return new Fault({
     kind: 'transient',
     code: 'unreachable',
-    message: `Cannot reach ${describeAddress(address)}: ${message || code}.`,
+    message: `Cannot reach ${describeAddress(address)}: ${(message || code)?.replace(/\.$/, '')}.`,
     next: "Check the host and port in the config's URL, and that the server is up.",
     cause: error,
   });

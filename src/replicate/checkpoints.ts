@@ -70,7 +70,8 @@ export class Checkpoints {
         ...(due ? await this.#confirm() : {}),
         ...(moved ? { checkpoint: applied.position, version: applied.version } : {}),
       };
-      if (Object.keys(change).length > 0) store.update(change);
+      if (Object.keys(change).length > 0)
+        store.update({ ...change, currentMs: runtime.nowMs() - (progress.lagMs() ?? 0) });
     });
   }
 

@@ -158,9 +158,9 @@ export class Pipeline {
 
   async #flowUnlessPaused(signal: AbortSignal): Promise<never> {
     const { store, progress, survey, retries } = this.parts;
-    const { checkpoint, version } = store.record;
+    const { checkpoint, version, paused, currentMs } = store.record;
     if (checkpoint !== null) {
-      progress.startAt({ position: checkpoint, version });
+      progress.startAt({ position: checkpoint, version }, paused ? currentMs : null);
       await retries.run(signal, () => survey.run());
     }
     for (;;) {

@@ -42,10 +42,11 @@ export class Progress {
     this.#runtime = runtime;
   }
 
-  startAt(place: Place): void {
+  /** Lag counts from `currentMs` until the source is heard. */
+  startAt(place: Place, currentMs: number | null = null): void {
     this.newest = place.position;
     this.dispatched = this.applied = place;
-    this.#heardMs = this.#runtime.nowMs();
+    this.#heardMs = currentMs ?? this.#runtime.nowMs();
     this.#moved.notify();
   }
 

@@ -16,6 +16,8 @@ export const pipelineRecord = z.object({
   checkpoint: position,
   /** The version of the last change before the checkpoint. */
   version: z.number().default(0),
+  /** When the target was last known to be current. */
+  currentMs: z.number().nullable().default(null),
   /** The table selection that versions were counted under. */
   countedUnder: z.string().default(''),
   /** From the sink; 0 until something has been written. */

@@ -74,8 +74,11 @@ test('a pause holds changes back, outlasts a restart, and shows as lag', async (
   await link.start();
   await link.agent.cli('pause', 'main');
   await link.source.query('DELETE FROM t');
+  await link.until('lag while paused', ({ lag_ms }) => lag_ms > 2000);
   await link.whileStopped(async () => {});
-  await link.until('lag while paused', ({ state, lag_ms }) => state === 'paused' && lag_ms > 1000);
+  const restarted = await link.until('a lag to show', ({ lag_ms }) => lag_ms !== null);
+  expect(restarted.state).toBe('paused');
+  expect(restarted.lag_ms).toBeGreaterThan(1500);
   expect(await link.target.value('SELECT COUNT(*) FROM t')).toBe(50);
   await link.agent.cli('resume', 'main');
   await link.expectEqual();
