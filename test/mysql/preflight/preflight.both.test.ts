@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import { DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { inspectServers } from '../../../src/mysql/preflight/preflight.ts';
 import type { Database } from '../../support/database.ts';
 import { FaultProxy } from '../../support/proxy.ts';
@@ -7,7 +8,7 @@ import { until } from '../../support/until.ts';
 
 const forever = new AbortController().signal;
 const LOG = 'REPLICATION SLAVE, REPLICATION CLIENT';
-const named = (...patterns) => patterns.map((pattern) => ({ pattern, rules: { key: null, ignoreColumns: [] } }));
+const named = (...patterns) => patterns.map((pattern) => ({ pattern, rules: DEFAULT_RULES }));
 const locking = (mode) => ({ snapshot: { mode: 'initial', locking: mode, lockTimeoutMs: 1000 } });
 const SETTINGS = {
   name: 'p',
@@ -17,6 +18,7 @@ const SETTINGS = {
   stamp: { commitTime: null, appliedTime: null },
   lanes: 1,
   stage: null,
+  oldTool: { stampColumn: null, unit: 'ms' },
 };
 
 let server: Server;
@@ -244,4 +246,22 @@ test('one database under two addresses is refused, and a namesake elsewhere is n
   expect(brief(await inspect(source.address, (await odd.database(source.name)).address))).not.toContain(
     'error same_database',
   );
+});
+
+test('a strict native replica and a missing old stamp are warned of, and the statement mends the first', async () => {
+  const [link, unlink] =
+    flavor === 'mysql'
+      ? ["CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = ?", 'RESET REPLICA ALL']
+      : ["CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = ?", 'RESET SLAVE ALL'];
+  await target.query('CREATE TABLE a (id INT PRIMARY KEY, seq BIGINT); CREATE TABLE b (id INT PRIMARY KEY, seq INT)');
+  await server.admin.query(link, [odd.port]);
+  try {
+    const [replica, stamp] = await inspect(undefined, undefined, { oldTool: { stampColumn: 'SEQ', unit: 'ms' } });
+    expect(brief([replica, stamp])).toEqual(['warning replica_not_idempotent', 'warning old_tool_stamp_missing']);
+    expect(stamp.message).toMatch(/in b\.$/);
+    await server.admin.query(replica.sql);
+    expect(await inspect()).toEqual([]);
+  } finally {
+    await server.admin.query(unlink);
+  }
 });
