@@ -2,7 +2,7 @@ import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
 import { type Column, type KeyedShape, pick } from '../change/table.ts';
-import { chunks } from '../change/waiting.ts';
+import { abortable, chunks } from '../change/waiting.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { Ports } from '../replicate/ports.ts';
@@ -67,10 +67,20 @@ export class CascadeWorker {
 
   /** Waits for what is queued now, and for the deeper levels that it leads to. */
   async settled(signal: AbortSignal): Promise<void> {
-    const { cascades, store, foreignKeys } = this.#parts;
+    const { cascades, store, foreignKeys, ports, progress, retries } = this.#parts;
     // Under traffic something is always queued, so further rounds are waited for only where there can be any.
     const rounds = foreignKeys.hasRelays ? MOST_ROUNDS : 1;
-    for (let round = 0; round < rounds && cascades.isPending; round++) {
+    for (let round = 0; round < rounds; round++) {
+      // A middle row that was found inserted anew has its old dependents queued only when the stream brings that insert.
+      if (!cascades.isPending && foreignKeys.hasRelays)
+        await progress.reached(
+          await abortable(
+            retries.run(signal, () => ports.source.log.head()),
+            signal,
+          ),
+          signal,
+        );
+      if (!cascades.isPending) return;
       const last = store.cascadeIds()?.last ?? 0;
       await cascades.queued.until(() => (store.cascadeIds()?.first ?? Infinity) > last, signal);
     }
@@ -80,6 +90,8 @@ export class CascadeWorker {
     const { cascades, store, ports, progress, visibility, checkpoints } = this.#parts;
     const last = store.cascadeIds()?.last ?? 0;
     await progress.reached(await ports.source.log.head(), signal);
+    // After a crash, older images of the dependents must not come again: their middle rows will be gone by then.
+    await checkpoints.save();
     await visibility.wait(signal);
     // A refresh that read its row before the cascade must land before the target is searched.
     await this.#parts.lanes.pastPresentWork(signal);

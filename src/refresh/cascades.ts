@@ -1,5 +1,5 @@
 import type { Change, ChangeLog, Position } from '../change/change-log.ts';
-import { isShortOf } from '../change/change-log.ts';
+
 import { keyId, keyOf } from '../change/key.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Write } from '../change/sink.ts';
@@ -148,7 +148,6 @@ export class Cascades {
           columns,
           some.map(({ key }) => key),
           0,
-          null,
         ).map((record) => ({ ...record, blind: false, areKeys: true }));
       }),
     );
@@ -193,7 +192,6 @@ export class Cascades {
               pick(shape.columns, indexes),
               rows.map((row) => pick(row, indexes)),
               updateLevels,
-              null,
             );
       }),
     );
@@ -215,6 +213,16 @@ export class Cascades {
   /** For when the dependents cannot be found one by one. */
   levelBelow(table: string): void {
     for (const descendant of this.#parts.foreignKeys.descendants(table)) this.#parts.tables.missed(descendant);
+  }
+
+  /** Judged by the saved checkpoint, since a batch may begin before the limit and end after it. */
+  #mayLackRows(table: string): boolean {
+    const { store, changeLog } = this.#parts;
+    const { checkpoint } = store.record;
+    const { incomplete = false, incompleteTo = null } = store.tables.get(table) ?? {};
+    return (
+      incomplete || (incompleteTo !== null && (checkpoint === null || !changeLog.covers(checkpoint, incompleteTo)))
+    );
   }
 
   /** Whether a queued cascade may have changed rows of this middle table. */
@@ -259,27 +267,25 @@ export class Cascades {
       }
       const columns = pick(shape.columns, indexes);
       return [
-        ...this.#pack(key, columns, affected as Row[], 0, position),
-        ...this.#pack(key, columns, updated as Row[], MOST_LEVELS, position),
+        ...this.#pack(key, columns, affected as Row[], 0),
+        ...this.#pack(key, columns, updated as Row[], MOST_LEVELS),
       ].flatMap((record) => [record, ...this.#inherited(record)]);
     });
   }
 
   #pack(
-    key: Pick<ForeignKey, 'child' | 'columns'>,
+    key: Pick<ForeignKey, 'child' | 'columns' | 'shardColumn'>,
     parentColumns: readonly Column[],
     tuples: readonly Row[],
     updateLevels: number,
-    position: Position | null,
   ): CascadeRecord[] {
-    const { store, changeLog } = this.#parts;
+    const { store, foreignKeys } = this.#parts;
     const child = store.tables.get(key.child);
-    const limit = child?.incompleteTo;
+    const levels = [key.child, ...foreignKeys.descendants(key.child)];
     const blind =
-      child?.incomplete === true ||
+      levels.some((table) => this.relays(table) && this.#mayLackRows(table)) ||
       // The old tool may be ahead, and have removed the middle rows before Tandem wrote their dependents.
-      (child?.stage === 'shadow' && updateLevels === 0) ||
-      Boolean(limit && isShortOf(changeLog, position ?? store.record.checkpoint ?? limit, limit));
+      (child?.stage === 'shadow' && updateLevels === 0 && key.shardColumn === undefined);
     const columns = parentColumns.map(({ kind, charset, maxBytes, scale, padded, labels }, at) => {
       return { name: key.columns[at] as string, kind, charset, maxBytes, scale, padded, labels };
     });
@@ -300,7 +306,7 @@ export class Cascades {
       const referred = lowerCased(parentColumns);
       const names = record.columns.flatMap(({ name }) => columns[referred.indexOf(name.toLowerCase())] ?? []);
       if (names.length < record.columns.length || path.includes(child)) return [];
-      const onward = this.#pack({ child, columns: names }, record.columns, record.tuples, record.updateLevels, null);
+      const onward = this.#pack({ child, columns: names }, record.columns, record.tuples, record.updateLevels);
       return onward.flatMap((next) => [next, ...this.#inherited(next, path)]);
     });
   }
