@@ -61,9 +61,11 @@ export class Guarantees {
     for (const table of disk.tablesToPrune) this.#levelled.add(table);
     const { checkpoint } = disk;
     if (checkpoint === null) return;
-    // Refreshing a parent queues its dependents, so any work that is left may still lead to a cascade's row.
+    // Refreshing a parent queues its dependents, so any work or mark that is left may still lead to a cascade's row.
     const isQueued = ({ table, wanted }: Lagging) =>
-      wanted.isCascade ? disk.hasCascades || disk.tablesToCopy.length > 0 : disk.tablesToCopy.includes(table);
+      wanted.isCascade
+        ? disk.hasCascades || disk.hasMarks || disk.tablesToCopy.length > 0
+        : disk.tablesToCopy.includes(table);
     const lost = this.#lagging(checkpoint).find((row) => !isQueued(row));
     if (lost) this.#world.fail('nothing vanishes', `The checkpoint is #${checkpoint}, but ${this.#describe(lost)}`);
   }
