@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
-import { DEFAULT_RULES } from '../../../src/change/settings.ts';
+import { DEFAULT_RULES, DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { inspectServers } from '../../../src/mysql/preflight/preflight.ts';
 import type { Database } from '../../support/database.ts';
 import { FaultProxy } from '../../support/proxy.ts';
@@ -118,7 +118,7 @@ test('a filtered database, and a replica that does not log what it applies', asy
   );
   await until('the replica to be noticed', async () => (await inspect(logged.address)).length > 0);
   expect(brief(await inspect(logged.address))).toEqual(['error replica_not_logging']);
-  await logged.query('STOP REPLICA');
+  await logged.query('STOP REPLICA; RESET REPLICA ALL');
 });
 
 test('a user with no privileges is given statements that suffice', async () => {
