@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
-import { DEFAULT_RULES, DEFAULT_RULES } from '../../../src/change/settings.ts';
+import { DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { inspectServers } from '../../../src/mysql/preflight/preflight.ts';
 import type { Database } from '../../support/database.ts';
 import { FaultProxy } from '../../support/proxy.ts';
