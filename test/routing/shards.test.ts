@@ -85,6 +85,7 @@ test('rows move with their parents, wait for them, and are spread anew when a sh
   expect((await fleet.agent.cli('reload')).code).toBe(0);
   await fleet.expectPlaced();
   expect((await items()).map(({ length }) => length > 0)).toEqual([true, true, true]);
+  expect(await fleet.agent.cli('verify')).toMatchObject({ code: 0 });
 });
 
 test('a snapshot of merged sources into shards survives kills, under traffic', async () => {

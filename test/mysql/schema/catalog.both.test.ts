@@ -124,7 +124,7 @@ test('lists base tables only, and keeps the object of a table that has not chang
   const first = await catalog.describe();
   expect([...first.keys()]).toEqual(['T', 'gone', 't']);
   expect(first.get('T')).toMatchObject({ transactional: false, columns: [{ name: 'other' }], primaryKey: [] });
-  await db.query('DROP TABLE gone; ALTER TABLE T ADD n INT; ALTER TABLE t ADD KEY (id)');
+  await db.query('DROP TABLE gone; ALTER TABLE T ADD n INT; ALTER TABLE t FORCE');
   const second = await catalog.describe();
   expect([...second.keys()]).toEqual(['T', 't']);
   expect(second.get('t')).toBe(first.get('t'));
