@@ -5,6 +5,7 @@ import type { State } from '../src/state/state.ts';
 import { alertsOf } from './alerts.ts';
 import { type Config, loadConfig, type PipelineConfig } from './config/config.ts';
 import type { AgentStatus, ReloadResult } from './control/api.ts';
+import { History } from './history.ts';
 import { Supervisor } from './pipeline/supervisor.ts';
 import { systemRuntime } from './system-runtime.ts';
 import { unknownPipeline } from './unknown-pipeline.ts';
@@ -21,6 +22,7 @@ interface Entry {
 export class Agent {
   readonly state: State;
   readonly log: Logger;
+  readonly history = new History();
   readonly #entries = new Map<string, Entry>();
   #config: Config;
   /** Reloads take turns. Never rejects. */

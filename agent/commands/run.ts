@@ -22,6 +22,7 @@ export async function run(options: GlobalOptions & LogOptions): Promise<Exit> {
   await using held = new AsyncDisposableStack();
   const state = held.adopt(State.open(config.stateDir, nowMs), (opened) => opened.close());
   const agent = new Agent(config, state, log);
+  held.use(agent.history.follow(() => agent.status().pipelines));
   // The agent has logged a reload that failed.
   process.on('SIGHUP', () => agent.reload('SIGHUP').catch(() => {}));
   held.use(await listen(config, getRequestListener(controlRoutes(agent).fetch), log));

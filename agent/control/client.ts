@@ -89,7 +89,7 @@ export class ControlClient {
   }
 
   /**
-   * A status at once, then every second and on each change, and every event after `afterEventId` (default: those from
+   * A status at once, then every second and before any event, and every event after `afterEventId` (default: those from
    * now on). It ends only by throwing: a `ControlFault` when the agent goes away, or the signal's reason.
    */
   async *stream(signal: AbortSignal, afterEventId?: number): AsyncGenerator<StreamMessage, never> {

@@ -1,13 +1,9 @@
 import type { Agent } from '../agent.ts';
 import { sleep } from '../system-runtime.ts';
-import { type AgentStatus, PAGE_LIMIT, type StreamMessage } from './api.ts';
+import { PAGE_LIMIT, type StreamMessage } from './api.ts';
 
 const LOOK_EVERY_MS = 100;
 const STATUS_EVERY_MS = 1000;
-
-/** What a watcher should hear of at once; numbers can wait for the next second. */
-const outline = ({ pipelines, alerts }: AgentStatus) =>
-  JSON.stringify([pipelines.map(({ name, state }) => [name, state]), alerts.map(({ code }) => code)]);
 
 /** One client's event stream. It is pulled, so a client that stops reading costs no memory and misses no event. */
 export async function* watchAgent(
@@ -16,14 +12,13 @@ export async function* watchAgent(
   signal: AbortSignal,
 ): AsyncGenerator<StreamMessage> {
   let lastEventId = afterEventId ?? agent.state.events.lastId;
-  let sent = { outline: '', atMs: 0 };
+  let statusDueMs = 0;
   while (!signal.aborted) {
-    const status = agent.status();
     const events = agent.state.events.after(lastEventId, PAGE_LIMIT);
-    const now = { outline: outline(status), atMs: performance.now() };
-    if (events.length > 0 || now.outline !== sent.outline || now.atMs - sent.atMs >= STATUS_EVERY_MS) {
-      sent = now;
-      yield { type: 'status', status };
+    // A status grows with the tables, so it is made only to be sent. What cannot wait a second has an event.
+    if (events.length > 0 || performance.now() >= statusDueMs) {
+      statusDueMs = performance.now() + STATUS_EVERY_MS - LOOK_EVERY_MS / 2;
+      yield { type: 'status', status: agent.status() };
     }
     for (const event of events) yield { type: 'event', event };
     lastEventId = events.at(-1)?.id ?? lastEventId;
