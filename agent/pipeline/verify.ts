@@ -1,4 +1,5 @@
 import { asFault, Fault } from '../../src/change/fault.ts';
+import { stageWrites } from '../../src/change/settings.ts';
 import { findColumn, pick } from '../../src/change/table.ts';
 import { abortable } from '../../src/change/waiting.ts';
 import type { Parts } from '../../src/replicate/assemble.ts';
@@ -35,7 +36,7 @@ export async function verifyShard(parts: Parts, request: VerifyRequest, signal: 
   return {
     tables: [...results].map(([table, found]) => ({
       table,
-      stage: tables.stageOf(table),
+      repairable: stageWrites(tables.stageOf(table)),
       ...found,
       uncompared_columns: sourceOnlyColumns(parts, table),
     })),

@@ -17,6 +17,7 @@ export function inProcess(file: string): Verifier {
     config.pipelines.map((one) => [one.settings.name, new OfflineVerify(one, state, systemRuntime(SILENT))]),
   );
   return {
+    isAgent: false,
     pipelines: [...runs.keys()],
     progress: async (name) => runs.get(name)?.progress() ?? null,
     verify(name, request, signal) {

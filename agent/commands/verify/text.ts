@@ -1,4 +1,3 @@
-import { stageWrites } from '../../../src/change/settings.ts';
 import type { TableReport, VerifyReport } from '../../control/api/sweep.ts';
 import { formatCount, plural } from '../../text/quantities.ts';
 import type { Page, Tone } from '../../text/terminal.ts';
@@ -13,7 +12,12 @@ const TONES: Readonly<Record<TableReport['result'], Tone>> = {
 };
 const SHOWN_KEY_CHARACTERS = 60;
 
-export function renderReport(report: VerifyReport, repairs: boolean, page: Page): string[] {
+interface Setting {
+  readonly repairs: boolean;
+  readonly hasAgent: boolean;
+}
+
+export function renderReport(report: VerifyReport, setting: Setting, page: Page): string[] {
   const { pipeline, tables, left_out, problems, notices } = report;
   const nameWidth = Math.max(5, ...tables.map(({ table }) => visible(table).length));
   const rowsWidth = Math.max(4, ...tables.map(({ rows }) => formatCount(rows).length));
@@ -43,7 +47,7 @@ export function renderReport(report: VerifyReport, repairs: boolean, page: Page)
         .map((one) => `Not compared, as the target's ${one.table} lacks them: ${one.uncompared_columns.join(', ')}.`),
       ...notices.map(({ message }) => message),
     ].map((note) => labelled('Note', note, 'yellow')),
-    nextSteps(report, repairs).map((step) => labelled('Next', step)),
+    nextSteps(report, setting).map((step) => labelled('Next', step)),
   ];
   return [
     `${page.paint('bold', pipeline)}: ${page.paint(report.equal ? 'green' : 'red', headline(report))}`,
@@ -78,15 +82,19 @@ function describeSample({ table }: TableReport, { key, reason, columns, error }:
   return `${table} ${cells.join(' ')}: ${reason}${where}.${error ? ` ${error}` : ''}`;
 }
 
-function nextSteps({ pipeline, tables, differences, inconclusive, notices }: VerifyReport, repairs: boolean): string[] {
+function nextSteps(
+  { pipeline, tables, differences, inconclusive, notices }: VerifyReport,
+  { repairs, hasAgent }: Setting,
+): string[] {
   const mendable = tables.filter(({ missing, different, misplaced }) => missing + different + misplaced > 0);
-  const writable = mendable.filter(({ stage }) => stageWrites(stage));
+  const writable = mendable.filter(({ repairable }) => repairable);
   const steps = [
-    differences > 0 && 'The rows are in the DLQ. See them with `tandem dlq list`.',
+    differences > 0 &&
+      `The rows are in the DLQ. See them with \`tandem dlq list\`${hasAgent ? '' : ' once the agent runs'}.`,
     writable.length > 0 && !repairs && `Mend them now with \`tandem verify ${pipeline} --repair\`.`,
     writable.length < mendable.length &&
       'Tandem writes nothing in stage verify, so the old tool must mend those tables.',
-    tables.some(({ extra, stage }) => extra > 0 && stageWrites(stage)) &&
+    tables.some(({ extra, repairable }) => extra > 0 && repairable) &&
       'Extra rows may be history that the source has purged. Remove them with `tandem dlq replay --reason extra`.',
     inconclusive > 0 && notices.length === 0 && 'Inconclusive rows kept changing. Verify again once lag is low.',
   ];

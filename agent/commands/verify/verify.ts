@@ -17,6 +17,7 @@ export interface VerifyOptions extends GlobalOptions {
 
 /** A running agent, or this process in its place. */
 export interface Verifier extends Disposable {
+  readonly isAgent: boolean;
   readonly pipelines: readonly string[];
   readonly progress: ReadProgress;
   verify(pipeline: string, request: VerifyRequest, signal: AbortSignal): Promise<VerifyReport>;
@@ -39,8 +40,9 @@ export async function verify(options: VerifyOptions, only: string | undefined): 
   const failure = pipelines.every(couldNotRun) && pipelines[0]?.problems[0];
   if (failure) throw new Fault({ kind: 'fatal', ...failure });
   const equal = pipelines.every((found) => found.equal);
+  const setting = { repairs: request.repair, hasAgent: verifier.isAgent };
   await report(options, { equal, pipelines }, (page) =>
-    pipelines.flatMap((found, at) => [...(at > 0 ? [''] : []), ...renderReport(found, request.repair, page)]),
+    pipelines.flatMap((found, at) => [...(at > 0 ? [''] : []), ...renderReport(found, setting, page)]),
   );
   return pipelines.some(couldNotRun) ? EXIT.failed : equal ? EXIT.fine : EXIT.no;
 }
@@ -66,6 +68,7 @@ async function findVerifier(options: GlobalOptions): Promise<Verifier> {
 
 function throughAgent(client: ControlClient, pipelines: readonly string[]): Verifier {
   return {
+    isAgent: true,
     pipelines,
     async progress(name, signal) {
       const status = (await client.status(signal)).pipelines.find((pipeline) => pipeline.name === name);

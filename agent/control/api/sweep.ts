@@ -1,11 +1,11 @@
-import type { Stage } from '../../../src/change/settings.ts';
 import type { Findings } from '../../../src/verify/sweep-result.ts';
 import type { ActionResult, Problem } from '../api.ts';
 import { type ControlClient, pipelinePath } from '../client.ts';
 
 export interface TableReport extends Findings {
   readonly table: string;
-  readonly stage: Stage;
+  /** False in a stage that writes nothing. */
+  readonly repairable: boolean;
   readonly result: 'equal' | 'different' | 'inconclusive' | 'not_compared';
   /** The source's columns that the target lacks. */
   readonly uncompared_columns: readonly string[];
