@@ -95,7 +95,7 @@ function nextSteps(
     writable.length < mendable.length &&
       'Tandem writes nothing in stage verify, so the old tool must mend those tables.',
     tables.some(({ extra, repairable }) => extra > 0 && repairable) &&
-      'Extra rows may be history that the source has purged. Remove them with `tandem dlq replay --reason extra`.',
+      `Extra rows may be history that the source has purged. To remove them, run \`tandem dlq replay --pipeline ${pipeline} --reason extra\`.`,
     inconclusive > 0 && notices.length === 0 && 'Inconclusive rows kept changing. Verify again once lag is low.',
   ];
   return [...steps.filter((step) => step !== false), ...new Set(notices.map(({ next }) => next))];
