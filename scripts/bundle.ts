@@ -30,6 +30,7 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
     define: { 'process.env.NODE_ENV': '"production"' },
     alias: {
       ...(sqlite === 'bundled' && { 'better-sqlite3': `better-sqlite3/${process.platform}-${process.arch}` }),
+      blessed: './scripts/blessed-stand-in.ts',
       'react-devtools-core': './scripts/empty-module.ts',
     },
     external: sqlite === 'installed' ? ['better-sqlite3'] : [],

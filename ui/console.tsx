@@ -1,104 +1,120 @@
-import { Box, Text, useApp, usePaste, useWindowSize } from 'ink';
-import { useState } from 'react';
-import { formatDuration, visible } from '../agent/control/api.ts';
+import { Box, useApp, useWindowSize } from 'ink';
+import { type ReactElement, useEffect, useLayoutEffect, useState } from 'react';
+import type { AgentStatus, PipelineStatus } from '../agent/control/api.ts';
 import type { ControlClient } from '../agent/control/client.ts';
-import { KEYS, useKeys } from './keys.ts';
-import { Headline } from './parts/headline.tsx';
-import { Field, Line } from './parts/line.tsx';
-import { useAgent } from './use-agent.ts';
-import { overview } from './views/overview.tsx';
+import { remedyWords } from './actions/remedy.ts';
+import { dim, type Row, type Span, toned, wrap } from './draw/text.ts';
+import { useAgent } from './hooks/use-agent.ts';
+import { useKeyboard } from './hooks/use-keyboard.ts';
+import { type Bindings, listBindings } from './keys.ts';
+import { headline, titleRow } from './parts/header.ts';
+import { Help } from './parts/help.tsx';
+import { BODY_TOP, footerHeight } from './parts/page.tsx';
+import { keyCap } from './parts/question.tsx';
+import { Rows } from './parts/rows.tsx';
+import { LayerContext, type Session, SessionContext } from './session.ts';
+import { VIEWS } from './views/views.ts';
 
 export interface ConsoleOptions {
   readonly readOnly: boolean;
-  /** For a console that owns its agent: a line above the footer, and what `q` does in place of detaching. */
-  readonly host?: { readonly note: string; readonly quitLabel: string };
+  /** So that the first frame is whole. */
+  readonly status: AgentStatus;
+  /** For a console that owns its agent: a line above the footer for each view, and what `q` does. */
+  readonly host?: { readonly notes: Readonly<Record<string, string>>; readonly quitLabel: string };
 }
 
-const MIN_COLUMNS = 64;
-const MIN_ROWS = 14;
+const LEAST_COLUMNS = 64;
+const LEAST_ROWS = 18;
+const SAID_FOR_MS = 8000;
+const TITLES = VIEWS.map(({ title }) => title);
 
-// While this is on, pasted text presses no keys.
-const ignorePaste = () => {};
-
-/** The frame around a view: title, headline, help and footer. */
+/** The frame around a view: tabs, headline, dialog and messages. */
 export function Console({ client, options }: { readonly client: ControlClient; readonly options: ConsoleOptions }) {
   const { readOnly, host } = options;
-  const link = useAgent(client);
+  const link = useAgent(client, options.status);
+  const { status, stale, deed, epoch } = link;
   const { columns, rows } = useWindowSize();
   const { exit } = useApp();
-  const [showsHelp, showHelp] = useState(false);
-  const fits = columns >= MIN_COLUMNS && rows >= MIN_ROWS;
-  usePaste(ignorePaste);
-  useKeys({ quit: () => exit() });
-  useKeys({ help: () => showHelp((shown) => !shown), back: () => showHelp(false) }, fits);
+  const [viewIndex, setViewIndex] = useState(0);
+  // It opens on what needs a person.
+  const [pipelineName, selectPipeline] = useState(status.alerts[0]?.pipeline);
+  const [dialog, setDialog] = useState<{ readonly element: ReactElement | null; readonly serial: number }>();
+  const [said, setSaid] = useState<Span | null>(null);
+  const keyboard = useKeyboard((why) => setSaid(why === null ? null : toned('warning', `Not now: ${why}`)));
 
-  const { status, stale } = link;
-  const view = overview;
-  const bodyHeight = rows - (host ? 5 : 4);
-  const hints = [
-    ...(showsHelp ? [[KEYS.back.label, 'back']] : [...view.hints, [KEYS.help.label, 'help']]),
-    [KEYS.quit.label, host?.quitLabel ?? 'detach'],
+  useEffect(() => {
+    if (deed) setSaid(toned('busy', `${deed.user}${deed.pipeline ? ` on ${deed.pipeline}` : ''}: ${deed.message}`));
+  }, [deed]);
+  useEffect(() => {
+    const timer = said && setTimeout(() => setSaid(null), SAID_FOR_MS);
+    return () => clearTimeout(timer ?? undefined);
+  }, [said]);
+
+  // A config has at least one pipeline.
+  const pipeline = (status.pipelines.find(({ name }) => name === pipelineName) ??
+    status.pipelines[0]) as PipelineStatus;
+  const session: Session = {
+    client,
+    status,
+    epoch,
+    blocked: readOnly ? 'This console is read-only.' : stale && 'The agent does not answer.',
+    pipeline,
+    selectPipeline,
+    showView: (title) => setViewIndex(TITLES.indexOf(title)),
+    showDialog: (element) => setDialog((last) => ({ element, serial: (last?.serial ?? 0) + 1 })),
+    say: (text, tone = 'plain') => setSaid(toned(tone, text)),
+  };
+
+  const troubled = [...new Set(status.alerts.map((alert) => alert.pipeline))];
+  const isAttended = viewIndex === 0 && troubled.includes(pipeline.name);
+  const turnView = (by: number) => ({ run: () => setViewIndex((viewIndex + by + VIEWS.length) % VIEWS.length) });
+  const quit = { hint: host?.quitLabel ?? 'detach', run: () => exit() };
+  const commonKeys: Bindings = {
+    view: { run: (digit) => Number(digit) <= VIEWS.length && setViewIndex(Number(digit) - 1) },
+    nextView: turnView(1),
+    previousView: turnView(-1),
+    attend: {
+      why: troubled.length === 0 && 'Nothing needs a person.',
+      run() {
+        selectPipeline(troubled[isAttended ? (troubled.indexOf(pipeline.name) + 1) % troubled.length : 0]);
+        setViewIndex(0);
+      },
+    },
+    help: { hint: 'help', run: () => session.showDialog(<Help here={keyboard.bindings} />) },
+    quit,
+  };
+
+  const fits = columns >= LEAST_COLUMNS && rows >= LEAST_ROWS;
+  useLayoutEffect(() => {
+    if (!fits) Object.assign(keyboard, { bindings: listBindings({ quit }), type: null });
+  });
+
+  const width = Math.max(columns, LEAST_COLUMNS);
+  const height = Math.max(rows, LEAST_ROWS) - BODY_TOP - 1 - footerHeight(width);
+  const layer = { width, height, keyboard, isStale: stale !== null };
+  const { title, Body } = VIEWS[viewIndex] ?? VIEWS[0];
+  let advice: Row = troubled.length > 0 ? [keyCap('attend'), ' shows why'] : [];
+  if (isAttended) advice = remedyWords(session);
+  const top = [
+    titleRow(status, TITLES, viewIndex, readOnly, width),
+    headline(link, dialog?.element ? [] : advice, width),
   ];
-  // A lost connection needs no explaining; being refused one does.
-  const problem = stale?.problem && (!status || stale.problem.code === 'permission_denied') ? stale.problem : null;
-  const showsView = !showsHelp && !problem;
+  const tooSmall = `Too small at ${columns}×${rows}: the console needs ${LEAST_COLUMNS}×${LEAST_ROWS}. q leaves.`;
 
   return (
-    <Box flexDirection="column" width={columns} height={rows} overflow="hidden">
-      {!fits && (
-        <Text>{`Too small at ${columns}×${rows}: the console needs ${MIN_COLUMNS}×${MIN_ROWS}. q leaves.`}</Text>
-      )}
-      <Box display={fits ? 'flex' : 'none'} flexDirection="column">
-        <Box height={1} flexShrink={0} columnGap={2}>
-          <Box flexShrink={0}>
-            <Text bold>Tandem{status && ` ${visible(status.version)}`}</Text>
-          </Box>
-          <Box flexGrow={1} flexBasis={0}>
-            <Text dimColor wrap="truncate-start">
-              {visible(status?.config ?? client.socketPath)}
-            </Text>
-          </Box>
-          {readOnly && <Text bold>read-only</Text>}
-          {status && <Text dimColor>up {formatDuration(Math.max(1, Math.floor(status.uptime_ms / 1000)) * 1000)}</Text>}
-        </Box>
-        <Headline link={link} />
-        <Box flexDirection="column" marginTop={1} height={bodyHeight} flexShrink={0} overflow="hidden">
-          {showsHelp &&
-            Object.values(KEYS).map(({ label, help }) => (
-              <Field key={label} label={label}>
-                {help}
-              </Field>
-            ))}
-          {!showsHelp && problem && (
-            <>
-              <Field label="Problem">{visible(problem.message)}</Field>
-              <Field label="Next">{visible(problem.next)}</Field>
-            </>
-          )}
-          <Box display={showsView ? 'flex' : 'none'} flexDirection="column">
-            {status && (
-              <view.Body
-                status={status}
-                isStale={stale !== null}
-                isActive={fits && showsView}
-                width={Math.max(columns, MIN_COLUMNS)}
-                height={Math.max(bodyHeight, MIN_ROWS - 5)}
-              />
-            )}
-          </Box>
-        </Box>
-        {host && (
-          <Line>
-            <Text dimColor>{visible(host.note)}</Text>
-          </Line>
-        )}
-        <Line>
-          {hints.map(([key, does]) => (
-            <Text key={key}>
-              <Text bold>{key}</Text> {`${does}   `}
-            </Text>
-          ))}
-        </Line>
+    <Box width={columns} height={rows}>
+      {!fits && <Rows rows={wrap(tooSmall, columns, rows).map((line) => [line])} top={0} width={columns} />}
+      <Box display={fits ? 'flex' : 'none'}>
+        <SessionContext value={session}>
+          <Rows rows={top} top={0} width={width} />
+          <LayerContext value={{ ...layer, isActive: fits && !dialog?.element, commonKeys }}>
+            <Body />
+          </LayerContext>
+          <LayerContext key={dialog?.serial} value={{ ...layer, isActive: fits, commonKeys: { quit } }}>
+            {dialog?.element}
+          </LayerContext>
+          <Rows rows={[[said ?? dim(host?.notes[title] ?? '')]]} top={BODY_TOP + height} width={width} />
+        </SessionContext>
       </Box>
     </Box>
   );

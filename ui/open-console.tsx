@@ -1,20 +1,48 @@
 import { render } from 'ink';
-import type { ControlClient } from '../agent/control/client.ts';
+import { useLayoutEffect } from 'react';
+import { ControlClient, ControlFault } from '../agent/control/client.ts';
 import { Console, type ConsoleOptions } from './console.tsx';
+
+/** Every change is a POST, so no key, present or future, can get one past this. */
+class ReadOnlyClient extends ControlClient {
+  override post(): Promise<never> {
+    const next = 'Open it again without --read-only.';
+    return Promise.reject(
+      new ControlFault('refused', { code: 'read_only', message: 'This console is read-only.', next }),
+    );
+  }
+}
+
+/** A terminal may think some emoji wider than Ink does. A line that then wrapped would shift all those below it. */
+function NoLineWrap() {
+  useLayoutEffect(() => {
+    process.stdout.write('\x1b[?7l');
+    return () => void process.stdout.write('\x1b[?7h');
+  }, []);
+  return null;
+}
 
 /** Takes over the terminal until the operator leaves or `signal` aborts, and then puts it back as it was. */
 export async function openConsole(
   client: ControlClient,
   options: ConsoleOptions & { readonly signal?: AbortSignal },
 ): Promise<void> {
-  const { signal } = options;
+  const { signal, readOnly } = options;
   if (signal?.aborted) return;
-  const screen = render(<Console client={client} options={options} />, {
-    alternateScreen: true,
-    incrementalRendering: true,
-    // Otherwise Ink draws nothing wherever the variable CI is set.
-    interactive: true,
-  });
+  const screen = render(
+    <>
+      <NoLineWrap />
+      <Console client={readOnly ? new ReadOnlyClient(client.socketPath) : client} options={options} />
+    </>,
+    {
+      alternateScreen: true,
+      incrementalRendering: true,
+      // Nothing moves by itself, so this only keeps a key from waiting for the next frame.
+      maxFps: 200,
+      // Otherwise Ink draws nothing wherever the variable CI is set.
+      interactive: true,
+    },
+  );
   const leave = () => screen.unmount();
   // A terminal that has gone away fails every read and write, including those that restore it.
   process.stdin.on('error', leave).on('end', leave);

@@ -3,7 +3,7 @@ import { attach } from './attach.ts';
 import { EXIT, type Exit, type GlobalOptions } from './command.ts';
 
 export async function showConsole(options: GlobalOptions & { readonly readOnly?: boolean }): Promise<Exit> {
-  if (!process.stdin.isTTY || !process.stdout.isTTY) {
+  if (!process.stdin.isTTY || !process.stdout.isTTY || process.env.TERM === 'dumb') {
     throw new Fault({
       kind: 'fatal',
       code: 'no_terminal',
@@ -13,8 +13,8 @@ export async function showConsole(options: GlobalOptions & { readonly readOnly?:
   }
   const client = await attach(options);
   // Failing here leaves the reason on the ordinary screen.
-  await client.status();
+  const status = await client.status();
   const { openConsole } = await import('../../ui/open-console.tsx');
-  await openConsole(client, { readOnly: options.readOnly ?? false });
+  await openConsole(client, { readOnly: options.readOnly ?? false, status });
   return EXIT.fine;
 }

@@ -1,8 +1,8 @@
 import type { PipelineStatus, Problem } from '../../src/replicate/status.ts';
 
-export type { Stage } from '../../src/change/settings.ts';
+export { STAGES, type Stage } from '../../src/change/settings.ts';
 export type * from '../../src/replicate/status.ts';
-export { formatBytes, formatCount, formatDuration } from '../text/quantities.ts';
+export { formatBytes, formatCount, formatDuration, plural } from '../text/quantities.ts';
 export { visible } from '../text/visible.ts';
 
 /** Names the operator, percent-encoded. The socket's permissions decide who may act; this only labels the record. */

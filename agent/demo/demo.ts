@@ -6,6 +6,13 @@ import { Workspace } from './workspace.ts';
 
 const ENDING_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 
+const SUGGESTIONS = {
+  Overview: 'Try: 3 to replay wrong rows, 4 to promote a wave, o to drill an outage.',
+  Pipeline: 'Try: o, then t, and watch the breakers open and the lag grow.',
+  DLQ: 'Try: Enter twice to see a row on both sides, or r to replay them all.',
+  Cutover: 'Try: in sellers, select wave 2 and press + once its gates pass.',
+};
+
 function statusLine({ name, state, lag_ms, changes_per_s, dlq, snapshot, problem }: PipelineStatus): string {
   const facts = [
     `${name} ${state}`,
@@ -28,12 +35,18 @@ async function printStatus(client: ControlClient, signal: AbortSignal): Promise<
 }
 
 async function play(workspace: Workspace, signal: AbortSignal): Promise<void> {
-  console.log('Starting a private source and target, a shop and an agent…');
+  console.log('Starting a private shop with sharded databases, its old replication tool and an agent…');
   const client = await startPlayground(workspace, signal);
   const note = `Try: mariadb --defaults-file=${workspace.folder}/source.cnf (or target.cnf)`;
+  const notes = { ...SUGGESTIONS, Events: note };
   if (process.stdin.isTTY && process.stdout.isTTY) {
     const { openConsole } = await import('../../ui/open-console.tsx');
-    await openConsole(client, { readOnly: false, signal, host: { note, quitLabel: 'end the demo' } });
+    await openConsole(client, {
+      readOnly: false,
+      signal,
+      status: await client.status(),
+      host: { notes, quitLabel: 'end demo' },
+    });
   } else {
     console.log(`${visible(note)}\nCtrl-C ends the demo.`);
     await printStatus(client, signal);

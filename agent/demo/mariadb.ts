@@ -11,7 +11,6 @@ import type { Workspace } from './workspace.ts';
 export interface DemoServer {
   readonly name: 'source' | 'target';
   readonly port: number;
-  readonly database: string;
   readonly password: string;
 }
 
@@ -55,20 +54,22 @@ async function twoFreePorts(): Promise<[number, number]> {
   return [(first.address() as AddressInfo).port, (second.address() as AddressInfo).port];
 }
 
-export function connect({ port, password, database }: DemoServer, signal: AbortSignal): Promise<Connection> {
-  const options = { host: '127.0.0.1', port, user: 'root', password, database, charset: 'utf8mb4_general_ci' };
-  return whenReady('MariaDB', () => createConnection({ ...options, multipleStatements: true }), signal);
+export async function connect({ port, password }: DemoServer, signal: AbortSignal): Promise<Connection> {
+  const login = { host: '127.0.0.1', port, user: 'root', password, charset: 'utf8mb4_general_ci' };
+  const options = { ...login, multipleStatements: true, dateStrings: true };
+  const connection = await whenReady('MariaDB', () => createConnection(options), signal);
+  // The workspace reports a lost server, with its log.
+  return connection.on('error', () => {});
 }
 
-function launch(workspace: Workspace, mariadbd: string, { name, port, database, password }: DemoServer): void {
+function launch(workspace: Workspace, mariadbd: string, { name, port, password }: DemoServer): void {
   // The server runs this before it takes a connection, so no account is ever open.
   const init = `SET sql_log_bin = 0;
 CREATE USER root@'127.0.0.1' IDENTIFIED BY '${password}';
 GRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;
-CREATE DATABASE ${database};
 `;
   const login = `[client]\nhost=127.0.0.1\nport=${port}\nuser=root\npassword=${password}\n`;
-  workspace.write(`${name}.cnf`, `${login}[mysql]\ndatabase=${database}\ndefault-character-set=utf8mb4\n`);
+  workspace.write(`${name}.cnf`, `${login}[mysql]\ndefault-character-set=utf8mb4\n`);
   workspace.serve({
     name,
     command: [
@@ -85,6 +86,7 @@ CREATE DATABASE ${database};
       `--port=${port}`,
       '--bind-address=127.0.0.1',
       '--skip-name-resolve',
+      '--max-connections=500',
       '--character-set-server=utf8mb4',
       '--innodb-flush-log-at-trx-commit=2',
     ],
@@ -112,8 +114,8 @@ export async function startServers(workspace: Workspace): Promise<{ source: Demo
 
   const [sourcePort, targetPort] = await twoFreePorts();
   const password = () => randomBytes(18).toString('hex');
-  const source: DemoServer = { name: 'source', port: sourcePort, database: 'shop', password: password() };
-  const target: DemoServer = { name: 'target', port: targetPort, database: 'shop_copy', password: password() };
+  const source: DemoServer = { name: 'source', port: sourcePort, password: password() };
+  const target: DemoServer = { name: 'target', port: targetPort, password: password() };
   for (const server of [source, target]) launch(workspace, mariadbd, server);
   return { source, target };
 }

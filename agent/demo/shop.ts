@@ -1,5 +1,5 @@
 import { format } from 'mysql2';
-import { INSERTED_COLUMNS } from './shop-schema.ts';
+import { BUYER_SHARDS, INSERTED_COLUMNS } from './shop-schema.ts';
 import { MEMOS, METHODS, PRODUCTS, REGIONS } from './shop-words.ts';
 
 type Row = (string | number | null)[];
@@ -7,6 +7,7 @@ type Row = (string | number | null)[];
 interface Order {
   readonly id: number;
   readonly customerId: number;
+  readonly sellerId: number;
   readonly cents: number;
   readonly method: string;
   status: 'placed' | 'paid' | 'shipped' | 'delivered' | 'cancelled';
@@ -14,6 +15,14 @@ interface Order {
 
 /** New orders come faster the fewer are open, so about this many are open at once. */
 const OPEN_ORDERS = 100;
+const SELLERS = 60;
+
+/** One transaction. */
+export interface Step {
+  readonly statements: readonly string[];
+  /** The order that it changes, and what became of it. */
+  readonly order: Pick<Order, 'id' | 'sellerId' | 'status'> | null;
+}
 
 const money = (cents: number) => (cents / 100).toFixed(2);
 
@@ -22,15 +31,17 @@ const insert = (table: keyof typeof INSERTED_COLUMNS, rows: Row[]) =>
 
 const payment = ({ id, method, cents }: Order, kind: 'charge' | 'refund'): Row => [id, kind, method, money(cents)];
 
-/** A shop's business as SQL. The same seed gives the same statements. */
+/** One buyer shard's business as SQL. Its ids leave the shard's number when divided by the shard count. The same seed gives the same statements. */
 export class Shop {
+  readonly #shard: number;
   #state: number;
   #customers = 0;
   #orders = 0;
   readonly #open: Order[] = [];
 
-  constructor(seed: number) {
-    this.#state = seed;
+  constructor(seed: number, shard: number) {
+    this.#shard = shard;
+    this.#state = seed + shard;
   }
 
   /** Fills an empty schema with the catalogue, customers and their delivered orders. */
@@ -47,22 +58,25 @@ export class Shop {
       insert('orders', orderRows),
       insert('order_items', itemRows),
       insert('payments', charges),
+      insert(
+        'deliveries',
+        past.map(({ order }) => this.#delivery(order, 'delivered')),
+      ),
     ];
   }
 
-  /** The statements of the next transaction. */
-  next(): string[] {
-    if (this.#chance(0.03)) return [insert('customers', [this.#newCustomer()])];
+  next(): Step {
+    if (this.#chance(0.03)) return { statements: [insert('customers', [this.#newCustomer()])], order: null };
     const index = this.#below(Math.round(OPEN_ORDERS * 1.35));
     const waiting = this.#open[index];
     if (!waiting) {
       const { order, row, items } = this.#newOrder('placed');
       this.#open.push(order);
-      return [insert('orders', [row]), insert('order_items', items)];
+      return { statements: [insert('orders', [row]), insert('order_items', items)], order: { ...order } };
     }
     const statements = this.#advance(waiting);
     if (waiting.status === 'delivered' || waiting.status === 'cancelled') this.#open.splice(index, 1);
-    return statements;
+    return { statements, order: { ...waiting } };
   }
 
   #advance(order: Order): string[] {
@@ -79,20 +93,36 @@ export class Shop {
     if (order.status === 'paid') {
       if (this.#chance(0.06)) return [become('cancelled'), insert('payments', [payment(order, 'refund')])];
       const sold = `SELECT product_id AS id, SUM(quantity) AS quantity FROM order_items WHERE order_id = ${id} GROUP BY 1`;
-      return [become('shipped'), `UPDATE products JOIN (${sold}) AS items USING (id) SET sold = sold + quantity`];
+      return [
+        become('shipped'),
+        insert('deliveries', [this.#delivery(order, 'on the way')]),
+        `UPDATE products JOIN (${sold}) AS items USING (id) SET sold = sold + quantity`,
+      ];
     }
     const points = Math.ceil(cents / 100);
-    return [become('delivered'), `UPDATE customers SET points = points + ${points} WHERE id = ${customerId}`];
+    return [
+      become('delivered'),
+      `UPDATE deliveries SET state = 'delivered' WHERE order_id = ${id}`,
+      `UPDATE customers SET points = points + ${points} WHERE id = ${customerId}`,
+    ];
+  }
+
+  #delivery({ id, sellerId }: Order, state: 'on the way' | 'delivered'): Row {
+    return [id, sellerId, this.#pick(this.#pick(REGIONS).cities), state];
+  }
+
+  #idOf(serial: number): number {
+    return serial * BUYER_SHARDS + this.#shard;
   }
 
   #newCustomer(): Row {
-    const id = ++this.#customers;
+    const id = this.#idOf(++this.#customers);
     const { names, separator, cities } = this.#pick(REGIONS);
     return [id, names.map((part) => this.#pick(part)).join(separator), `customer${id}@example.com`, this.#pick(cities)];
   }
 
   #newOrder(status: Order['status']): { order: Order; row: Row; items: Row[] } {
-    const id = ++this.#orders;
+    const id = this.#idOf(++this.#orders);
     let cents = 0;
     const items = Array.from({ length: 1 + this.#below(4) }, (_, n) => {
       const product = this.#pick(PRODUCTS);
@@ -100,9 +130,10 @@ export class Shop {
       cents += product.cents * quantity;
       return [id, n + 1, PRODUCTS.indexOf(product) + 1, quantity];
     });
-    const order = { id, customerId: 1 + this.#below(this.#customers), cents, method: this.#pick(METHODS), status };
+    const [customerId, sellerId] = [this.#idOf(1 + this.#below(this.#customers)), 1 + this.#below(SELLERS)];
+    const order = { id, customerId, sellerId, cents, method: this.#pick(METHODS), status };
     const memo = this.#chance(0.2) ? this.#pick(MEMOS) : null;
-    return { order, row: [id, order.customerId, money(cents), memo, status], items };
+    return { order, row: [id, customerId, sellerId, money(cents), memo, status], items };
   }
 
   /** From 0 up to 1, by a linear congruential step. */

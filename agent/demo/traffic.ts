@@ -1,16 +1,23 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Connection, QueryError } from 'mysql2/promise';
-import type { Shop } from './shop.ts';
+import type { Shop, Step } from './shop.ts';
 
-const MEAN_TRANSACTIONS_PER_S = 80;
+const MEAN_TRANSACTIONS_PER_S = 35;
 const WAVE_MS = 60_000;
 
 /** Commits the shop's transactions, at a rate that rises and falls, until the signal or a lost connection ends it. */
-export async function runTraffic(connection: Connection, shop: Shop, signal: AbortSignal): Promise<never> {
+export async function runTraffic(
+  connection: Connection,
+  shop: Shop,
+  onCommit: (step: Step) => void,
+  signal: AbortSignal,
+): Promise<never> {
   const startMs = performance.now();
   for (let dueMs = startMs; ; ) {
     try {
-      await connection.query(['BEGIN', ...shop.next(), 'COMMIT'].join(';'));
+      const step = shop.next();
+      await connection.query(['BEGIN', ...step.statements, 'COMMIT'].join(';'));
+      onCommit(step);
     } catch (error) {
       if ((error as QueryError).fatal) throw error;
       // A visitor may have changed the rows or tables by hand; the shop stays open.

@@ -61,7 +61,7 @@ export class Terminal {
 
   /** The visible text; `styled` keeps the escape sequences for colours. */
   screen(styled = false): string {
-    return this.#tmux('capture-pane', '-p', ...(styled ? ['-e'] : [])).replace(/\n$/, '');
+    return this.#tmux('capture-pane', '-p', ...(styled ? ['-e', '-N'] : [])).replace(/\n$/, '');
   }
 
   /** Waits until the screen matches, and gives it. */

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { useEffect, useState } from 'react';
-import type { AgentStatus, Problem } from '../agent/control/api.ts';
-import { type ControlClient, ControlFault } from '../agent/control/client.ts';
+import type { AgentEvent, AgentStatus, Problem } from '../../agent/control/api.ts';
+import { type ControlClient, ControlFault } from '../../agent/control/client.ts';
 
 const TICK_MS = 1000;
 /** The agent speaks every second, so this much silence means that it is frozen or cut off. */
@@ -9,14 +9,18 @@ const STALE_AFTER_MS = 3000;
 
 export interface AgentLink {
   /** The last that was heard. */
-  readonly status: AgentStatus | null;
+  readonly status: AgentStatus;
   /** Null while the agent is answering. */
   readonly stale: { readonly silentMs: number; readonly problem: Problem | null } | null;
+  /** The last thing that an operator did, here or elsewhere. */
+  readonly deed: AgentEvent | null;
+  /** Counts those, and reconnections. */
+  readonly epoch: number;
 }
 
 /** Follows the agent's status, through its restarts. */
-export function useAgent(client: ControlClient): AgentLink {
-  const [link, setLink] = useState<AgentLink>({ status: null, stale: null });
+export function useAgent(client: ControlClient, first: AgentStatus): AgentLink {
+  const [link, setLink] = useState<AgentLink>({ status: first, stale: null, deed: null, epoch: 0 });
 
   useEffect(() => {
     const unmounted = new AbortController();
@@ -25,17 +29,20 @@ export function useAgent(client: ControlClient): AgentLink {
     let problem: Problem | null = null;
 
     const markIfStale = () => {
-      const silentMs = performance.now() - heardAtMs;
-      if (problem || silentMs >= STALE_AFTER_MS) setLink(({ status }) => ({ status, stale: { silentMs, problem } }));
+      const stale = { silentMs: performance.now() - heardAtMs, problem };
+      if (problem || stale.silentMs >= STALE_AFTER_MS) setLink((last) => ({ ...last, stale }));
     };
     const follow = async () => {
       while (!signal.aborted) {
         try {
           for await (const message of client.stream(signal)) {
-            if (message.type !== 'status') continue;
-            heardAtMs = performance.now();
-            problem = null;
-            setLink({ status: message.status, stale: null });
+            if (message.type === 'status') {
+              heardAtMs = performance.now();
+              problem = null;
+              const { status } = message;
+              setLink((last) => ({ ...last, status, stale: null, epoch: last.epoch + (last.stale ? 1 : 0) }));
+            } else if (message.event.user !== null)
+              setLink((last) => ({ ...last, deed: message.event, epoch: last.epoch + 1 }));
           }
         } catch (error) {
           if (!(error instanceof ControlFault)) throw error;

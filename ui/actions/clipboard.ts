@@ -1,0 +1,14 @@
+import { visible } from '../../agent/control/api.ts';
+import type { Binding } from '../keys.ts';
+import type { Session } from '../session.ts';
+
+/** By OSC 52, which works over SSH. Hidden characters stay spelt out, since the text may be pasted into a shell. */
+export function copyKey({ say }: Session, text: string | null | undefined): Binding {
+  return {
+    why: !text && 'There is nothing to copy.',
+    run() {
+      process.stdout.write(`\x1b]52;c;${Buffer.from(visible(text ?? '')).toString('base64')}\x07`);
+      say(`Sent to the clipboard: ${text}`);
+    },
+  };
+}

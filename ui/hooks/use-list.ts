@@ -1,0 +1,75 @@
+import { useRef, useState } from 'react';
+import { dim, type Row } from '../draw/text.ts';
+import type { Bindings } from '../keys.ts';
+
+const clamp = (value: number, least: number, most: number) => Math.max(least, Math.min(most, value));
+
+/** The keys that move by some rows; Home and End move by infinitely many. */
+export function movingKeys(height: number, hint: string | undefined, moveBy: (rows: number) => void): Bindings {
+  const sign = (key: string) => (['upArrow', 'k', 'pageUp', 'home', 'g'].includes(key) ? -1 : 1);
+  return {
+    move: { hint, run: (key) => moveBy(sign(key)) },
+    page: { run: (key) => moveBy(sign(key) * Math.max(1, height - 1)) },
+    jump: { run: (key) => moveBy(sign(key) * Number.POSITIVE_INFINITY) },
+  };
+}
+
+/** In place of an id: whichever item is last. Null is whichever is first. */
+export const LAST = '';
+
+export interface List<Item> {
+  readonly selected: Item | undefined;
+  readonly index: number;
+  /** Those that are on the screen. */
+  readonly shown: readonly Item[];
+  readonly keys: Bindings;
+  moveBy(rows: number): void;
+}
+
+/**
+ * A selection that stays on its id as items come and go. An item whose id is null is a heading, and is passed over.
+ * `chosen` is for a selection that is kept elsewhere.
+ */
+export function useList<Item>(
+  items: readonly Item[],
+  idOf: (item: Item) => string | null,
+  height: number,
+  chosen?: readonly [id: string | null, choose: (id: string) => void],
+): List<Item> {
+  const own = useState<string | null>(null);
+  const [id, choose] = chosen ?? own;
+  const place = useRef({ index: 0, top: 0 }).current;
+  const ids = items.map(idOf);
+  const nearest = (wanted: number, step: number) => {
+    const from = clamp(wanted, 0, ids.length - 1);
+    const after = ids.findIndex((one, at) => at >= from && one !== null);
+    const before = ids.findLastIndex((one, at) => at <= from && one !== null);
+    return (step < 0 && before >= 0) || after < 0 ? before : after;
+  };
+  // When the selected item goes, its neighbour takes over.
+  const fallback = id === null ? 0 : id === LAST ? ids.length : place.index;
+  const index = id !== null && ids.includes(id) ? ids.indexOf(id) : nearest(fallback, 1);
+  const withHeading = ids[index - 1] === null && height > 1 ? index - 1 : index;
+  place.index = index;
+  place.top = clamp(clamp(place.top, index - height + 1, withHeading), 0, items.length - height);
+
+  const moveBy = (rows: number) => {
+    const next = ids[nearest(index + rows, rows)];
+    if (typeof next === 'string') choose(next);
+  };
+  const shown = items.slice(place.top, place.top + Math.max(0, height));
+  return { selected: items[index], index, shown, moveBy, keys: movingKeys(height, 'select', moveBy) };
+}
+
+/** For text that may be taller than its room. The last row then says how much is out of sight. */
+export function useScroll(rows: readonly Row[], height: number): { shown: readonly Row[]; keys: Bindings } {
+  const [wanted, scrollTo] = useState(0);
+  if (rows.length <= height) return { shown: rows, keys: {} };
+  const lastTop = rows.length - (height - 1);
+  const top = Math.min(wanted, lastTop);
+  const rest = [top > 0 && `↑ ${top} more`, top < lastTop && `↓ ${lastTop - top} more`].filter(Boolean).join('  ');
+  return {
+    shown: [...rows.slice(top, top + height - 1), [dim(rest)]],
+    keys: movingKeys(height - 1, 'scroll', (by) => scrollTo(clamp(top + by, 0, lastTop))),
+  };
+}

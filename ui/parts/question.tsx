@@ -1,0 +1,131 @@
+import { type ReactElement, useEffect, useRef, useState } from 'react';
+import type { Problem } from '../../agent/control/api.ts';
+import { ControlFault } from '../../agent/control/client.ts';
+import { field, paragraph } from '../draw/layout.ts';
+import { bold, dim, type Row } from '../draw/text.ts';
+import { problemRows } from '../draw/words.ts';
+import { type Action, type Bindings, KEYS } from '../keys.ts';
+import { type Session, useSession } from '../session.ts';
+import { type Body, Dialog, Notice } from './dialog.tsx';
+
+export interface Done {
+  readonly message: string;
+  readonly warnings?: readonly string[];
+}
+
+export interface Choice {
+  readonly action: Action;
+  readonly hint: string;
+  readonly why?: string | false;
+  /** Is run at most once. It may hand over to another dialog. */
+  run(): Promise<Done> | ReactElement;
+}
+
+/** All that it acts on is fixed when it is asked, whatever the screen behind it does meanwhile. */
+export interface Question {
+  readonly title: string;
+  readonly body: Body;
+  readonly choices: readonly Choice[];
+}
+
+type Preparation = (signal: AbortSignal) => Promise<Question>;
+
+/** A question that first has to ask the agent takes no answer until it is on the screen. */
+export function ask({ showDialog }: Session, question: Question | Preparation): void {
+  showDialog(<Asking question={question} />);
+}
+
+export const sentences =
+  (texts: readonly string[]): Body =>
+  (width) =>
+    texts.flatMap((text) => paragraph(text, width));
+
+export function yesOrNo(title: string, effects: readonly string[], hint: string, run: Choice['run']): Question {
+  return { title, body: sentences(effects), choices: [{ action: 'yes', hint, run }] };
+}
+
+type Phase =
+  | { readonly is: 'preparing' }
+  | { readonly is: 'asking' | 'working'; readonly question: Question }
+  | { readonly is: 'done'; readonly done: Done }
+  | { readonly is: 'failed'; readonly problem: Problem };
+
+function Asking({ question }: { readonly question: Question | Preparation }) {
+  const { showDialog, say } = useSession();
+  const [phase, enter] = useState<Phase>(
+    typeof question === 'function' ? { is: 'preparing' } : { is: 'asking', question },
+  );
+  const closed = useRef(new AbortController()).current;
+  const close = () => showDialog(null);
+
+  useEffect(() => {
+    if (typeof question === 'function') {
+      question(closed.signal).then(
+        (ready) => enter({ is: 'asking', question: ready }),
+        (error: unknown) => closed.signal.aborted || enter({ is: 'failed', problem: asProblem(error) }),
+      );
+    }
+    return () => closed.abort();
+  }, [question, closed]);
+
+  const choose = (asked: Question, choice: Choice) => {
+    const work = choice.run();
+    if (!(work instanceof Promise)) return showDialog(work);
+    enter({ is: 'working', question: asked });
+    work.then(
+      (done) => {
+        if (done.warnings?.length && !closed.signal.aborted) return enter({ is: 'done', done });
+        if (!closed.signal.aborted) close();
+        say([done.message, ...(done.warnings ?? [])].join(' '), 'good');
+      },
+      (error: unknown) => {
+        const problem = asProblem(error);
+        if (closed.signal.aborted) say(`${asked.title} Failed: ${problem.message}`, 'bad');
+        else enter({ is: 'failed', problem });
+      },
+    );
+  };
+
+  if (phase.is === 'failed')
+    return <Notice title="Problem" tone="bad" body={(width) => problemRows(phase.problem, width)} />;
+  if (phase.is === 'done') {
+    const { message, warnings = [] } = phase.done;
+    const body: Body = (width) => [
+      ...paragraph(message, width),
+      ...warnings.flatMap((warning) => field('Warning', warning, width, 'warning')),
+    ];
+    return <Notice title="Done" tone="good" body={body} />;
+  }
+  if (phase.is === 'preparing')
+    return (
+      <Dialog title="One moment" body={() => [['Asking the agent…']]} keys={{ no: { hint: 'cancel', run: close } }} />
+    );
+
+  const { title, body, choices } = phase.question;
+  if (phase.is === 'working') {
+    const keys = { back: { hint: 'hide; the work goes on', run: close } };
+    return <Dialog title={title} body={body} ending={[[bold('Working…', 'busy')]]} keys={keys} />;
+  }
+  if (choices.length === 0) return <Notice title={title} body={body} />;
+  const keys: Bindings = Object.fromEntries(
+    choices.map((choice) => [choice.action, { ...choice, run: () => choose(phase.question, choice) }]),
+  );
+  const answers = choices.flatMap(({ action, hint, why }): Row => (why ? [] : [keyCap(action), ` ${hint}   `]));
+  const ending = [[...answers, keyCap('no'), ' no', dim(' (default)')]];
+  return (
+    <Dialog
+      title={title}
+      tone="warning"
+      body={body}
+      ending={ending}
+      keys={{ ...keys, no: { hint: 'no', run: close } }}
+    />
+  );
+}
+
+export const keyCap = (action: Action) => ({ ...bold(` ${KEYS[action].label} `), inverse: true });
+
+export function asProblem(error: unknown): Problem {
+  if (error instanceof ControlFault) return error;
+  throw error;
+}

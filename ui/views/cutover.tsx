@@ -1,0 +1,166 @@
+import { type CutoverTable, cutoverStatus, type GateStatus, type Wave } from '../../agent/control/api/cutover.ts';
+import { type PipelineStatus, plural, STAGES, type Stage } from '../../agent/control/api.ts';
+import { copyKey } from '../actions/clipboard.ts';
+import { sweepKey, syncEvidence, toggleKeys, turnKey } from '../actions/pipeline.ts';
+import { gateRow, type Scope, shadowKey, stepKeys } from '../actions/stages.ts';
+import { type Column, field, nameWidth, rule, stretch, table } from '../draw/layout.ts';
+import { bold, dim, pad, type Row, toned } from '../draw/text.ts';
+import { matches, onOff, problemRows, roughly, stateWord, toggleWords } from '../draw/words.ts';
+import { useFilter } from '../hooks/use-filter.ts';
+import { useList } from '../hooks/use-list.ts';
+import { useQuery } from '../hooks/use-query.ts';
+import { KEYS } from '../keys.ts';
+import { Page } from '../parts/page.tsx';
+import { useLayer, useSession } from '../session.ts';
+
+/** A wave's own line has no table. */
+interface Line {
+  readonly wave: Wave;
+  readonly table: CutoverTable | null;
+}
+
+/** A heading, five gates and the next step. */
+const GATES_HEIGHT = 7;
+
+const stagesOf = ({ wave, table }: Line): Stage[] => (table ? [table] : wave.tables).map(({ stage }) => stage);
+
+function gateWords({ wave, table }: Line) {
+  const gates: readonly GateStatus[] = (table ?? wave).gates;
+  const failing = gates.filter(({ passes }) => !passes).length;
+  if ((table ? [table] : wave.tables).some(({ levelling }) => levelling === 'first')) return toned('busy', 'levelling');
+  if ((table ?? wave).stage === 'live') return dim('done');
+  return failing > 0 ? toned('warning', `${failing} of ${gates.length} fail`) : toned('good', 'ready');
+}
+
+function track(line: Line): Row {
+  const stages = stagesOf(line);
+  return STAGES.flatMap((stage, at) => [
+    dim(at > 0 ? '─' : ''),
+    stages.includes(stage) ? { ...stateWord(stage), text: '●' } : dim('○'),
+  ]);
+}
+
+const columnsFor = (first: number): Column<Line>[] => [
+  {
+    title: 'WAVE, TABLE',
+    width: first,
+    cell: ({ wave, table }) => (table ? `  ${table.name}` : bold(`Wave ${wave.wave}`)),
+  },
+  {
+    title: 'STAGE',
+    width: 14,
+    cell: (line) => [...(line.table ? pad([], 7) : track(line)), ' ', stateWord((line.table ?? line.wave).stage)],
+  },
+  { title: 'FOR', width: 6, align: 'right', cell: ({ table }) => (table ? roughly(table.in_stage_ms) : '') },
+  { title: 'GATES', width: 11, cell: gateWords },
+  {
+    title: 'OLD TOOL WROTE',
+    cell: ({ table }) =>
+      typeof table?.old_tool_wrote_ago_ms === 'number' ? `${roughly(table.old_tool_wrote_ago_ms)} ago` : '',
+  },
+];
+
+function toggleRows({ force_sync, repair, tables }: PipelineStatus): Row[] {
+  const line = ({ label }: { readonly label: string }, name: string, words: Row, remark: string): Row => [
+    bold(`${label} `, 'busy'),
+    ...pad([name], 18),
+    ...words,
+    dim(`  ${remark}`),
+  ];
+  const shadowed = tables.filter(({ stage }) => stage === 'shadow').length;
+  const braked = repair.braked.length > 0 ? `, braked for ${plural(repair.braked.length, 'table')}` : '';
+  return [
+    line(KEYS.forceSync, 'forceSync', toggleWords(force_sync), syncEvidence(force_sync)),
+    line(
+      KEYS.shadow,
+      'Old-tool shadow',
+      [bold(onOff(shadowed > 0), shadowed > 0 ? 'good' : 'plain')],
+      `${shadowed} of ${plural(tables.length, 'table')} in shadow`,
+    ),
+    line(KEYS.repair, 'Automatic repair', toggleWords(repair), `${plural(repair.repaired, 'row')} repaired${braked}`),
+  ];
+}
+
+/** The agent names the next step by its command. */
+function keyFor({ command, gates }: Wave): string {
+  if (command?.startsWith('tandem verify')) return ` ${KEYS.sweep.label} sweeps.`;
+  if (command?.startsWith('tandem dlq')) return ' They are in the DLQ view.';
+  return command?.startsWith('tandem stage') && gates.every(({ passes }) => passes)
+    ? ` ${KEYS.promote.label} promotes it.`
+    : '';
+}
+
+function gateRows({ wave, table }: Line, width: number): Row[] {
+  const to = table ? STAGES[STAGES.indexOf(table.stage) + 1] : wave.next_stage;
+  const name = table?.name ?? `Wave ${wave.wave}`;
+  return [
+    rule(to ? `${name}: gates to ${to}` : `${name} is live`, width),
+    ...field('Next', wave.next + keyFor(wave), width, 'busy', 2),
+    ...(table ?? wave).gates.map(gateRow),
+  ];
+}
+
+export function Cutover() {
+  const session = useSession();
+  const { client, pipeline } = session;
+  const { width, height } = useLayer();
+  const filter = useFilter();
+  const { data, problem } = useQuery(pipeline.name, (signal) => cutoverStatus(client, pipeline.name, signal));
+  const lines = (data?.waves ?? []).flatMap((wave): Line[] => {
+    const tables = wave.tables.filter(({ name, stage }) => matches(filter.text, `${name} ${stage}`));
+    // A wave's line stands for all its tables, so a filter that hides some hides it too.
+    const own = tables.length === wave.tables.length ? [{ wave, table: null }] : [];
+    return [...own, ...tables.map((table) => ({ wave, table }))];
+  });
+  const gap: Row[] = height >= 26 ? [[]] : [];
+  const top = [rule(pipeline.name, width, filter.words), ...toggleRows(pipeline), ...gap];
+  const listHeight = Math.max(2, Math.min(lines.length, height - top.length - 1 - gap.length - GATES_HEIGHT));
+  const idOf = ({ wave, table }: Line) => `${pipeline.name} ${table ? `table ${table.name}` : wave.wave}`;
+  const { selected, shown, index, keys } = useList(lines, idOf, listHeight);
+  const first = nameWidth(
+    lines.map((line) => `  ${line.table?.name}`),
+    18,
+    Math.max(18, width - 58),
+  );
+  const { header, row } = table(columnsFor(first), width);
+
+  const scope: Scope = selected
+    ? {
+        stages: stagesOf(selected),
+        ...(selected.table ? { table: selected.table.name } : { wave: selected.wave.wave }),
+      }
+    : { stages: [] };
+  const { forceSync, repair, approve } = toggleKeys(session);
+  const empty = problem ? problemRows(problem, width) : [[dim(data ? '  No table to show.' : '')]];
+  if (lines.length > listHeight)
+    top[0] = rule(pipeline.name, width, [...filter.words, dim(`${index + 1} of ${lines.length}`)]);
+  return (
+    <Page
+      rows={[
+        ...top,
+        header,
+        ...(selected
+          ? stretch(
+              shown.map((line) => row(line, line === selected ? 'here' : 'none')),
+              listHeight,
+            )
+          : empty),
+        ...gap,
+        ...(selected ? gateRows(selected, width) : []),
+      ]}
+      keys={{
+        ...keys,
+        turn: turnKey(session),
+        ...stepKeys(session, scope),
+        forceSync,
+        shadow: shadowKey(session, scope),
+        repair,
+        approve,
+        sweep: sweepKey(session, selected?.table?.name ?? null),
+        ...filter.keys,
+        copy: copyKey(session, selected?.table?.name ?? selected?.wave.command),
+      }}
+      filter={filter}
+    />
+  );
+}

@@ -1,0 +1,153 @@
+import { useState } from 'react';
+import { type DlqEntry, type DlqFilter, ID_LIMIT } from '../../../agent/control/api/dlq.ts';
+import { formatCount, plural } from '../../../agent/control/api.ts';
+import { copyKey } from '../../actions/clipboard.ts';
+import { type Chosen, dlqKeys } from '../../actions/dlq.tsx';
+import { beside, type Cursor, GAP, rule, stretch } from '../../draw/layout.ts';
+import { bold, dim, type Row, toned } from '../../draw/text.ts';
+import { problemRows } from '../../draw/words.ts';
+import { useFilter } from '../../hooks/use-filter.ts';
+import { LAST, movingKeys, useList } from '../../hooks/use-list.ts';
+import type { Bindings } from '../../keys.ts';
+import { Page } from '../../parts/page.tsx';
+import { useLayer, useSession } from '../../session.ts';
+import { Entry, justThis, useEntryRows } from './entry.tsx';
+import { entryName } from './entry-rows.ts';
+import { causeTable, entryTable, useCauses } from './lists.ts';
+import { useEntries } from './use-entries.ts';
+
+/** From this width on, the selected entry is shown beside the list. */
+const SPLIT_WIDTH = 150;
+const PREVIEW_DELAY_MS = 150;
+
+type Marks = 'all' | ReadonlySet<number>;
+const NONE: Marks = new Set();
+
+function allThatMatch(filter: DlqFilter): Chosen {
+  const { pipeline, table, reason, search } = filter;
+  const cause = reason ? `Every ${reason} entry of ${table} in ${pipeline}` : 'Every entry of every pipeline';
+  return { selection: { ...filter, all: true }, words: `${cause}${search ? ` that matches "${search}"` : ''}.` };
+}
+
+function marked(marks: ReadonlySet<number>): Chosen {
+  const ids = [...marks].sort((a, b) => a - b);
+  const named = ids.slice(0, 20).map((id) => `#${id}`);
+  return { selection: { ids }, words: `Marked: ${named.join(', ')}${ids.length > named.length ? ' and more' : ''}.` };
+}
+
+export function Dlq() {
+  const session = useSession();
+  const { width, height } = useLayer();
+  const search = useFilter();
+  const [isInEntries, setInEntries] = useState(false);
+  const [opened, open] = useState<DlqEntry | null>(null);
+
+  const causes = useCauses();
+  const causeHeight = Math.min(causes.length, Math.max(2, Math.floor(height / 3) - 1));
+  const causeList = useList(causes, ({ id }) => id, causeHeight);
+  const filter = { ...causeList.selected?.filter, search: search.text.trim() || undefined };
+  const subject = JSON.stringify(filter);
+
+  const { found, problem, skipped, toNext, toPrevious, toFirst } = useEntries(filter);
+  const entries = found?.entries ?? [];
+  const gap: Row[] = height >= 26 ? [[]] : [];
+  const entryHeight = height - causeHeight - 4 - gap.length;
+  // A selection and marks belong to the list in which they were made, so none is ever out of sight.
+  const [place, setPlace] = useState<{ subject: string; id: string | null; marks: Marks }>();
+  const { id, marks } = place?.subject === subject ? place : { id: null, marks: NONE };
+  const update = (change: { id?: string | null; marks?: Marks }) => setPlace({ subject, id, marks, ...change });
+  const list = useList(entries, (entry) => `${entry.id}`, entryHeight, [id, (next) => update({ id: next })]);
+  const { selected, index } = list;
+  const isFocused = isInEntries || search.text !== '' || search.typing !== null;
+
+  const listWidth = width >= SPLIT_WIDTH ? Math.floor((width - GAP) / 2) : width;
+  const preview = useEntryRows(
+    listWidth < width && !opened ? selected : undefined,
+    width - listWidth - GAP,
+    PREVIEW_DELAY_MS,
+  );
+  if (opened) return <Entry entry={opened} onBack={() => open(null)} />;
+
+  const moveBy = (rows: number) => {
+    const turn =
+      rows > 0 ? index === entries.length - 1 && toNext : rows === -Infinity ? toFirst : index <= 0 && toPrevious;
+    if (!turn) return list.moveBy(rows);
+    turn();
+    update({ id: rows < 0 && rows !== -Infinity ? LAST : null });
+  };
+  const toggleMark = () => {
+    setInEntries(true);
+    if (!selected || marks === 'all') return;
+    const next = new Set(marks);
+    if (!next.delete(selected.id) && next.size < ID_LIMIT) next.add(selected.id);
+    update({ marks: next, id: `${(entries[index + 1] ?? selected).id}` });
+  };
+
+  const hasMarks = marks === 'all' || marks.size > 0;
+  let chosen: Chosen | null = null;
+  if (marks !== 'all' && hasMarks) chosen = marked(marks);
+  else if (selected) chosen = marks === 'all' || !isFocused ? allThatMatch(filter) : justThis(selected);
+  const none = !selected && 'No entry is selected.';
+  const unmark = () => update({ marks: NONE });
+  const keys: Bindings = {
+    ...(isFocused ? movingKeys(entryHeight, 'select', moveBy) : causeList.keys),
+    open: {
+      hint: isFocused ? 'open' : 'entries',
+      why: none,
+      run: () => (isFocused ? open(selected ?? null) : setInEntries(true)),
+    },
+    ...dlqKeys(session, chosen, unmark),
+    mark: {
+      hint: 'mark',
+      why: none || (marks === 'all' && 'All that match are marked. Esc clears that.'),
+      run: toggleMark,
+    },
+    markAll: { hint: 'mark all', why: none, run: () => update({ marks: marks === 'all' ? NONE : 'all' }) },
+    back: isFocused && { hint: 'causes', run: () => setInEntries(false) },
+    ...search.keys,
+    ...(hasMarks && { back: { hint: 'unmark', run: unmark } }),
+    copy: copyKey(session, selected && entryName(selected)),
+  };
+
+  if (causes.length === 1 && found?.total === 0 && !search.typing && search.text === '')
+    return (
+      <Page
+        rows={[rule('DLQ', width), [toned('good', 'The DLQ is empty.'), ' No row is known to be wrong.']]}
+        keys={keys}
+      />
+    );
+
+  const causeRows = causeTable(causes, width);
+  const entryRows = entryTable(entries, (entry) => marks === 'all' || marks.has(entry.id), listWidth);
+  const cursor = (isSelected: boolean, isHere: boolean): Cursor =>
+    isSelected ? (isHere ? 'here' : 'resting') : 'none';
+  const count = filter.search
+    ? `${formatCount(skipped + entries.length)}${toNext ? '+' : ''} found`
+    : formatCount(found?.total ?? 0);
+  const remark = [
+    ...search.words,
+    bold(hasMarks ? `${marks === 'all' ? 'all' : formatCount(marks.size)} marked  ` : '', 'warning'),
+    dim(
+      found?.isWhole ? `${isFocused && selected ? `${formatCount(skipped + index + 1)} of ` : ''}${count}` : 'looking…',
+    ),
+  ];
+  const lines = list.shown.map((entry) => entryRows.row(entry, cursor(isFocused && entry === selected, true)));
+  const nothing = problem ? problemRows(problem, listWidth) : [[dim(found?.isWhole ? '  Nothing matches.' : '')]];
+  const lower = [rule('Entries', listWidth, remark), entryRows.header, ...(selected ? lines : nothing)];
+  return (
+    <Page
+      rows={[
+        rule('Causes', width, [dim(plural(causes.length - 1, 'cause'))]),
+        causeRows.header,
+        ...stretch(
+          causeList.shown.map((cause) => causeRows.row(cause, cursor(cause === causeList.selected, !isFocused))),
+          causeHeight,
+        ),
+        ...gap,
+        ...(listWidth < width ? beside(lower, listWidth, preview) : lower),
+      ]}
+      keys={keys}
+      filter={search}
+    />
+  );
+}

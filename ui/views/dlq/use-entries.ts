@@ -1,0 +1,55 @@
+import { useState } from 'react';
+import { type DlqEntry, type DlqFilter, type DlqPage, dlqPage } from '../../../agent/control/api/dlq.ts';
+import type { ControlClient } from '../../../agent/control/client.ts';
+import { useQuery } from '../../hooks/use-query.ts';
+import { useSession } from '../../session.ts';
+
+/** However large the DLQ is, the console holds this many entries. */
+export const PAGE_SIZE = 200;
+const TYPING_PAUSE_MS = 80;
+
+/** `isWhole` is false while a search is still on its way through the DLQ. */
+type Found = DlqPage & { readonly isWhole: boolean };
+
+async function find(
+  client: ControlClient,
+  filter: DlqFilter,
+  afterId: number,
+  signal: AbortSignal,
+  show: (found: Found) => void,
+) {
+  let entries: DlqEntry[] = [];
+  for (let after_id = afterId; ; ) {
+    const page = await dlqPage(client, { ...filter, after_id, limit: PAGE_SIZE - entries.length }, signal);
+    entries = [...entries, ...page.entries];
+    if (page.next_after_id === null || entries.length === PAGE_SIZE) return { ...page, entries, isWhole: true };
+    show({ ...page, entries, isWhole: false });
+    after_id = page.next_after_id;
+  }
+}
+
+/** One page of the entries that match, and the way to the pages beside it. */
+export function useEntries(filter: DlqFilter) {
+  const { client } = useSession();
+  const subject = JSON.stringify(filter);
+  const [trail, setTrail] = useState({ subject, afterIds: [0] });
+  const afterIds = trail.subject === subject ? trail.afterIds : [0];
+  const afterId = afterIds.at(-1) ?? 0;
+  const { data, problem } = useQuery<Found>(
+    `${subject} ${afterId}`,
+    (signal, show) => find(client, filter, afterId, signal, show),
+    { delayMs: filter.search ? TYPING_PAUSE_MS : 0 },
+  );
+  const next = data?.isWhole ? data.next_after_id : null;
+  const turnBack = afterIds.length > 1 ? (to: number) => setTrail({ subject, afterIds: afterIds.slice(0, to) }) : null;
+  // All of a later page may have been resolved.
+  if (turnBack && data?.isWhole && data.entries.length === 0) turnBack(-1);
+  return {
+    found: data,
+    problem,
+    skipped: (afterIds.length - 1) * PAGE_SIZE,
+    toNext: next === null ? null : () => setTrail({ subject, afterIds: [...afterIds, next] }),
+    toPrevious: turnBack && (() => turnBack(-1)),
+    toFirst: turnBack && (() => turnBack(1)),
+  };
+}

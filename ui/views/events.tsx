@@ -1,0 +1,63 @@
+import { latestEvents } from '../../agent/control/api/history.ts';
+import { type AgentEvent, PAGE_LIMIT, plural } from '../../agent/control/api.ts';
+import { copyKey } from '../actions/clipboard.ts';
+import { field, nameWidth, rule, stretch, type Table, table } from '../draw/layout.ts';
+import { dim } from '../draw/text.ts';
+import { actor, clock, matches, problemRows } from '../draw/words.ts';
+import { useFilter } from '../hooks/use-filter.ts';
+import { useList } from '../hooks/use-list.ts';
+import { useQuery } from '../hooks/use-query.ts';
+import { Notice } from '../parts/dialog.tsx';
+import { Page } from '../parts/page.tsx';
+import { useLayer, useSession } from '../session.ts';
+
+const DETAIL_HEIGHT = 3;
+
+export function eventTable(events: readonly AgentEvent[], width: number): Table<AgentEvent> {
+  const widest = (name: (event: AgentEvent) => string | null) =>
+    nameWidth([...new Set(events.map((event) => name(event) ?? ''))], 8, width < 100 ? 10 : 24);
+  return table<AgentEvent>(
+    [
+      { title: 'TIME', width: 14, cell: ({ time_ms }) => dim(clock(time_ms)) },
+      { title: 'PIPELINE', width: widest(({ pipeline }) => pipeline), cell: ({ pipeline }) => pipeline ?? '' },
+      { title: 'WHO', width: widest(({ user }) => user), cell: actor },
+      { title: 'WHAT', cell: ({ message }) => message },
+    ],
+    width,
+  );
+}
+
+const inWords = ({ time_ms, pipeline, user, message }: AgentEvent) =>
+  [clock(time_ms), pipeline, user ?? 'Tandem', message].filter(Boolean).join(' ');
+
+export function Events() {
+  const session = useSession();
+  const { width, height } = useLayer();
+  const filter = useFilter();
+  const { data, problem } = useQuery('events', (signal) => latestEvents(session.client, PAGE_LIMIT, signal));
+  const events = (data ?? []).filter((event) => filter.text === '' || matches(filter.text, inWords(event)));
+  const listHeight = height - 3 - DETAIL_HEIGHT;
+  const { selected, shown, keys } = useList(events, ({ id }) => String(id), listHeight);
+  const { header, row } = eventTable(data ?? [], width);
+  const whole = (room: number, mostLines?: number) =>
+    selected ? field(selected.user ?? 'Tandem', selected.message, room, 'plain', mostLines) : [];
+  const open = () => selected && session.showDialog(<Notice title={clock(selected.time_ms)} body={whole} />);
+  const lines = shown.map((event) => row(event, event === selected ? 'here' : 'none'));
+  return (
+    <Page
+      rows={[
+        rule('Events', width, [...filter.words, dim(data ? `${plural(events.length, 'event')}, newest first` : '')]),
+        header,
+        ...stretch(!data && problem ? problemRows(problem, width) : lines, listHeight + 1),
+        ...whole(width, DETAIL_HEIGHT),
+      ]}
+      keys={{
+        ...keys,
+        open: { hint: 'open', run: open },
+        ...filter.keys,
+        copy: copyKey(session, selected && inWords(selected)),
+      }}
+      filter={filter}
+    />
+  );
+}
