@@ -109,7 +109,7 @@ export function findColumn<C extends Column>(table: { readonly columns: readonly
 }
 
 export function pick<T>(items: readonly T[], indexes: readonly number[]): T[] {
-  return indexes.map((index) => items[index] as T);
+  return indexes.length === 1 ? [items[indexes[0] as number] as T] : indexes.map((index) => items[index] as T);
 }
 
 /** The shape of rows that hold only the key, followed by the columns at `indexes`. */
