@@ -101,6 +101,7 @@ export function connect(
     checkPool: checkPoolFor(address, breaker, signal),
   });
 
+  const targetPools = pools(wiring.target, breakers.target);
   const members = wiring.sources.map((address, index) => {
     const breaker = breakers.sources[index] as Breaker;
     const { pool, checkPool } = pools(address, breaker);
@@ -114,7 +115,7 @@ export function connect(
       pool,
       catalog,
       rows: new MysqlRowStore(pool, catalog, 'source'),
-      snapshots: new MysqlSnapshotSource(pool, catalog),
+      snapshots: new MysqlSnapshotSource(pool, catalog, targetPools.pool),
       logs: { stream, delayed: reader('delayed', checkPool), spare: reader('spare', checkPool) },
       checkRows: guarded(new MysqlRowStore(checkPool, catalog, 'source'), breaker, signal),
       digests: guarded(new MysqlDigests(checkPool, catalog), breaker, signal),
@@ -128,7 +129,7 @@ export function connect(
     );
   const sourceCatalog = mergeCatalogs(members.map(({ catalog }) => catalog));
 
-  const { pool, checkPool } = pools(wiring.target, breakers.target);
+  const { pool, checkPool } = targetPools;
   const catalog = new MysqlCatalog(pool);
   const renames = new Renames(settings);
   const targetRows = (through: Pool) => renames.reader(new MysqlRowStore(through, catalog, 'target'));

@@ -93,3 +93,15 @@ test('a commit that waits for a semi-sync acknowledgement arrives, and no refres
   await commit;
   await link.expectEqual();
 });
+
+test('extended locking does not lock out a target on the same server', async () => {
+  const { source } = servers;
+  await using link = await servers.link(`${DEFINITION}; INSERT INTO t VALUES (1, 1, 'x')`, source, source);
+  await source.admin.query(`CREATE USER flusher; GRANT RELOAD, REPLICATION SLAVE, BINLOG MONITOR ON *.* TO flusher;
+    GRANT SELECT ON ${link.source.name}.* TO flusher`);
+  const snapshot = { locking: 'extended' };
+  await link.start({ snapshot });
+  await link.expectEqual();
+  link.agent.rewrite(link.config({ snapshot, source: link.source.url.replace('root', 'flusher') }));
+  expect((await link.agent.cli('check')).stdout).toMatch(/GRANT SELECT, LOCK TABLES/);
+});

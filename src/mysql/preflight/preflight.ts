@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { Fault } from '../../change/fault.ts';
 import type { Finding } from '../../change/finding.ts';
 import { Naming } from '../../change/naming.ts';
@@ -6,7 +5,8 @@ import { selectTables } from '../../change/selection.ts';
 import type { PipelineSettings } from '../../change/settings.ts';
 import { Scope } from '../../change/waiting.ts';
 import { describeAddress, type MysqlAddress } from '../address.ts';
-import { hasErrno, ServerFault } from '../errors.ts';
+import { hasErrno } from '../errors.ts';
+import { onSameServer } from '../same-server.ts';
 import { UNKNOWN_DATABASE } from '../schema/ensure-database.ts';
 import { quoteText } from '../sql.ts';
 import { inspectOldTool } from './old-tool.ts';
@@ -37,19 +37,9 @@ function requireVersion(side: Side): Side {
   });
 }
 
-/** Two addresses can name one server, and two servers can share every id. A named lock shows on its own server only. */
 async function sameDatabase(source: Side, target: Side): Promise<Finding[]> {
   if (foldName(source, source.address.database) !== foldName(source, target.address.database)) return [];
-  const lock = quoteText(`tandem-${randomUUID()}`);
-  try {
-    await source.connection.run(`DO GET_LOCK(${lock}, 0)`);
-    const [[holder] = []] = await target.connection.rows(`SELECT IS_USED_LOCK(${lock})`);
-    if (!holder) return [];
-  } catch (error) {
-    // Some clusters have no named locks.
-    if (error instanceof ServerFault) return [];
-    throw error;
-  }
+  if (!(await onSameServer(source.connection, target.connection))) return [];
   const message = `The source and the target are the same database: ${describeAddress(target.address)}.`;
   return [{ level: 'error', code: 'same_database', message, next: 'Point the target at another database.', sql: null }];
 }
@@ -100,7 +90,8 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
   if (source) {
     await inspect('source', () => inspectLog(source));
     if (hasErrno(source.lockedOut, UNKNOWN_DATABASE)) findings.source.push(findingOf('source', source.lockedOut));
-    else await inspect('source', () => inspectSourcePrivileges(source, settings, writes && !hasRun, scope.signal));
+    else
+      await inspect('source', () => inspectSourcePrivileges(source, target, settings, writes && !hasRun, scope.signal));
   }
   if (target) {
     const children = source && (await ask('source', () => tablesWithForeignKeys(source, target, settings)));

@@ -3,6 +3,7 @@ import type { PipelineSettings } from '../../change/settings.ts';
 import { describeAddress } from '../address.ts';
 import { Connection } from '../connection.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
+import { onSameServer } from '../same-server.ts';
 import { hidesLabels } from '../schema/labels.ts';
 import { quoteText } from '../sql.ts';
 import { ACCESS_DENIED, grantOnDatabase, grantOnServer, isDenied, lacksOn, NO_TABLE, qualified } from './privileges.ts';
@@ -105,7 +106,12 @@ async function labelAccess(source: Side, settings: PipelineSettings): Promise<Fi
   return [missing(source, 'warning', what, grant)];
 }
 
-async function lockAccess(source: Side, { snapshot }: PipelineSettings, level: Finding['level']): Promise<Finding[]> {
+async function lockAccess(
+  source: Side,
+  target: Side | null,
+  { snapshot }: PipelineSettings,
+  level: Finding['level'],
+): Promise<Finding[]> {
   // MariaDB gives an exact position with no lock.
   const locks =
     snapshot.locking === 'extended' || (snapshot.locking === 'minimal' && source.connection.server.flavor === 'mysql');
@@ -113,6 +119,11 @@ async function lockAccess(source: Side, { snapshot }: PipelineSettings, level: F
   const nothing = qualified(source, NO_TABLE);
   // A lack of SELECT on this table has another number.
   if (!(await isDenied(source, `LOCK TABLES ${nothing} READ`, [DATABASE_DENIED]))) return [];
+  if (snapshot.locking === 'extended' && target && (await onSameServer(source.connection, target.connection))) {
+    const what = 'LOCK TABLES, which `locking: extended` needs when the target is on the same server';
+    const next = 'Have an administrator grant it, or set snapshot.locking to minimal.';
+    return [missing(source, level, what, await grantOnDatabase(source, ['SELECT', 'LOCK TABLES']), next)];
+  }
   if (!(await isDenied(source, `FLUSH NO_WRITE_TO_BINLOG TABLES ${nothing}`))) return [];
   const what = `both RELOAD and LOCK TABLES, and a snapshot with \`locking: ${snapshot.locking}\` needs one of them`;
   const next = 'Have an administrator grant one, or set snapshot.locking to none.';
@@ -122,6 +133,7 @@ async function lockAccess(source: Side, { snapshot }: PipelineSettings, level: F
 /** `snapshotDue` is false for a pipeline that has run before, or that writes nothing. */
 export async function inspectSourcePrivileges(
   source: Side,
+  target: Side | null,
   settings: PipelineSettings,
   snapshotDue: boolean,
   signal: AbortSignal,
@@ -129,7 +141,7 @@ export async function inspectSourcePrivileges(
   return [
     ...(await tableAccess(source, settings)),
     ...(await logAccess(source, signal)),
-    ...(await lockAccess(source, settings, snapshotDue ? 'error' : 'warning')),
+    ...(await lockAccess(source, target, settings, snapshotDue ? 'error' : 'warning')),
     ...(await viewAccess(source, settings)),
     ...(await labelAccess(source, settings)),
   ];

@@ -56,6 +56,18 @@ export class Locks {
     });
   }
 
+  /** As `stopWrites`, for a server on which other tables must stay writable. */
+  async stopTableWrites(tables: readonly string[]): Promise<HeldLock> {
+    const lock = await this.lockTables(tables);
+    if (lock) return lock;
+    throw new Fault({
+      kind: 'fatal',
+      code: 'privilege_missing',
+      message: `${describeAddress(this.#pool.address)} may not lock tables, and the global read lock would stop the target, which is on the same server.`,
+      next: 'Grant LOCK TABLES, or set snapshot.locking to minimal. Then run `tandem resume PIPELINE`.',
+    });
+  }
+
   /** Null if the user may not lock tables. */
   async lockTables(tables: readonly string[]): Promise<HeldLock | null> {
     const connection = await this.#connect(BACKSTOP_S, LOCK_IDLE_S);

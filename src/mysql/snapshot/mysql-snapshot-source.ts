@@ -5,6 +5,7 @@ import { abortable, Scope } from '../../change/waiting.ts';
 import { readClockUs, readHead } from '../binlog/log-status.ts';
 import { formatPosition, type Place, placeCovers } from '../binlog/position.ts';
 import type { Pool } from '../pool.ts';
+import { onSameServer } from '../same-server.ts';
 import { Locks } from './locks.ts';
 import { openMariadbViews, openMysqlViews, type Readers, withGtids } from './open-views.ts';
 import { unlessDenied } from './privileges.ts';
@@ -14,8 +15,11 @@ import { Scanner } from './scanner.ts';
 export class MysqlSnapshotSource implements SnapshotSource {
   readonly #pool: Pool;
   readonly #catalog: Catalog;
+  readonly #target: Pool | null;
 
-  constructor(pool: Pool, catalog: Catalog) {
+  /** `target` is where the rows will be written. */
+  constructor(pool: Pool, catalog: Catalog, target: Pool | null = null) {
+    this.#target = target;
     this.#pool = pool;
     this.#catalog = catalog;
   }
@@ -32,7 +36,9 @@ export class MysqlSnapshotSource implements SnapshotSource {
       const restart = await settlePrepared(locks);
 
       const needsLock = locking === 'extended' || (locking === 'minimal' && onMysql);
-      const lock = needsLock ? await locks.stopWrites(tables) : null;
+      // Held for the whole copy, the global lock would stop the copy's own writes to a target on this server.
+      const onlyTables = locking === 'extended' && (await this.#target?.use((target) => onSameServer(first, target)));
+      const lock = needsLock ? await (onlyTables ? locks.stopTableWrites(tables) : locks.stopWrites(tables)) : null;
       const { place, exact } = await (onMysql ? openMysqlViews(readers, lock) : openMariadbViews(readers, lock, locks));
       const timeUs = await readClockUs(first);
       const schemas = await abortable(this.#catalog.describe(), scope.signal);
