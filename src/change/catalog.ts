@@ -27,6 +27,12 @@ export interface SchemaEditor {
   replay(change: SchemaChange): Promise<void>;
   /** Gives the target's database the source's default charset, which replayed statements rely on. */
   mirrorDefaults(): Promise<void>;
-  /** Makes the wanted views equal to the source's. Gives a sentence for each one that it could not make. */
-  mirrorViews(wants: (view: string) => boolean): Promise<string[]>;
+  /**
+   * Makes the wanted views equal to the source's, and drops those of `mirrored` that the source no longer has. Gives
+   * the source's views, and a sentence for each one that it could not make or drop.
+   */
+  mirrorViews(
+    wants: (view: string) => boolean,
+    mirrored: readonly string[],
+  ): Promise<{ views: string[]; failures: string[] }>;
 }

@@ -102,7 +102,13 @@ export class CascadeWorker {
     ) {
       for (const cascade of joined(due.map(({ cascade }) => cascade))) await this.#follow(cascade, signal);
       const doneId = due.at(-1)?.id ?? 0;
-      await checkpoints.saveAfterWrites(() => store.finishCascades(doneId));
+      const head = await ports.source.log.head();
+      await checkpoints.saveAfterWrites(() => {
+        store.finishCascades(doneId);
+        // The rows were read by name, which a swap that the stream has yet to reach may have given to another table.
+        for (const child of new Set(due.map(({ cascade }) => cascade.child)))
+          if (store.tables.has(child)) store.updateTable(child, { copiedAt: head });
+      });
     }
     cascades.noteDone(last);
   }

@@ -241,9 +241,15 @@ export class Cascades {
   }
 
   #records(shape: TableShape, changes: readonly ParentChange[], position: Position | null): CascadeRecord[] {
-    return this.#parts.foreignKeys.from(shape.name).flatMap((key) => {
+    const keys = this.#parts.foreignKeys.from(shape.name);
+    const fits = (key: ForeignKey) => key.parentColumns.every((name) => columnIndex(shape, name) >= 0);
+    // A key that was learnt after its columns were renamed does not fit the rows that were logged before.
+    const isLost = (key: ForeignKey) =>
+      !keys.some((other) => other.child === key.child && other.name === key.name && fits(other));
+    if (position !== null && keys.some(isLost) && changes.some(({ before }) => before))
+      this.#levelBelowLater(shape.name);
+    return keys.filter(fits).flatMap((key) => {
       const indexes = key.parentColumns.map((name) => columnIndex(shape, name));
-      if (indexes.includes(-1)) return [];
       const affected: Cells[] = [];
       const updated: Cells[] = [];
       const shardAt = key.shardColumn === undefined ? -1 : columnIndex(shape, key.shardColumn);

@@ -50,6 +50,11 @@ export class ForeignKeys {
     return this.#byParent.get(parent) ?? NONE;
   }
 
+  /** The columns by which cascades reach this table. */
+  referringColumns(table: string): string[] {
+    return [...this.#byParent.values()].flat().flatMap(({ child, columns }) => (child === table ? columns : []));
+  }
+
   isChild(table: string): boolean {
     return this.#children.has(table);
   }

@@ -1,3 +1,4 @@
+import { z } from 'zod';
 import { isShortOf, type Position, type SchemaChange, type TableEffect } from '../change/change-log.ts';
 import { Fault, isFault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
@@ -6,6 +7,7 @@ import type { Logger } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import { findColumn } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
+import { levelAroundForeignKeys } from '../refresh/altered-foreign-keys.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Checkpoints } from './checkpoints.ts';
@@ -28,13 +30,16 @@ interface SchemaChangeParts {
   readonly log: Logger;
 }
 
+/** Any other view on the target is someone else's. */
+const viewsRecord = z.object({ mirrored: z.array(z.string()).default([]) });
+
 const tablesOf = (effect: TableEffect): string[] =>
   effect.action === 'rename' ? [effect.from, effect.table] : [effect.table];
 
 /** Brings the target past a schema change. Every earlier change must have landed. Safe to do twice. */
 export class SchemaChanges {
   readonly #parts: SchemaChangeParts;
-  #viewsPending = false;
+  #viewFailures: readonly string[] = [];
 
   constructor(parts: SchemaChangeParts) {
     this.#parts = parts;
@@ -50,7 +55,7 @@ export class SchemaChanges {
       log.info({ statement: change.summary }, 'Schema change');
     await survey.after(
       async () => {
-        this.#forgetForeignKeys(effects, position);
+        levelAroundForeignKeys(this.#parts, effects, this.#isWithin(position, survey.head));
         this.#rerouteChildren(effects);
         if (mirrors && change.database === 'altered') await ports.target.editor.mirrorDefaults();
         if (mirrors && effects.some(({ action }) => action !== 'truncate'))
@@ -59,7 +64,7 @@ export class SchemaChanges {
       },
       (table) => touched.has(table),
     );
-    if (mirrors && (change.changesViews || change.database || this.#viewsPending)) await this.#mirrorViews();
+    if (mirrors && (change.changesViews || change.database || this.#viewFailures.length > 0)) await this.#mirrorViews();
   }
 
   /** Mirrors what belongs to no table. */
@@ -97,10 +102,15 @@ export class SchemaChanges {
 
   /** A view may need a table that the stream has yet to reach, so one that fails is tried after the next change. */
   async #mirrorViews(): Promise<void> {
-    const { ports, survey, log } = this.#parts;
-    const failures = await ports.target.editor.mirrorViews((view) => survey.selection.rulesFor(view) !== null);
-    for (const failure of failures) log.warn({ code: 'view_not_mirrored' }, failure);
-    this.#viewsPending = failures.length > 0;
+    const { ports, survey, store, log } = this.#parts;
+    const record = store.document('views', viewsRecord);
+    const { mirrored } = record.value;
+    const wants = (view: string) => survey.selection.rulesFor(view) !== null;
+    const { views, failures } = await ports.target.editor.mirrorViews(wants, mirrored);
+    record.update({ mirrored: failures.length > 0 ? [...new Set([...mirrored, ...views])] : views });
+    for (const failure of failures)
+      if (!this.#viewFailures.includes(failure)) log.warn({ code: 'view_not_mirrored' }, failure);
+    this.#viewFailures = failures;
   }
 
   /** What a statement did to rows with no row event. */
@@ -244,18 +254,6 @@ export class SchemaChanges {
     const changed = effects.filter((effect) => effect.action !== 'alter' || effect.changes !== 'nothing');
     for (const { child, shardColumn } of changed.flatMap(tablesOf).flatMap((table) => foreignKeys.from(table)))
       if (shardColumn) tables.backfill(child, ['copy']);
-  }
-
-  /** A foreign key that was gone before any survey saw it may have cascaded unnoticed. */
-  #forgetForeignKeys(effects: readonly TableEffect[], position: Position): void {
-    const { foreignKeys, survey, tables } = this.#parts;
-    for (const effect of effects) {
-      if (effect.action !== 'alter') continue;
-      for (const name of effect.droppedConstraints) {
-        if (!foreignKeys.forget(effect.table, name) && this.#isWithin(position, survey.head))
-          tables.missed(effect.table);
-      }
-    }
   }
 
   #isWithin(position: Position, limit: Position | null | undefined): boolean {

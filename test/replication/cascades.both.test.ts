@@ -94,3 +94,20 @@ test.each([1, 2])('random cascades over three levels and a tree converge through
   await traffic.stop();
   await link.expectEqual();
 });
+
+test.each([
+  ['mirror', 'RENAME TABLE c TO d'],
+  ['mirror', 'RENAME TABLE p TO q, c TO d, g TO h'],
+  ['manual', 'RENAME TABLE p TO q'],
+  ['manual', 'ALTER TABLE p RENAME COLUMN id TO pk'],
+])('schema: %s follows a cascade that came before %s', async (schema, statement) => {
+  await using link = await servers.link(FAMILY);
+  // Then only the source tells of the foreign keys, and it knows only their present names.
+  if (schema === 'manual') {
+    await link.target.query(`CREATE TABLE c (p INT, n INT, v INT, PRIMARY KEY (p, n));
+      CREATE TABLE g (p INT, n INT, m INT, PRIMARY KEY (p, n, m))`);
+  }
+  await link.start({ schema });
+  await link.whileStopped(() => link.source.query(`DELETE FROM p WHERE id = 1; ${statement}`));
+  await link.expectEqual(schema === 'manual' ? { tables: ['c', 'g'] } : {});
+});

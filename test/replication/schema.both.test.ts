@@ -142,3 +142,17 @@ test('a table that is dropped on the target is made and filled again', async () 
   await link.source.query('DELETE FROM t WHERE id = 1');
   await link.expectEqual();
 });
+
+test('a mirror keeps what only the target has, when columns were added and dropped there first', async () => {
+  await using link = await servers.link(`${TABLE}; CREATE VIEW brief AS SELECT 1`);
+  await link.target.query('CREATE VIEW theirs AS SELECT 7');
+  await link.start({ schema: 'mirror' });
+  await link.target.query("ALTER TABLE t ADD n INT FIRST, ADD note TEXT, DROP spare; UPDATE t SET note = 'kept'");
+  await link.whileStopped(() =>
+    link.source.query('ALTER TABLE t ADD (N BIGINT DEFAULT 8, m INT); ALTER TABLE t DROP spare; DROP VIEW brief'),
+  );
+  await link.expectEqual();
+  expect(await link.target.rows('SELECT DISTINCT note, n FROM t')).toEqual([['kept', 8]]);
+  expect((await link.agent.status()).tables[0].drift).toEqual(['Column note is only on the target.']);
+  expect(await link.target.rows("SHOW FULL TABLES WHERE Table_type = 'VIEW'")).toEqual([['theirs', 'VIEW']]);
+});

@@ -186,6 +186,6 @@ export function editorPort(network: Network, source: Source, target: Target, sin
     complete: unused,
     drop: unused,
     mirrorDefaults: () => network.call('target', 'mirrorDefaults', () => {}),
-    mirrorViews: () => network.call('target', 'mirrorViews', () => []),
+    mirrorViews: () => network.call('target', 'mirrorViews', () => ({ views: [], failures: [] })),
   };
 }

@@ -105,10 +105,12 @@ export class MysqlSchemaEditor implements SchemaEditor {
     await this.#change((target) => target.run(`ALTER DATABASE ${database} COLLATE ${quoteText(collation)}`, 0));
   }
 
-  async mirrorViews(wants: (view: string) => boolean): Promise<string[]> {
+  async mirrorViews(wants: (view: string) => boolean, mirrored: readonly string[]) {
     const { sources, target } = this.#options;
     const views = await sources[0].use((connection) => readViews(connection, target.address.database, wants));
-    return this.#change((connection) => writeViews(connection, views, wants));
+    const isOurs = (view: string) => wants(view) && (views.has(view) || mirrored.includes(view));
+    const failures = await this.#change((connection) => writeViews(connection, views, isOurs));
+    return { views: [...views.keys()], failures };
   }
 
   /** The lease is checked last, so that nothing slow comes between it and the work. */

@@ -1,12 +1,14 @@
 import type { Bytes } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
+import { isColumn } from '../ddl/alter-clause.ts';
 import { Cursor, joinClauses, splitClauses } from '../ddl/cursor.ts';
 import type { Script } from '../ddl/script.ts';
 import { render, tokenize } from '../ddl/tokens.ts';
 import { hasErrno } from '../errors.ts';
 import type { Pool } from '../pool.ts';
 import { quoteText } from '../sql.ts';
-import { parseDefinition, renderDefinition } from './table-definition.ts';
+import { readAlteration, remainingClauses } from './column-ahead.ts';
+import { parseDefinition, renderDefinition, showDefinition } from './table-definition.ts';
 import { setIfAllowed } from './target-session.ts';
 import { Translation } from './translation.ts';
 
@@ -17,9 +19,15 @@ const NO_DIR_IN_CREATE = 1n << 7n;
 /** The bits of sql_mode that mean the same to MySQL 8 and MariaDB. */
 const COMMON_MODES = 0xeffc_00efn;
 const UNKNOWN_TIME_ZONE = 1298;
+const COLUMN_EXISTS = 1060;
+const NOTHING_TO_DROP = 1091;
+
+const tokensOf = (sql: Bytes, statement: Statement) => [
+  ...tokenize(sql, { ...statement, sqlMode: BigInt(statement.sqlMode) }),
+];
 
 function translate(statement: Statement, translation: Translation): Bytes {
-  const tokens = [...tokenize(statement.sql, { ...statement, sqlMode: BigInt(statement.sqlMode) })];
+  const tokens = tokensOf(statement.sql, statement);
   const cursor = new Cursor(tokens);
   const verb = cursor.keyword;
   if (!cursor.seek('TABLE') || (verb !== 'CREATE' && verb !== 'ALTER')) return statement.sql;
@@ -49,6 +57,8 @@ async function useTimeZone(zone: string, sources: Pool, target: Connection): Pro
 export async function replayStatement(statement: Statement, sources: Pool, target: Connection): Promise<void> {
   const translation = await Translation.between(sources, target);
   const sql = translation ? translate(statement, translation) : statement.sql;
+  const alteration = readAlteration(tokensOf(sql, statement));
+  const present = alteration && (await showDefinition(target, alteration.table));
   if (statement.timeZone !== null) await useTimeZone(statement.timeZone, sources, target);
   const [[explicit] = []] = await sources.use((source) =>
     source.rows('SELECT @@global.explicit_defaults_for_timestamp'),
@@ -60,5 +70,12 @@ export async function replayStatement(statement: Statement, sources: Pool, targe
   await target.run(
     `SET sql_mode = ${sqlMode}, character_set_client = ${charset}, character_set_connection = ${charset}`,
   );
-  await target.run(sql, 0);
+  try {
+    await target.run(sql, 0);
+  } catch (error) {
+    if (!present || !hasErrno(error, COLUMN_EXISTS, NOTHING_TO_DROP)) throw error;
+    const remaining = remainingClauses(alteration.clauses, present.clauses.filter(isColumn));
+    if (remaining === null) throw error;
+    await target.run(`${alteration.head} ${remaining}`, 0);
+  }
 }

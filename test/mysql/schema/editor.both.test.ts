@@ -217,9 +217,8 @@ test('mirrorViews makes, replaces and drops the wanted views, and tells which it
     target: new Pool({ ...target.address, user: target.name }, 1, stop.signal),
   });
   for (let round = 0; round < 2; round++) {
-    expect(await limited.mirrorViews((view) => !view.startsWith('unwanted'))).toEqual([
-      expect.stringMatching(/^View needs .*uncopied/),
-    ]);
+    const { failures } = await limited.mirrorViews((view) => !view.startsWith('unwanted'), ['stale', 'unwanted_too']);
+    expect(failures).toEqual([expect.stringMatching(/^View needs .*uncopied/)]);
   }
   expect(await objects(target)).toEqual(['a', db, 'm', 't', 'unwanted_too', 'z']);
   expect(await target.rows('SELECT * FROM a')).toEqual([[102, `${db}.t 🚀`]]);
@@ -260,7 +259,7 @@ test('nothing changes without the lease; with it, a parent can be emptied and dr
     () => fenced.truncate('t'),
     () => fenced.replay(logged(source, 'DROP TABLE t')),
     () => fenced.mirrorDefaults(),
-    () => fenced.mirrorViews(() => true),
+    () => fenced.mirrorViews(() => true, []),
   ]) {
     await expect(work()).rejects.toThrow('no lease');
   }

@@ -1,0 +1,41 @@
+import type { TableEffect } from '../change/change-log.ts';
+import { lowerCased } from '../replicate/table-fit.ts';
+import type { Tables } from '../replicate/tables.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { ForeignKeys } from './foreign-keys.ts';
+
+interface Parts {
+  readonly foreignKeys: ForeignKeys;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+}
+
+/**
+ * Cascades are found and queued by name, so a statement that changes names or drops a foreign key can hide one. This
+ * levels the tables that it may have reached. `wasSurveyed` says that the keys were last learnt after the statement.
+ */
+export function levelAroundForeignKeys(
+  { foreignKeys, store, tables }: Parts,
+  effects: readonly TableEffect[],
+  wasSurveyed: boolean,
+): void {
+  const level = (table: string) => {
+    for (const name of [table, ...foreignKeys.descendants(table)]) tables.missed(name);
+  };
+  const isQueued = store.cascadeIds() !== null;
+  const vacated = effects.flatMap((effect) => (effect.action === 'rename' ? [effect.from] : []));
+  for (const effect of effects) {
+    if (effect.action === 'alter') {
+      const { table, retyped, droppedConstraints } = effect;
+      const isRetyped = (name: string) => retyped === 'all' || lowerCased(retyped).includes(name);
+      if (isQueued && lowerCased(foreignKeys.referringColumns(table)).some(isRetyped)) level(table);
+      for (const name of droppedConstraints) if (!foreignKeys.forget(table, name) && wasSurveyed) level(table);
+    }
+    if (effect.action !== 'rename') continue;
+    if (isQueued && foreignKeys.isChild(effect.from)) level(effect.from);
+    // In a swap the keys that name the table were there under that name before.
+    if (!wasSurveyed || vacated.includes(effect.table)) continue;
+    const followed = foreignKeys.from(effect.from).map(({ child }) => child);
+    for (const { child } of foreignKeys.from(effect.table)) if (!followed.includes(child)) level(child);
+  }
+}
