@@ -1,10 +1,10 @@
 import { Fault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
 import { type Key, keyId } from '../change/key.ts';
+import { ReadSize } from '../change/read-size.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { SinkWriter, Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
-import { rowBytes } from '../change/value.ts';
 import type { Parking } from '../recover/parking.ts';
 import { writeAround } from '../replicate/isolate.ts';
 import type { QueuedWrite } from '../replicate/queued-write.ts';
@@ -62,15 +62,12 @@ interface RefresherParts {
   readonly versionOf: (shape: KeyedShape, key: Key) => number;
 }
 
-const READ_BYTES = 4 * 1024 * 1024;
-const FIRST_READ_ROWS = 16;
 const MOST_READ_ROWS = 2000;
 
 /** The one way to mend a row: read it from the source now, and make the target's the same. */
 export class Refresher {
   readonly #parts: RefresherParts;
-  /** Learnt from each table's largest recent row, to bound a read in bytes. */
-  readonly #readRows = new WeakMap<KeyedShape, number>();
+  readonly #readSize = new ReadSize(MOST_READ_ROWS);
 
   constructor(parts: RefresherParts) {
     this.#parts = parts;
@@ -100,7 +97,7 @@ export class Refresher {
         tables.missed(table);
         break;
       }
-      const some = items.slice(done, done + (this.#readRows.get(shape) ?? FIRST_READ_ROWS));
+      const some = items.slice(done, done + this.#readSize.rowsFor(shape));
       done += some.length;
       const read = async (keys: readonly Key[], options: RefreshOptions) => {
         // The table may have changed stage while this waited for its turn.
@@ -165,9 +162,8 @@ export class Refresher {
       if (share instanceof Fault) unplaced.set(write, share);
       else writes.push(write);
     }
-    const largest = writes.reduce((bytes, { row }) => Math.max(bytes, rowBytes(row)), 1);
-    const grown = Math.min(MOST_READ_ROWS, 4 * (this.#readRows.get(shape) ?? FIRST_READ_ROWS));
-    this.#readRows.set(shape, Math.min(grown, Math.ceil(READ_BYTES / largest)));
+    const rows = writes.map(({ row }) => row);
+    this.#readSize.learn(shape, rows);
     if (relays) await cascades.noteRefresh(shape, options.sparesDependents ? writes.filter(({ row }) => row) : writes);
     return { writes, unplaced };
   }

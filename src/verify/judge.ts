@@ -3,11 +3,12 @@ import type { Position } from '../change/change-log.ts';
 import { Fault, isFault } from '../change/fault.ts';
 import { Gate } from '../change/gate.ts';
 import { type Key, keyId } from '../change/key.ts';
+import { ReadSize } from '../change/read-size.ts';
 import type { Runtime } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import { type KeyedShape, pick } from '../change/table.ts';
 import type { Row } from '../change/value.ts';
-import { chunks, Scope } from '../change/waiting.ts';
+import { Scope } from '../change/waiting.ts';
 import { showRow } from '../recover/show-row.ts';
 import type { CascadeWorker } from '../refresh/cascade-worker.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
@@ -63,7 +64,7 @@ interface Suspect {
   readonly mismatch: Mismatch;
 }
 
-const READ_KEYS = 200;
+const MOST_READ_KEYS = 200;
 /** A stream that is further behind than this is not waited for; the log is read instead. */
 const STREAM_PATIENCE_MS = 3000;
 
@@ -76,6 +77,7 @@ export class Judge {
   readonly #parts: JudgeParts;
   /** There is one spare reader of the log. */
   readonly #spareLog = new Gate();
+  readonly #readSize = new ReadSize(MOST_READ_KEYS);
   #salt: string | null = null;
 
   constructor(parts: JudgeParts) {
@@ -156,15 +158,19 @@ export class Judge {
     const { router, ports, runtime } = this.#parts;
     const suspects: Suspect[] = [];
     this.#salt ??= newSalt(runtime);
-    for (const some of chunks(keys, READ_KEYS)) {
+    for (let done = 0; done < keys.length; ) {
       const comparable = this.comparable(table, evenIfCopying);
       if (!comparable) return null;
       const { shape, comparison } = comparable;
+      const some = keys.slice(done, done + this.#readSize.rowsFor(shape));
+      done += some.length;
       const [shares, stored, hashes] = await Promise.all([
         router.read(ports.check.source, shape, some),
         comparison.readTarget(ports.check.target, some),
         unequalHashes(this.#parts, comparable, some, this.#salt),
       ]);
+      const sourceRows = [...shares.values()].filter((share) => share !== 'elsewhere' && !(share instanceof Fault));
+      this.#readSize.learn(shape, [...(sourceRows as Row[]), ...stored.values()]);
       for (const key of some) {
         const [share, row] = [shares.get(keyId(key)), stored.get(keyId(key))];
         if (!comparison.agrees(share, row)) suspects.push(suspect(comparison, key, share, row));
