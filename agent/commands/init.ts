@@ -9,6 +9,7 @@ import { pipelineSchema } from '../config/pipeline-schema.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
 import { starterConfig } from '../config/starter.ts';
 import { plural } from '../text/quantities.ts';
+import { commandLine } from '../text/shell.ts';
 import { hasErrors, inspect, renderFindings } from './check.ts';
 import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
 
@@ -54,7 +55,7 @@ export async function init(options: InitOptions): Promise<Exit> {
   write(file, starterConfig({ name, source: source.url, target: target.url, tables, filled }));
 
   const variables = Object.keys({ ...source.secrets, ...target.secrets });
-  const flag = options.config === undefined ? '' : ` -c ${shellWord(file)}`;
+  const flag = options.config === undefined ? '' : ` -c ${commandLine(file)}`;
   const answer = { file: resolve(file), pipeline: name, stage: filled ? 'verify' : null, variables, tables, findings };
   await report(options, answer, (page) => [
     page.paint(null, `Wrote ${file}.`),
@@ -100,8 +101,6 @@ function write(file: string, text: string): void {
 
 const filledNote = (count: number) =>
   `The target already has rows in ${plural(count, 'table')}, so the file says \`stage: verify\`: Tandem will write nothing there until you change that.`;
-
-const shellWord = (word: string) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 function configExists(file: string): Fault {
   const message = `${file} already exists, and init never overwrites a file.`;

@@ -51,7 +51,7 @@ export class Pipeline {
 
   /** Checks that the pipeline may run, and takes the lease. */
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
-    await admit(inputs.settings, inputs.ports, inputs.store, inputs.shard.count);
+    await admit(inputs.settings, inputs.ports, inputs.store, inputs.shard.count, inputs.runtime.log);
     const pipeline = new Pipeline(inputs);
     await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));
     return pipeline;
@@ -118,7 +118,7 @@ export class Pipeline {
       const message = `Pipeline ${settings.name} writes no table ${table}.`;
       throw new Fault({
         kind: 'fatal',
-        code: 'table_unknown',
+        code: 'unknown_table',
         message,
         next: 'See its tables and their stages with `tandem status --json`.',
       });

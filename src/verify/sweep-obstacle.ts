@@ -27,7 +27,7 @@ export const selectedTables = ({ ports, selection }: ObstacleParts): string[] =>
 
 export function unknownTable(pipeline: string, table: string): Problem {
   const message = `Pipeline ${pipeline} has no table ${table}.`;
-  return { code: 'table_unknown', message, next: 'See its tables with `tandem status --json`.' };
+  return { code: 'unknown_table', message, next: 'See its tables with `tandem status --json`.' };
 }
 
 /** Why the table cannot be compared now, or null. */

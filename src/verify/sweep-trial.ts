@@ -120,12 +120,15 @@ function countMismatches({ parking }: TrialParts, mismatches: readonly Mismatch[
   found.samples = mismatches.slice(0, SAMPLES_PER_TABLE).map((mismatch): Sample => {
     const { table, key, shownKey, sourceRow, targetRow, error } = mismatch;
     const names = sourceRow && targetRow ? Object.keys(sourceRow) : [];
+    const [discarded] = parking.entries(table, [key], ['discarded']);
     return {
       key: shownKey,
       reason: reasonOf(mismatch),
       columns: names.filter((name) => sourceRow?.[name] !== targetRow?.[name]),
       // The entry also knows why the target refuses the row.
-      error: parking.entries(table, [key])[0]?.error ?? error,
+      error: discarded
+        ? `It was discarded, so only \`tandem dlq replay ${discarded.id}\` mends it.`
+        : (parking.entries(table, [key])[0]?.error ?? error),
     };
   });
   return found;

@@ -36,7 +36,7 @@ test('pause holds across a restart, resume and resync work, and each is recorded
   expect((await agent.cli('resume', '주문')).code).toBe(0);
   await agent.wait();
   await target.query("INSERT INTO t VALUES (3, 'stray')");
-  expect((await agent.cli('resync', '주문', '--table', 'absent')).code).toBe(1);
+  expect((await agent.cli('resync', '주문', '--table', 'absent')).code).toBe(2);
   expect((await agent.cli('resync', '주문', '--table', 't')).code).toBe(0);
   await agent.wait();
   expect(await differences(source, target)).toEqual([]);

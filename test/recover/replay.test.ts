@@ -108,3 +108,18 @@ test('many entries are exported, discarded with a note and replayed, and a vague
   expect(await target.rows('SELECT * FROM u')).toEqual([]);
   expect(await agent.json('dlq', 'replay', `${discarded.id}`)).toMatchObject([{ outcome: 'inserted' }]);
 });
+
+test('advice stays within the selection, names a discarded row, and a wrong table is an error', async () => {
+  await using link = await servers.link('CREATE TABLE `a b` (id INT PRIMARY KEY); CREATE TABLE other LIKE `a b`');
+  await link.start();
+  const { agent, target } = link;
+  await target.query('INSERT INTO `a b` VALUES (1)');
+  const said = async (...words) => (await agent.cli(...words)).stdout.replace(/\s+/g, ' ');
+  expect(await said('verify', '--table', 'a b')).toContain("replay --pipeline main --table 'a b' --reason extra");
+  expect(await said('dlq', 'replay', '--table', 'a b')).toContain("tandem dlq replay --table 'a b' --reason extra");
+  const [{ id }] = await agent.json('dlq', 'discard', '--all');
+  expect(await said('verify')).toContain(`It was discarded, so only \`tandem dlq replay ${id}\` mends it.`);
+  const misspelt = await agent.cli('dlq', 'replay', '--table', 'othre');
+  expect(misspelt).toMatchObject({ code: 2, stderr: expect.stringContaining('Did you mean other?') });
+  expect((await agent.cli('resync', 'main', '--table', 'othre', '--yes')).code).toBe(2);
+});

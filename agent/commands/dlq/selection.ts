@@ -2,6 +2,7 @@ import { Fault } from '../../../src/change/fault.ts';
 import type { DlqFilter, DlqPage, DlqPageQuery, DlqSelection, DlqState } from '../../control/api/dlq.ts';
 import { type DlqRecord, dlqRecord } from '../../control/api/dlq.ts';
 import type { ControlClient } from '../../control/client.ts';
+import { nearest } from '../../text/nearest.ts';
 import type { GlobalOptions } from '../command.ts';
 
 export interface SelectOptions extends GlobalOptions, DlqFilter {
@@ -35,6 +36,22 @@ export function requireSelection(options: SelectOptions, operands: readonly stri
   const selection = selectionOf(options, operands);
   if (Object.values(selection).some(Boolean)) return selection;
   throw usage('No entry is selected.', 'Give entry ids, --all, --table, --reason or --pipeline.');
+}
+
+/** For a selection that matches nothing, so that a misspelt table does not pass for work done. */
+export async function requireTable(client: ControlClient, { pipeline, table }: DlqSelection): Promise<void> {
+  if (table === undefined) return;
+  const pipelines = (await client.status()).pipelines.filter(({ name }) => (pipeline ?? name) === name);
+  const names = pipelines.flatMap(({ tables }) => tables.map(({ name }) => name));
+  // A pipeline that has not reached its source does not know its tables.
+  if (names.includes(table) || pipelines.some(({ tables }) => tables.length === 0)) return;
+  const close = nearest(table, names);
+  throw new Fault({
+    kind: 'fatal',
+    code: 'unknown_table',
+    message: `${pipeline === undefined ? 'No pipeline has a' : `Pipeline ${pipeline} has no`} table ${table}.`,
+    next: close === undefined ? 'See the tables with `tandem status --json`.' : `Did you mean ${close}?`,
+  });
 }
 
 /** Page by page, so that a million entries take no more memory than a thousand. */

@@ -7,11 +7,13 @@ import {
   workDlq,
 } from '../../control/api/dlq.ts';
 import { formatCount, plural } from '../../text/quantities.ts';
+import { commandLine } from '../../text/shell.ts';
 import { Page } from '../../text/terminal.ts';
+import { visible } from '../../text/visible.ts';
 import { attach } from '../attach.ts';
 import { EXIT, type Exit, print } from '../command.ts';
 import { confirm } from '../confirm.ts';
-import { requireSelection, type SelectOptions } from './selection.ts';
+import { requireSelection, requireTable, type SelectOptions } from './selection.ts';
 import { ID_WIDTH, JsonArray, spellRow } from './text.ts';
 
 export interface WorkOptions extends SelectOptions {
@@ -44,6 +46,7 @@ export async function work(action: DlqAction, options: WorkOptions, operands: st
   const selection = requireSelection(options, operands);
   const client = await attach(options);
   const scope = await dlqScope(client, action, selection);
+  if (scope.entries + scope.left_alone === 0) await requireTable(client, selection);
   const question = dryRun ? null : questionFor(action, scope);
   if (question && !(await confirm(question, options))) {
     process.stderr.write('Nothing was changed.\n');
@@ -72,7 +75,13 @@ export async function work(action: DlqAction, options: WorkOptions, operands: st
   const lines = [done === 0 ? 'No entry matches.' : `${plural(done, 'entry', 'entries')}: ${totals}.`];
   if (dryRun) lines.push('This was a dry run: nothing was changed.');
   if (scope.left_alone > 0) {
-    const removal = 'Remove them with `tandem dlq replay --reason extra`, or keep them with `tandem dlq discard`.';
+    // Advice to delete must reach no further than the selection did.
+    const filters = (['pipeline', 'table', 'search'] as const).flatMap((name) => {
+      const value = selection[name];
+      return value === undefined ? [] : [`--${name}`, value];
+    });
+    const command = (verb: DlqAction) => visible(commandLine('tandem', 'dlq', verb, ...filters, '--reason', 'extra'));
+    const removal = `Remove them with \`${command('replay')}\`, or keep them with \`${command('discard')}\`.`;
     lines.push(`Left alone: ${plural(scope.left_alone, 'extra row')} that the source lacks. ${removal}`);
   }
   await (json ? array.end() : print(`${lines.join('\n')}\n`));

@@ -1,5 +1,6 @@
 import type { TableReport, VerifyReport } from '../../control/api/sweep.ts';
 import { formatCount, plural } from '../../text/quantities.ts';
+import { commandLine } from '../../text/shell.ts';
 import type { Page, Tone } from '../../text/terminal.ts';
 import { visible } from '../../text/visible.ts';
 
@@ -88,14 +89,18 @@ function nextSteps(
 ): string[] {
   const mendable = tables.filter(({ missing, different, misplaced }) => missing + different + misplaced > 0);
   const writable = mendable.filter(({ repairable }) => repairable);
+  // Advice must reach no table that the report does not show.
+  const scope = tables.length === 1 && tables[0] ? ['--table', tables[0].table] : [];
+  const mend = commandLine('tandem', 'verify', pipeline, ...scope, '--repair');
+  const remove = commandLine('tandem', 'dlq', 'replay', '--pipeline', pipeline, ...scope, '--reason', 'extra');
   const steps = [
     differences > 0 &&
-      `The rows are in the DLQ. See them with \`tandem dlq list\`${hasAgent ? '' : ' once the agent runs'}.`,
-    writable.length > 0 && !repairs && `Mend them now with \`tandem verify ${pipeline} --repair\`.`,
+      `The rows are in the DLQ, unless they were discarded. See them with \`tandem dlq list\`${hasAgent ? '' : ' once the agent runs'}.`,
+    writable.length > 0 && !repairs && `Mend them now with \`${mend}\`.`,
     writable.length < mendable.length &&
       'Tandem writes nothing in stage verify, so the old tool must mend those tables.',
     tables.some(({ extra, repairable }) => extra > 0 && repairable) &&
-      `Extra rows may be history that the source has purged. To remove them, run \`tandem dlq replay --pipeline ${pipeline} --reason extra\`.`,
+      `Extra rows may be history that the source has purged. To remove them, run \`${remove}\`.`,
     inconclusive > 0 && notices.length === 0 && 'Inconclusive rows kept changing. Verify again once lag is low.',
   ];
   return [...steps.filter((step) => step !== false), ...new Set(notices.map(({ next }) => next))];

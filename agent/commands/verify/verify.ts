@@ -35,7 +35,7 @@ export async function verify(options: VerifyOptions, only: string | undefined): 
     all.push(await verifier.verify(name, request, scope.signal));
   }
 
-  const lacksTable = (found: VerifyReport) => couldNotRun(found) && found.problems[0]?.code === 'table_unknown';
+  const lacksTable = (found: VerifyReport) => couldNotRun(found) && found.problems[0]?.code === 'unknown_table';
   const pipelines = all.every(lacksTable) ? all : all.filter((found) => !lacksTable(found));
   const failure = pipelines.every(couldNotRun) && pipelines[0]?.problems[0];
   if (failure) throw new Fault({ kind: 'fatal', ...failure });
