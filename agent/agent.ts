@@ -161,7 +161,8 @@ export class Agent {
 
   #launch(config: PipelineConfig): Entry {
     const { name } = config.settings;
-    const supervisor = new Supervisor(config, this.state, systemRuntime(this.log.child({ pipeline: name })));
+    const all = () => [...this.#entries.values()].map((entry) => entry.supervisor);
+    const supervisor = new Supervisor(config, this.state, systemRuntime(this.log.child({ pipeline: name })), all);
     const entry = { config, supervisor, replaced: null };
     this.#entries.set(name, entry);
     return entry;

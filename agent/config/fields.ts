@@ -15,7 +15,9 @@ export function section<Shape extends z.ZodRawShape>(shape: Shape) {
     code === 'unrecognized_keys'
       ? names.join(' ')
       : `must be a map of "name: value" lines, with ${alternatives(names)}.`;
-  return z.preprocess((value) => value ?? {}, z.strictObject(shape, { error }));
+  // Every scalar is read as text, so YAML's spellings of nothing are too.
+  const isNothing = (value: unknown) => value === undefined || value === null || value === 'null' || value === '~';
+  return z.preprocess((value) => (isNothing(value) ? {} : value), z.strictObject(shape, { error }));
 }
 
 /** A map whose names the user chooses. */

@@ -26,6 +26,7 @@ export interface ShardContext extends Wiring {
   readonly runtime: Runtime;
   /** The other shards that are running. */
   readonly peers: () => readonly Peer[];
+  readonly otherWriter: (targetTable: string) => string | null;
 }
 
 /** Starts one shard of a pipeline and keeps it going, whatever becomes of the others. */
@@ -160,7 +161,7 @@ export class ShardSupervisor {
 
   async #runOnce(): Promise<void> {
     const { context, store, tally } = this;
-    const { settings, shard, sources, target, state, runtime, peers } = context;
+    const { settings, shard, sources, target, state, runtime, peers, otherWriter } = context;
     using life = new Scope();
     let pipeline: Pipeline;
     {
@@ -172,7 +173,18 @@ export class ShardSupervisor {
       if (writes) await ensureDatabase(sources[0] as MysqlAddress, target, life.signal);
       const ports = connect(context, state, store, runtime, life.signal);
       const record = (message: string) => state.events.record({ pipeline: settings.name, user: null, message });
-      pipeline = await Pipeline.admit({ settings, shard, ports, store, tally, dlq: state.dlq, runtime, record, peers });
+      pipeline = await Pipeline.admit({
+        settings,
+        shard,
+        ports,
+        store,
+        tally,
+        dlq: state.dlq,
+        runtime,
+        record,
+        peers,
+        otherWriter,
+      });
     }
     this.#refused.resolve(null);
     this.#enter({ is: 'running', pipeline, life: life.signal });

@@ -1,5 +1,6 @@
 import { Fault } from '../change/fault.ts';
 import type { Finding } from '../change/finding.ts';
+import type { Logger } from '../change/runtime.ts';
 import { type PipelineSettings, stageWrites } from '../change/settings.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import { abandonCheckCursor } from '../verify/check-record.ts';
@@ -35,6 +36,7 @@ export async function admit(
   { source, target }: Ports,
   store: PipelineStore,
   shards: number,
+  log: Logger,
 ): Promise<void> {
   const { name } = settings;
   const { sourceName, resyncing } = store.record;
@@ -65,6 +67,7 @@ export async function admit(
     }
     const refusal = refusalFor(findings);
     if (refusal) throw refusal;
+    for (const { code, message, next } of findings) log.warn({ code, next }, message);
   }
 
   // Versions repeat after a crash only if the same changes are counted.

@@ -12,6 +12,7 @@ interface ProvideParts {
   readonly store: PipelineStore;
   readonly tables: Tables;
   readonly runtime: Runtime;
+  readonly otherWriter?: (targetTable: string) => string | null;
 }
 
 export const FRESH_COPY = { member: 0, after: null, layout: '', rows: 0 } as const;
@@ -50,7 +51,8 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
   const filled = !missing && (await ports.target.catalog.hasRows(table));
   // An operator may have moved the table meanwhile.
   if (store.tables.get(table)?.stage !== record.stage) return false;
-  if (filled && settings.stage === null && record.chosenStage === null && !resyncing) return false;
+  const isTaken = filled || Boolean(parts.otherWriter?.(rules.rename ?? table));
+  if (isTaken && settings.stage === null && record.chosenStage === null && !resyncing) return false;
 
   // A table that another tool has filled is levelled by a sweep, which rewrites only what differs.
   const levels = filled && record.unlevelled && !resyncing;

@@ -15,7 +15,15 @@ import type { Progress } from './progress.ts';
 import { enterStage, provide } from './provide.ts';
 import type { Router } from './router.ts';
 import { type Problem, problemOf } from './status.ts';
-import { chooseKey, filledProblem, fitColumns, keyMisfit, routingColumns, sameNames } from './table-fit.ts';
+import {
+  chooseKey,
+  filledProblem,
+  fitColumns,
+  keyMisfit,
+  routingColumns,
+  sameNames,
+  sharedProblem,
+} from './table-fit.ts';
 import type { Tables, Verdict } from './tables.ts';
 
 interface SurveyParts {
@@ -31,6 +39,7 @@ interface SurveyParts {
   readonly parking: Parking;
   readonly checkpoints: Checkpoints;
   readonly runtime: Runtime;
+  readonly otherWriter?: (targetTable: string) => string | null;
 }
 
 /** Compares the two catalogs: takes on new tables, puts stages into effect, holds unfit tables, and orders backfills. */
@@ -168,7 +177,8 @@ export class Survey {
     if (stage === 'off') return { rules, held: null };
     const key = (!present && record.key) || chooseKey(source, rules);
     if ('code' in key) return { rules, held: key };
-    const refusal = this.#uncreated.get(name);
+    const rival = record.claimed || !stageWrites(stage) ? null : this.#parts.otherWriter?.(rules.rename ?? name);
+    const refusal = rival ? sharedProblem(name, rival) : this.#uncreated.get(name);
     if (refusal) return { rules, held: refusal };
     if (!target) {
       const next = 'Have the old tool create it, or move the table to a stage in which Tandem writes.';

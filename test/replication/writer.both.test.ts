@@ -140,3 +140,28 @@ test('a read-only target is waited for', async () => {
   }
   await link.expectEqual();
 });
+
+test('two pipelines share a target database, but not one of its tables', async () => {
+  const tables = (own) => `CREATE TABLE ${own} (id INT PRIMARY KEY); CREATE TABLE common (id INT PRIMARY KEY, v INT)`;
+  await using link = await servers.link(tables('a'));
+  using other = await servers.source.database();
+  await other.query(tables('b'));
+  await link.start({ tables: { '*': null, mistyped: null } });
+  link.agent.rewrite({
+    pipelines: { main: link.config(), second: link.config({ source: other.url }) },
+  });
+  await link.agent.cli('reload');
+  await link.agent.wait();
+  await other.query('INSERT INTO b VALUES (1); INSERT INTO common VALUES (1, 2)');
+  await link.expectEqual();
+  expect(await link.target.rows('SELECT * FROM b')).toEqual([[1]]);
+  expect((await link.agent.status('second')).tables[1].problem.code).toBe('target_shared');
+  expect(link.agent.output).toContain('no table that matches mistyped');
+});
+
+test('a large value that is full of quotes and backslashes arrives', async () => {
+  await using link = await servers.link('CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB)');
+  await link.start();
+  await link.source.query("INSERT INTO t VALUES (1, REPEAT(X'275C00FF5C', 400000))");
+  await link.expectEqual();
+});
