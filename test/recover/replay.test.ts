@@ -119,6 +119,12 @@ test('advice stays within the selection, names a discarded row, and a wrong tabl
   expect(await said('dlq', 'replay', '--table', 'a b')).toContain("tandem dlq replay --table 'a b' --reason extra");
   const [{ id }] = await agent.json('dlq', 'discard', '--all');
   expect(await said('verify')).toContain(`It was discarded, so only \`tandem dlq replay ${id}\` mends it.`);
+  await agent.cli('dlq', 'replay', `${id}`, '--yes');
+  await target.query('INSERT INTO `a b` VALUES (1)');
+  await agent.cli('verify');
+  await agent.cli('dlq', 'replay', '--reason', 'extra', '--yes');
+  const restore = await agent.cli('dlq', 'restore', '--all');
+  expect(restore).toMatchObject({ code: 0, stdout: expect.stringContaining('1 already resolved, 1 inserted') });
   const misspelt = await agent.cli('dlq', 'replay', '--table', 'othre');
   expect(misspelt).toMatchObject({ code: 2, stderr: expect.stringContaining('Did you mean other?') });
   expect((await agent.cli('resync', 'main', '--table', 'othre', '--yes')).code).toBe(2);

@@ -86,7 +86,9 @@ async function restore(agent: Agent, entries: Entry[], request: Request, signal:
       ({ id, shard }) => id > entry.id && shard === entry.shard && (ids?.includes(id) ?? true),
     );
     if (isUnresolved(entry)) outcomes.push(outcomeOf(entry, 'left', 'It is open, so there is no repair to undo.'));
-    else if (later) outcomes.push(outcomeOf(entry, 'left', `Entry ${later.id} is a later repair of this row.`));
+    // A filter asks only for each row's latest repair, so passing over an earlier one is no failure.
+    else if (later)
+      outcomes.push(outcomeOf(entry, ids ? 'left' : 'gone', `Entry ${later.id} is a later repair of this row.`));
     return !later && !isUnresolved(entry);
   });
   const work: Work = (parts, table, some, own) => restoreRows(parts, table, some, { user, force, dryRun }, own);
