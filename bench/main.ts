@@ -8,10 +8,14 @@ import { hotKeys, oneTransaction, uniqueIndex, wideRows } from './traffic/proced
 import { writeOnly } from './traffic/write-only.ts';
 import type { BenchOptions, Trial, Workload } from './workload.ts';
 import { catchUp } from './workloads/catch-up.ts';
+import { consoleStudy } from './workloads/console.ts';
 import { latency } from './workloads/latency.ts';
 import { snapshot, sweep } from './workloads/whole-tables.ts';
 
-const WORKLOADS: Record<string, Workload> = {
+/** A workload with no peers prints its own figures, and gives nothing. */
+type Study = (options: BenchOptions) => Promise<undefined>;
+
+const WORKLOADS: Record<string, Workload | Study> = {
   'catch-up': catchUp(writeOnly(1), { withLimit: true }),
   'hot-keys': catchUp(hotKeys, { threads: [0, 4, 16] }),
   'wide-rows': catchUp(wideRows, { threads: [4, 16] }),
@@ -23,12 +27,14 @@ const WORKLOADS: Record<string, Workload> = {
   latency,
   snapshot,
   sweep,
+  console: consoleStudy,
   'long-backlog': catchUp(writeOnly(10), { threads: [] }),
   'one-transaction': catchUp(oneTransaction, { threads: [] }),
 };
 
-async function measure(workload: Workload, options: BenchOptions, runs: number): Promise<void> {
+async function measure(workload: Workload | Study, options: BenchOptions, runs: number): Promise<void> {
   await using contest = await workload(options);
+  if (!contest) return;
   console.log(contest.description);
   const trials = new Map(
     [contest.tandem, ...contest.peers, ...(contest.limit ? [contest.limit] : [])].map((entrant) => [

@@ -15,8 +15,8 @@ import type { Workspace } from './workspace.ts';
 
 const SEED = 1;
 /** Of each buyer shard. */
-const PAST = { customers: 300, orders: 1000 };
-const SYNC_EVERY_MS = 400;
+const PAST = { customers: 150, orders: 400 };
+const SYNC_EVERY_MS = 1000;
 
 async function openShop(source: DemoServer, shard: number, signal: AbortSignal) {
   const connection = await connect(source, signal);

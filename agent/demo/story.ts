@@ -5,9 +5,10 @@ import type { ControlClient } from '../control/client.ts';
 
 /** Wave 1 is done, wave 2 is in shadow and wave 3 is still being verified. */
 export async function startCutover(client: ControlClient, signal: AbortSignal): Promise<void> {
-  await moveTables(client, 'sellers', { stage: 'live', wave: 1, from: 'verify', force: true }, signal);
-  await moveTables(client, 'sellers', { stage: 'shadow', wave: 2, from: 'verify', force: true }, signal);
+  for (const wave of [1, 2])
+    await moveTables(client, 'sellers', { stage: 'shadow', wave, from: 'verify', force: true }, signal);
   await client.wait('sellers', signal);
+  await moveTables(client, 'sellers', { stage: 'live', wave: 1, from: 'shadow', force: true }, signal);
   // For the gate that asks for a clean sweep.
   await verifyPipeline(client, 'sellers', { table: null, repair: false }, signal);
 }

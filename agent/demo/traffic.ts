@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Connection, QueryError } from 'mysql2/promise';
 import type { Shop, Step } from './shop.ts';
 
-const MEAN_TRANSACTIONS_PER_S = 35;
+const MEAN_TRANSACTIONS_PER_S = 12;
 const WAVE_MS = 60_000;
 
 /** Commits the shop's transactions, at a rate that rises and falls, until the signal or a lost connection ends it. */

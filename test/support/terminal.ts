@@ -44,6 +44,7 @@ export class Terminal {
     const assignments = Object.entries(variables).map(([name, value]) => `${name}=${value}`);
     const session = ['new-session', '-d', '-x', `${columns}`, '-y', `${rows}`, '-c', cwd ?? this.#folder];
     this.#tmux(...session, 'env', '-i', ...assignments, 'sh', '-c', SHELL, 'sh', this.#folder, ...command);
+    this.#tmux('set-option', '-s', 'set-clipboard', 'on');
   }
 
   get #server() {
@@ -79,7 +80,25 @@ export class Terminal {
 
   /** Keys by tmux's names, such as `q`, `Down` and `C-c`. */
   press(...keys: string[]) {
-    this.#tmux('send-keys', ...keys);
+    this.#tmux('send-keys', '--', ...keys);
+  }
+
+  /** All in one write, as over a slow link. */
+  type(text: string) {
+    this.#tmux('send-keys', '-l', '--', text);
+  }
+
+  /** Presses a key, waits for its question, answers that, and gives the screen once it shows the outcome. */
+  async answer(key: string, question: string | RegExp, reply: string, outcome: string | RegExp): Promise<string> {
+    this.press(key);
+    await this.shows(question);
+    this.press(reply);
+    return this.shows(outcome);
+  }
+
+  /** What programs have sent to the clipboard by OSC 52. */
+  clipboard(): string {
+    return this.#tmux('show-buffer');
   }
 
   paste(text: string) {
@@ -102,7 +121,8 @@ export class Terminal {
   /** After the program has ended: waits until the main screen, the cursor and the line modes are as before. */
   async restored() {
     await this.exitStatus();
-    await until('the main screen', () => this.#tmux('display', '-p', '#{alternate_on} #{cursor_flag}') === '0 1\n');
+    const flags = '#{alternate_on} #{cursor_flag} #{wrap_flag}';
+    await until('the main screen', () => this.#tmux('display', '-p', flags) === '0 1 1\n');
     await this.shows(EARLIER_OUTPUT);
     return this.#read('modes-before') === this.#read('modes-after');
   }

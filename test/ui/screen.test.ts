@@ -1,5 +1,9 @@
+import { spawnSync } from 'node:child_process';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { KEYS } from '../../ui/keys.ts';
 import { tandemCommand } from '../support/agent.ts';
+import { scratchFolder } from '../support/scratch.ts';
 import { EARLIER_OUTPUT, isRunning, Terminal } from '../support/terminal.ts';
 import { until } from '../support/until.ts';
 import { pipeline, ScriptedAgent } from './scripted-agent.ts';
@@ -25,74 +29,125 @@ async function attach(agent: ScriptedAgent, options = {}, ...args: string[]) {
 
 const trimmed = (screen: string) => screen.replace(/ +$/gm, '');
 
-test('at 80×24 it shows every pipeline, and opens on the one that needs a person', async () => {
-  using agent = await ScriptedAgent.start(MIXED);
-  using terminal = await attach(agent, {}, '--read-only');
-  expect(trimmed(await terminal.shows(/billing[\s\S]*q detach/))).toMatchInlineSnapshot(`
-    "Tandem 1.2.3  /etc/tandem.yaml                          read-only  up 3 min 20 s
-     ATTENTION  A person is needed for billing.
-
-      PIPELINE                  STATE              LAG   CHANGES/S         DLQ  COPY
-      orders                    streaming         3 ms       1,204          12     -
-      주문내역                  copying              -       1,204           0   45%
-    > billing                   stopped     3 min 20 s           0           0     -
-
-    ── billing ─────────────────────────────────────────────────────────────────────
-    Problem  The source has purged binlog.000007.
-    Next     Run \`tandem resync billing\`.
-
-    Source   cdc@db1:3306/billing
-    Target   cdc@db2:3306/billing_copy
-    Tables   1 streaming
-    Changes  5,000,000 since the agent started
-
-
-
-
-
-
-
-    ↑↓ select   ? help   q detach"
-  `);
-});
-
-test('the selection shows a copy in progress, and stays on its pipeline when the list changes', async () => {
+test('at 80×24 it opens on the pipeline that needs a person, and names the key that mends it', async () => {
   using agent = await ScriptedAgent.start(MIXED);
   using terminal = await attach(agent);
-  await terminal.shows('> billing');
+  expect(trimmed(await terminal.shows(/-15 min[\s\S]*q detach/))).toMatchInlineSnapshot(`
+    "Tandem [1 Overview] 2 Pipeline  3 DLQ  4 Cutover  5 Events       1.2.3  up 3 min
+     ATTENTION  A person is needed for billing.                           R  resyncs
+
+      PIPELINE    STATE          LAG   RATE/S    DLQ  BREAKER  STAGE   FORCESYNC
+      orders      streaming     3 ms    1,204     12  closed   live    on
+      주문내역    copying          -    1,204      0  closed   live    on
+    > ! billing   stopped      3 min        0      0  closed   live    on
+
+    ─ billing ──────────────────────────────────────────────────────────────────────
+    Problem   The source has purged binlog.000007.
+    Next      Run \`tandem resync billing\`.
+    ─ Lag, ms ─────────── now 3 min 20 s ─   ─ Changes, per s ───────────── now 0 ─
+    90   ⡇  ⡠⠤⢄             ⣀          ⢀⠤⠤   90   ⡇  ⡠⠤⢄             ⣀          ⢀⠤⠤
+         ⡇ ⡜   ⠱⡀            ⢣        ⢀⠎          ⡇ ⡜   ⠱⡀            ⢣        ⢀⠎
+    60   ⡇⠜     ⢱       ⡔     ⢇      ⢀⠎      60   ⡇⠜     ⢱       ⡔     ⢇      ⢀⠎
+         ⡇       ⢣     ⡜      ⠈⢆     ⡎            ⡇       ⢣     ⡜      ⠈⢆     ⡎
+    30   ⡇       ⠈⢆   ⡰⠁       ⠘⡄   ⡜        30   ⡇       ⠈⢆   ⡰⠁       ⠘⡄   ⡜
+         ⡇        ⠈⢆⣀⠔⠁         ⠈⢆⢀⠜              ⡇        ⠈⢆⣀⠔⠁         ⠈⢆⢀⠜
+    0    ⡇                        ⠁          0    ⡇                        ⠁
+         ⠓⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒        ⠓⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒
+          -15 min       -8 min 30 s                -15 min       -8 min 30 s
+
+    ↑↓ select  Enter open  p resume  w sweep  R resync  o drill  f forceSync off
+    s shadow on  a repair off  ? help  q detach"
+  `);
+
+  await terminal.answer('k', '!  shows why', '!', 'R  resyncs');
+  await terminal.answer('R', /Resync billing \(1 table\)\?[\s\S]*DELETED/, 'Enter', 'R  resyncs');
+  expect(agent.posts).toEqual([]);
+  terminal.press('c');
+  await until('the clipboard', () => terminal.clipboard() === `${purged.message} ${purged.next}`);
+});
+
+test('a selection and a question stay on their pipeline when the list changes', async () => {
+  using agent = await ScriptedAgent.start(MIXED);
+  using terminal = await attach(agent);
+  await terminal.shows('> ! billing');
   terminal.press('Up');
-  await terminal.shows(/45%, about 12 s left\s+450,000 of about 1,000,000 rows, 1 of 4 tables/);
+  await terminal.shows('45%  450,000 of about 1,000,000 rows, 12 s left');
   agent.report([pipeline('added'), ...MIXED]);
   expect(await terminal.shows('added')).toContain('> 주문내역');
-  terminal.press('-l', 'kk');
+  terminal.type('kk');
   await terminal.shows('> added');
-  terminal.press('?');
-  await terminal.shows('Select the next row');
-  terminal.press('j', 'Escape');
-  await terminal.shows('> added');
+  await terminal.answer('?', /Keys[\s\S]*Not now: No repair waits for approval/, 'Escape', 'p pause');
+
+  terminal.press('p');
+  await terminal.shows('Pause added?');
+  agent.report([pipeline('other')]);
+  await terminal.shows(' OK ');
+  terminal.type('yy');
+  await terminal.shows('Done as asked.');
+  expect(agent.posts).toEqual(['/v1/pipelines/added/pause']);
+});
+
+test('the Pipeline view shows shards, breakers and drift among 500 tables, and acts on the selected one', async () => {
+  const [one] = pipeline('').tables;
+  const drift = ['Only the source has column 메모.'];
+  const tables = Array.from({ length: 500 }, (_, n) => ({ ...one, name: `t${n}`, drift: n === 321 ? drift : [] }));
+  const breaker = {
+    side: 'target',
+    database: 'db2/shop',
+    state: 'open',
+    errors: 5,
+    last_error: 'Refused.',
+    next_probe_ms: 4000,
+  };
+  using agent = await ScriptedAgent.start([pipeline('shop', { tables, breakers: [breaker] })]);
+  using terminal = await attach(agent);
+  const screen = await terminal.answer('Enter', '[2 Pipeline]', 'G', '> t499');
+  expect(screen).toMatch(/Lag p99 +capture 4 ms +queue 2 ms +apply 9 ms *\nBatch +up to 500 rows/);
+  terminal.press('g');
+  await terminal.shows(/> 0 shop_copy +streaming[\s\S]*target db2\/shop +open +5 +in 4 s +Refused\./);
+  terminal.type('/drifx\x7ft\r');
+  await terminal.shows(/> t321 .*Only the source[\s\S]*R resync/);
+  await terminal.answer('Enter', /Drift +Only the source has column 메모\./, 'Escape', 'R resync');
+  terminal.press('R');
+  await terminal.shows('Resync table t321 of shop?');
 });
 
 test('it follows the size of the terminal, and takes no keys while too small', async () => {
   using agent = await ScriptedAgent.start(Array.from({ length: 30 }, (_, n) => pipeline(`shard${n + 1}`)));
   using terminal = await attach(agent);
-  expect(await terminal.shows('shard1 (1 of 30)')).toContain('OK  Nobody is needed. Pipelines: 30 streaming.');
+  expect(await terminal.shows('1 of 30')).toContain('OK  Nobody is needed. Pipelines: 30 streaming.');
   terminal.press('End');
-  await terminal.shows(/> shard30 [\s\S]*shard30 \(30 of 30\)/);
+  await terminal.shows(/> shard30 [\s\S]*30 of 30/);
 
   terminal.resize(200, 50);
-  const large = (
-    await terminal.shows(/^Tandem.*\n[\s\S]* shard1 [\s\S]*> shard30 [\s\S]*─{180}[\s\S]*q detach *$/)
-  ).split('\n');
-  expect(large).toHaveLength(50);
+  const large = await terminal.shows(/^Tandem.*\n[\s\S]* shard10 [\s\S]*> shard30 [\s\S]*─{170}[\s\S]*q detach *$/);
+  expect(large.split('\n')).toHaveLength(50);
 
+  await terminal.answer('p', 'Pause shard30?', 'Home', 'Pause shard30?');
   terminal.resize(40, 8);
   await terminal.shows('Too small at 40×8');
-  terminal.press('Home');
+  terminal.press('y');
   terminal.resize(41, 8);
   await terminal.shows('Too small at 41×8');
   terminal.resize(80, 24);
-  const small = await terminal.shows(/^Tandem[\s\S]*\(30 of 30\)[\s\S]*q detach *$/);
+  await terminal.shows(/^Tandem[\s\S]*Pause shard30\?/);
+  terminal.press('n');
+  const small = await terminal.shows(/^Tandem[\s\S]*30 of 30[\s\S]*p pause[\s\S]*q detach *$/);
   expect(small.match(/PIPELINE/g)).toHaveLength(1);
+  expect(agent.posts).toEqual([]);
+});
+
+test('a read-only console sends no change, whatever is pressed', async () => {
+  using agent = await ScriptedAgent.start([
+    pipeline('shop', { repair: { on: true, in_file: true, braked: ['t'], repaired: 0 } }),
+  ]);
+  using terminal = await attach(agent, {}, '--read-only');
+  await terminal.shows(/^Tandem.*read-only/);
+  const changing = Object.values(KEYS).flatMap(({ keys, changes }) => (changes ? keys : []));
+  const everything = changing.map((key) => `${key}y`).join('');
+  terminal.type(`${everything}2${everything}p`);
+  await terminal.shows(/\[2 Pipeline\][\s\S]*Not now: This console is read-only\./);
+  expect(agent.posts).toEqual([]);
 });
 
 test('the next step stays on the screen under a problem of any length', async () => {
@@ -100,7 +155,7 @@ test('the next step stays on the screen under a problem of any length', async ()
   using agent = await ScriptedAgent.start([pipeline('billing', { state: 'stopped', problem })]);
   using terminal = await attach(agent);
   const screen = await terminal.shows('It began here.');
-  expect(screen).toMatch(/\nNext +Run `tandem resync billing`\. *\n.*q detach/);
+  expect(screen).toMatch(/\nNext +Run `tandem resync billing`\. *\n[\s\S]*q detach/);
   expect(screen).toMatch(/^Tandem/);
 });
 
@@ -108,7 +163,7 @@ test('escape sequences and hidden characters in data show as text', async () => 
   const problem = { ...purged, message: `Table ${ESC}[2J${ESC}]0;title\x07a\u202eb is gone.` };
   using agent = await ScriptedAgent.start([pipeline(`${ESC}[31mred`, { state: 'stopped', problem })]);
   using terminal = await attach(agent, { env: { NO_COLOR: '1' } });
-  expect(await terminal.shows('> \\x1b[31mred')).toContain('Table \\x1b[2J\\x1b]0;title\\x07a\\u{202e}b is gone.');
+  expect(await terminal.shows('> ! \\x1b[31mred')).toContain('Table \\x1b[2J\\x1b]0;title\\x07a\\u{202e}b is gone.');
   expect(terminal.screen(true)).not.toMatch(COLOUR);
 });
 
@@ -116,7 +171,7 @@ test('it has colours unless NO_COLOR is set, and draws where CI is set', async (
   using agent = await ScriptedAgent.start(MIXED);
   using coloured = await attach(agent);
   using plain = await attach(agent, { env: { NO_COLOR: '1', CI: 'true' } });
-  await Promise.all([coloured.shows(/billing[\s\S]*q detach/), plain.shows(/billing[\s\S]*q detach/)]);
+  await Promise.all([coloured.shows(/⠒[\s\S]*-15 min/), plain.shows(/⠒[\s\S]*-15 min/)]);
   expect(coloured.screen(true)).toMatch(COLOUR);
   expect(plain.screen(true)).not.toMatch(COLOUR);
   expect(trimmed(plain.screen())).toBe(trimmed(coloured.screen()));
@@ -128,6 +183,8 @@ test('a frozen agent is shown as stale, with its last figures', async () => {
   await terminal.shows(' OK ');
   agent.frozen = true;
   expect(await terminal.shows(/STALE .* \d+ s old/)).toContain('1,204');
+  terminal.press('p');
+  await terminal.shows('Not now: The agent does not answer.');
   agent.frozen = false;
   await terminal.shows(' OK ');
 });
@@ -165,4 +222,15 @@ test('it ends when its terminal goes away', async () => {
   expect(isRunning(pid)).toBe(true);
   terminal.hangUp();
   await until('the console to end', () => !isRunning(pid));
+});
+
+test('with no agent, or no terminal, it says what to run', async () => {
+  const [program, ...words] = [...(await tandemCommand()), '--socket', join(scratchFolder(), 'none.sock')];
+  using terminal = new Terminal([program, ...words]);
+  expect(await terminal.exitStatus()).toBe(2);
+  await terminal.shows('Start one with `tandem run`.');
+  expect(spawnSync(program, words, { encoding: 'utf8' })).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('Run `tandem status` instead, or connect with `ssh -t`.'),
+  });
 });

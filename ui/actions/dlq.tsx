@@ -8,7 +8,7 @@ import {
 } from '../../agent/control/api/dlq.ts';
 import { plural } from '../../agent/control/api.ts';
 import type { ControlClient } from '../../agent/control/client.ts';
-import { field, paragraph } from '../draw/layout.ts';
+import { field } from '../draw/layout.ts';
 import { bold, dim, type Row } from '../draw/text.ts';
 import type { Bindings } from '../keys.ts';
 import type { Body } from '../parts/dialog.tsx';
@@ -64,7 +64,7 @@ async function question(
   }
   const effect =
     action === 'replay'
-      ? 'Each row is written as the source has it now. The old one is kept for 7 days.'
+      ? "Writes the source's present row. Keeps the old one for 7 days."
       : 'The rows stay on the target as they are, and are not repaired.';
   const removal = `${plural(deletes, 'row')} that the source lacks will be DELETED from the target.`;
   const spared = `${plural(left_alone, 'extra row')} that the source lacks. Select their cause, or mark them, to remove them.`;
@@ -72,7 +72,7 @@ async function question(
     ...field('Scope', words, width),
     ...(deletes > 0 ? field('Deletes', removal, width, 'bad') : []),
     ...(left_alone > 0 ? field('Leaves', spared, width, 'warning') : []),
-    ...(entries > 0 ? paragraph(effect, width) : []),
+    ...(entries > 0 ? field('Effect', effect, width) : []),
     ...(dryRun(width).length > 0 ? [[], ...dryRun(width)] : []),
   ];
   if (entries === 0) return { title: `Nothing to ${action}`, body, choices: [] };

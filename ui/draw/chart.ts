@@ -77,7 +77,8 @@ function squeeze(values: Series['values'], dots: number): number[] {
 export function chart({ values, labelAt, tone }: Series, width: number, height: number): Row[] {
   if (width < LEAST_WIDTH || height < LEAST_CHART_HEIGHT) return [];
   const y = squeeze(values, width * 2 - AXIS_DOTS);
-  const numYLabels = height < 9 ? 2 : 4;
+  // So many rows apart, above the axis and the row of times.
+  const numYLabels = (height - 2) / (height < 7 ? 1 : height < 13 ? 2 : 3);
   const step = roundStep(Math.max(0, ...y.filter(Number.isFinite)), numYLabels);
   const options = {
     style: { line: tone, baseline: 'dim' },
@@ -85,7 +86,8 @@ export function chart({ values, labelAt, tone }: Series, width: number, height: 
     xLabelPadding: AXIS_DOTS,
     showNthLabel: Math.ceil(y.length / (width < 60 ? 3 : 6)),
     minY: 0,
-    maxY: step * numYLabels,
+    // The widget rounds the step down, so it must not come out a hair short.
+    maxY: step * numYLabels * (1 + 1e-9),
     numYLabels,
     wholeNumbersOnly: true,
   };

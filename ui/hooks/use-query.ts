@@ -18,13 +18,15 @@ interface Pace {
   readonly everyMs?: number;
   /** Before the first attempt, for a subject that the next key may change. */
   readonly delayMs?: number;
+  /** A change of this asks again at once. */
+  readonly hint?: unknown;
 }
 
 /** Keeps asking about `subject`, unless it is null. An answer is never shown for another subject. */
 export function useQuery<T>(
   subject: string | null,
   load: (signal: AbortSignal, showSoFar: (data: T) => void) => Promise<T>,
-  { everyMs = 1000, delayMs = 0 }: Pace = {},
+  { everyMs = 1000, delayMs = 0, hint }: Pace = {},
 ): Answer<T> {
   const { epoch } = useSession();
   const [held, hold] = useState<Answer<T> & { readonly subject: string }>();
@@ -58,7 +60,7 @@ export function useQuery<T>(
       if (!signal.aborted) throw error;
     });
     return () => dropped.abort();
-  }, [subject, epoch, everyMs, delayMs]);
+  }, [subject, epoch, hint, everyMs, delayMs]);
 
   return held?.subject === subject ? held : { data: null, problem: null };
 }

@@ -14,13 +14,16 @@ import { useLayer, useSession } from '../session.ts';
 const DETAIL_HEIGHT = 3;
 
 export function eventTable(events: readonly AgentEvent[], width: number): Table<AgentEvent> {
-  const widest = (name: (event: AgentEvent) => string | null) =>
-    nameWidth([...new Set(events.map((event) => name(event) ?? ''))], 8, width < 100 ? 10 : 24);
+  const widest = (name: (event: AgentEvent) => string | null, least: number) =>
+    nameWidth([...new Set(events.map((event) => name(event) ?? ''))], least, width < 100 ? 10 : 24);
+  const isToday = ({ time_ms }: AgentEvent) => new Date(time_ms).toDateString() === new Date().toDateString();
+  // The list is in order, so its last event is its oldest.
+  const timeWidth = events.slice(-1).every(isToday) ? 8 : 14;
   return table<AgentEvent>(
     [
-      { title: 'TIME', width: 14, cell: ({ time_ms }) => dim(clock(time_ms)) },
-      { title: 'PIPELINE', width: widest(({ pipeline }) => pipeline), cell: ({ pipeline }) => pipeline ?? '' },
-      { title: 'WHO', width: widest(({ user }) => user), cell: actor },
+      { title: 'TIME', width: timeWidth, cell: ({ time_ms }) => dim(clock(time_ms).slice(-timeWidth)) },
+      { title: 'PIPELINE', width: widest(({ pipeline }) => pipeline, 8), cell: ({ pipeline }) => pipeline ?? '' },
+      { title: 'WHO', width: widest(({ user }) => user, 6), cell: actor },
       { title: 'WHAT', cell: ({ message }) => message },
     ],
     width,

@@ -21,6 +21,8 @@ import { Page } from '../parts/page.tsx';
 import { useLayer, useSession } from '../session.ts';
 import { activityRows, checkRow } from './overview/summary.ts';
 
+const HAVE_OWN_ROWS = ['shard_down', 'breaker_open'];
+
 /** A kind of part that a pipeline has. Each is one section of the list. */
 interface Section<Item> {
   readonly kind: string;
@@ -109,6 +111,19 @@ const breakersOf = (items: readonly BreakerStatus[], first: number): Section<Bre
   ],
 });
 
+/** Where room is short, breakers with nothing to tell share a line. */
+const quietBreakersOf = (breakers: readonly BreakerStatus[], first: number): Section<string> => ({
+  kind: 'Breakers',
+  items: [`all ${breakers.length}`],
+  name: (all) => all,
+  words: () => 'closed',
+  columns: [
+    { title: 'BREAKER', width: first, cell: (all) => all },
+    { title: 'STATE', cell: () => toned('good', 'closed') },
+  ],
+  details: (_, width) => breakers.flatMap(({ side, database }) => field(side, `${database}: closed`, width)),
+});
+
 const tablesOf = (items: readonly TableStatus[], first: number): Section<TableStatus> => ({
   kind: 'Table',
   items,
@@ -169,10 +184,17 @@ export function Pipeline() {
     width < 120 ? 18 : 44,
     Math.max(18, Math.floor(width * 0.37)),
   );
+  const { breakers } = pipeline;
+  const alerts = status.alerts.filter(
+    (alert) => alert.pipeline === pipeline.name && !HAVE_OWN_ROWS.includes(alert.code),
+  );
+  const isQuiet = breakers.every(({ state, last_error }) => state === 'closed' && last_error === null);
   const sections = [
-    linesOf(problemsOf(status.alerts.filter((alert) => alert.pipeline === pipeline.name)), filter.text, width),
+    linesOf(problemsOf(alerts), filter.text, width),
     linesOf(shardsOf(pipeline.shards, first), filter.text, width),
-    linesOf(breakersOf(pipeline.breakers, first), filter.text, width),
+    isQuiet && !isTall && breakers.length > 2
+      ? linesOf(quietBreakersOf(breakers, first), filter.text, width)
+      : linesOf(breakersOf(breakers, first), filter.text, width),
     linesOf(tablesOf(pipeline.tables, first), filter.text, width),
   ];
   const lines = sections.flatMap((some) =>

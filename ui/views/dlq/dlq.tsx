@@ -48,7 +48,7 @@ export function Dlq() {
   const filter = { ...causeList.selected?.filter, search: search.text.trim() || undefined };
   const subject = JSON.stringify(filter);
 
-  const { found, problem, skipped, toNext, toPrevious, toFirst } = useEntries(filter);
+  const { found, problem, skipped, toNext, toPrevious, toFirst } = useEntries(filter, causeList.selected?.count);
   const entries = found?.entries ?? [];
   const gap: Row[] = height >= 26 ? [[]] : [];
   const entryHeight = height - causeHeight - 4 - gap.length;

@@ -61,7 +61,7 @@ export function entryTable(entries: readonly DlqEntry[], isMarked: (entry: DlqEn
     {
       title: '  ID',
       width: 3 + Math.max(2, `${entries.at(-1)?.id ?? ''}`.length),
-      cell: (entry) => [bold(isMarked(entry) ? '* ' : '  ', 'warning'), `#${entry.id}`],
+      cell: (entry) => [isMarked(entry) ? bold('* ', 'warning') : '  ', `#${entry.id}`],
     },
     { title: 'REASON', width: 10, cell: ({ reason }) => reason },
     { title: 'TABLE', width: nameWidth(tables, 8, Math.floor(width / 6)), cell: (entry) => entry.table },

@@ -29,7 +29,7 @@ async function find(
 }
 
 /** One page of the entries that match, and the way to the pages beside it. */
-export function useEntries(filter: DlqFilter) {
+export function useEntries(filter: DlqFilter, total: number | undefined) {
   const { client } = useSession();
   const subject = JSON.stringify(filter);
   const [trail, setTrail] = useState({ subject, afterIds: [0] });
@@ -38,7 +38,8 @@ export function useEntries(filter: DlqFilter) {
   const { data, problem } = useQuery<Found>(
     `${subject} ${afterId}`,
     (signal, show) => find(client, filter, afterId, signal, show),
-    { delayMs: filter.search ? TYPING_PAUSE_MS : 0 },
+    // A search may take longer than the total stays the same.
+    filter.search ? { delayMs: TYPING_PAUSE_MS } : { hint: total },
   );
   const next = data?.isWhole ? data.next_after_id : null;
   const turnBack = afterIds.length > 1 ? (to: number) => setTrail({ subject, afterIds: afterIds.slice(0, to) }) : null;

@@ -34,7 +34,7 @@ export function plots({ step_ms, lag_ms, changes_per_s }: PipelineHistory, width
   const plot = (all: Series['values'], units: Units, tone: Series['tone']): Plot => {
     const recent = Array.from({ length: steps }, (_, at) => all[all.length - steps + at] ?? null);
     const highest = Math.max(...recent.map((value) => value ?? 0));
-    const [unit, size] = units.findLast((one, at) => at === 0 || highest >= one[1] * 5) ?? ['', 1];
+    const [unit, size] = units.findLast((one, at) => at === 0 || highest >= one[1] * 3) ?? ['', 1];
     const values = recent.map((value) => value && value / size);
     return { unit, rows: chart({ values, labelAt, tone }, width, height) };
   };

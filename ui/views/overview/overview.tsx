@@ -83,13 +83,12 @@ export function Overview() {
   const troubled = new Set(status.alerts.map((alert) => alert.pipeline));
   const { header, row } = table(columnsFor(pipelines, troubled, width), width);
 
-  const isTall = height >= 30;
   const alerts = status.alerts.filter((alert) => alert.pipeline === pipeline.name);
   const place = pipelines.length > listHeight ? `${list.index + 1} of ${pipelines.length}` : '';
   const top: Row[] = [
     header,
     ...list.shown.map((one) => row(one, one === pipeline ? 'here' : 'none')),
-    ...(isTall ? [[]] : []),
+    ...(height - listHeight > SUMMARY_HEIGHT + 1 ? [[]] : []),
     rule(pipeline.name, width, [dim(place)]),
   ];
   const activity = activityRows(pipeline, width);
@@ -98,7 +97,7 @@ export function Overview() {
   // The charts come before the facts, and the facts before the events.
   const half = Math.floor((width - GAP) / 2);
   const all = factRows(pipeline);
-  const facts = width >= 140 ? beside(all.slice(0, 5), half, all.slice(5)) : all;
+  const facts = width >= 140 ? beside(all.slice(0, 4), half, all.slice(4)) : all;
   const room = height - top.length;
   const chartHeight =
     room > LEAST_CHART_HEIGHT ? Math.min(MOST_CHART_HEIGHT, room - 1, Math.max(9, room - facts.length - 2)) : 0;

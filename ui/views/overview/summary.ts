@@ -58,7 +58,7 @@ export function checkRow({ checks }: PipelineStatus): Row {
     .filter(([, count], at) => at < 2 || count > 0)
     .map(([word, count]) => `${formatCount(count)} ${word}`);
   const late = behind_ms >= 2000 ? `, ${roughly(behind_ms)} late` : '';
-  return labelled('Checks', [counts.join(', '), dim(`, ${formatDuration(delay_ms)} behind${late}`)]);
+  return labelled('Checks', [counts.join(', '), dim(`; delay ${formatDuration(delay_ms)}${late}`)]);
 }
 
 /** The most telling first, since a small screen shows only some. */
