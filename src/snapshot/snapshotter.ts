@@ -86,7 +86,8 @@ export class Snapshotter {
   async #copy(recovered: () => void, signal: AbortSignal): Promise<void> {
     const { settings, ports, store, survey, runtime } = this.#parts;
     const { catalog, snapshots } = ports.source;
-    const left = (table: string) => store.tables.get(table)?.copy !== null;
+    // An attempt that ended while it made the tables has not claimed them all.
+    const left = (table: string) => !store.tables.get(table)?.claimed || store.tables.get(table)?.copy !== null;
     const wanted = [...(await catalog.describe()).keys()].filter(
       (table) => survey.selection.rulesFor(table) && left(table),
     );

@@ -105,3 +105,23 @@ test('extended locking does not lock out a target on the same server', async () 
   link.agent.rewrite(link.config({ snapshot, source: link.source.url.replace('root', 'flusher') }));
   expect((await link.agent.cli('check')).stdout).toMatch(/GRANT SELECT, LOCK TABLES/);
 });
+
+test('a start that is stopped while it makes the tables copies them all by snapshot the next time', async () => {
+  const tables = Array.from({ length: 20 }, (_, n) => `CREATE TABLE t${n} (id INT PRIMARY KEY) SELECT 1 id`);
+  await using link = await servers.link(tables.join(';'));
+  await link.launch();
+  await until('the first table', () => link.agent.output.includes('Created the table'));
+  await link.agent.kill();
+  await link.agent.launch();
+  await link.expectEqual();
+  expect(link.agent.output).not.toContain('Backfilled');
+});
+
+test('a table that the server cannot upsert into holds up no other', async () => {
+  await using link = await servers.link(`${DEFINITION}; INSERT INTO t VALUES (1, 1, 'x');
+    CREATE TABLE rent (id INT, a DATE, b DATE, PERIOD FOR p (a, b), PRIMARY KEY (id, p WITHOUT OVERLAPS));
+    INSERT INTO rent VALUES (1, '2020-01-01', '2021-01-01')`);
+  await link.start();
+  expect(await link.target.value('SELECT v FROM t')).toBe(1);
+  expect(await link.agent.dlq()).toMatchObject([{ table: 'rent', error: expect.stringContaining('OVERLAPS') }]);
+});
