@@ -118,7 +118,10 @@ export class SharedLog {
       });
       if (!entry) return;
       const nowMs = this.#runtime.nowMs();
-      const batch = { ...narrowed(entry.batch, wants), ageMs: ageAfter(entry.batch, nowMs - entry.arrivedMs) };
+      const run = [entry, ...stream.following(index)];
+      index += run.length - 1;
+      const ageMs = Math.max(...run.map(({ batch, arrivedMs }) => ageAfter(batch, nowMs - arrivedMs)));
+      const batch = { ...narrowed(joined(run.map(({ batch }) => batch)), wants), ageMs };
       mayWantMore = batch.schemaChange !== null;
       bookmark.pass(batch, nowMs);
       yield batch;
@@ -153,6 +156,11 @@ interface Seat {
   readonly stream: SharedStream;
   /** Of the reader's next batch. */
   readonly index: number;
+}
+
+function joined(batches: readonly LogBatch[]): LogBatch {
+  const last = batches.at(-1) as LogBatch;
+  return batches.length === 1 ? last : { ...last, changes: batches.flatMap(({ changes }) => changes) };
 }
 
 function narrowed(batch: LogBatch, wants: Wants): LogBatch {

@@ -21,7 +21,12 @@ interface Entry {
 
 const BATCH_OVERHEAD_BYTES = 2048;
 const CHANGE_OVERHEAD_BYTES = 96;
+const MOST_JOINED_BYTES = 1 << 20;
 const MOST_LEFT_OUT = 10_000;
+
+/** Whole transactions that only change rows. */
+const isJoinable = ({ batch, isFirstSlice }: Entry): boolean =>
+  isFirstSlice && batch.resumable && !(batch.schemaChange || batch.unloggedRows || batch.large || batch.merged);
 
 /** One read of a log, with its latest batches, numbered from 0. It ends when its last reader has left. */
 export class SharedStream {
@@ -102,6 +107,21 @@ export class SharedStream {
     await this.#changed.until(() => index < this.#next || !this.isOpen, signal);
     if (index >= this.#next && this.#failure) throw this.#failure.error;
     return this.#entries.get(index) ?? null;
+  }
+
+  /**
+   * The batches after this one that can be handed over with it. They were cut for a reader that is current, and one
+   * that is behind would pay its round trips for each.
+   */
+  following(index: number): Entry[] {
+    const run: Entry[] = [];
+    for (let at = index, bytes = 0; at < this.#next; at++) {
+      const entry = this.#entries.get(at);
+      bytes += entry?.bytes ?? 0;
+      if (!entry || !isJoinable(entry) || bytes > MOST_JOINED_BYTES) break;
+      run.push(entry);
+    }
+    return run.slice(1);
   }
 
   async #pump(from: Position): Promise<never> {

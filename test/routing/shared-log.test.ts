@@ -32,11 +32,23 @@ test('readers in step share one stream; one that stalls holds up no other, and j
   expect(log.begun).toBe(1);
   expect(await slow()).toBe('1');
   expect(log.open).toBe(2);
-  for (let value = 2; value <= 20; value++) expect(await slow()).toBe(String(value));
+  let rest = await slow();
+  while (!rest.endsWith('20')) rest += `,${await slow()}`;
+  expect(rest).toBe(Array.from({ length: 19 }, (_, at) => at + 2).join());
   await step(21, [fast, other, slow]);
   expect([log.open, log.begun]).toEqual([1, 2]);
   life.abort();
   expect(log.open).toBe(0);
+});
+
+test('a reader that is behind gets the kept batches as one', async () => {
+  const { log, follow } = sharing();
+  const [fast, slow] = [follow(), follow()];
+  for (const value of 'abcd') {
+    log.commit(rows('t', value));
+    expect(await fast()).toBe(value);
+  }
+  expect(await slow()).toBe('a,b,c,d');
 });
 
 test('a reader that is stuck far behind does not keep the stream from those that are current', async () => {
