@@ -82,9 +82,10 @@ async function timedOut(
   });
   if (!client && absence) return absence;
   const pipelines = status?.pipelines.filter(({ name }) => only === undefined || name === only) ?? [];
-  const states = pipelines.map(({ name, state, lag_ms, problem }) => {
+  const states = pipelines.map(({ name, state, lag_ms, problem, shards }) => {
     const lag = lag_ms ? `, ${formatDuration(lag_ms)} behind` : '';
-    return `${name} is ${state}${lag}.${problem ? ` ${problem.message}` : ''}`;
+    const slowest = lag && shards.length > 1 && shards.find((shard) => shard.lag_ms === lag_ms);
+    return `${name} is ${state}${lag}${slowest ? ` on shard ${slowest.index}` : ''}.${problem ? ` ${problem.message}` : ''}`;
   });
   return new ControlFault('refused', {
     code: 'timed_out',

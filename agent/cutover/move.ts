@@ -139,9 +139,10 @@ async function enterStage(supervisor: Supervisor, tables: readonly string[], sta
 
 /** Gives the reason why the shard could not be surveyed. It still starts no write that the stage forbids. */
 async function takeEffect(shard: ShardSupervisor, stage: Stage): Promise<Fault | null> {
+  const { index, count } = shard.context.shard;
   const late = unconfirmed(
     stage,
-    `A write or a look at the target has not ended in ${formatDuration(EFFECT_LIMIT_MS)}.`,
+    `A write or a look at ${count > 1 ? `shard ${index}` : 'the target'} has not ended in ${formatDuration(EFFECT_LIMIT_MS)}.`,
   );
   using limit = within(EFFECT_LIMIT_MS, late);
   const running = shard.pipeline?.parts;
@@ -169,6 +170,6 @@ function unconfirmed(stage: Stage, cause: string): Fault {
     kind: 'transient',
     code: 'stage_unconfirmed',
     message: `Stage ${stage} is saved, but is not known to be in effect yet. ${cause}`,
-    next: 'Repeat the command to wait for it again.',
+    next: 'See what holds it up with `tandem status`, then repeat the command.',
   });
 }

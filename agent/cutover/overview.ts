@@ -1,5 +1,6 @@
 import { selectTables } from '../../src/change/selection.ts';
 import { DEFAULT_RULES, STAGES, type Stage } from '../../src/change/settings.ts';
+import { shellWord } from '../../src/change/shell-word.ts';
 import { type Evidence, type GateStatus, gatesFor, stageAfter, worstGates } from '../../src/cutover/gates.ts';
 import { oldToolRecord } from '../../src/cutover/old-tool-record.ts';
 import { checkedRows } from '../../src/verify/delayed-check.ts';
@@ -127,5 +128,3 @@ function advise(
   const byHand = to === 'live' && oldTool.stop === null;
   return { next: byHand ? 'Stop the old tool for these tables, then move it.' : 'It is ready to move.', command: move };
 }
-
-const shellWord = (word: string) => (/^[\w.@%+:/-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

@@ -118,7 +118,9 @@ async function askShards(supervisor: Supervisor, order: SyncOrder, deadline: Abo
     .catch((late) => {
       if (!(late instanceof Fault)) throw late;
       const waited = attempts.find(({ rows }) => rows === null)?.shard;
-      throw failure(late.code, `${late.message} ${cause()?.message ?? waited?.status().problem?.message ?? ''}`.trim());
+      const silent = waited && attempts.length > 1 && `Shard ${waited.context.shard.index} has not answered.`;
+      const why = cause()?.message ?? waited?.status().problem?.message;
+      throw failure(late.code, [late.message, silent, why].filter(Boolean).join(' '));
     });
   if (!isAnswered()) throw cause();
   using grace = within(GRACE_MS, failure('sync_timed_out', 'A shard is slow.'), asking.signal);

@@ -1,7 +1,7 @@
 import { asFault, Fault } from '../../src/change/fault.ts';
 import { stageWrites } from '../../src/change/settings.ts';
 import { findColumn, pick } from '../../src/change/table.ts';
-import { abortable } from '../../src/change/waiting.ts';
+import { abortable, Scope } from '../../src/change/waiting.ts';
 import type { Parts } from '../../src/replicate/assemble.ts';
 import { type Problem, problemOf } from '../../src/replicate/status.ts';
 import { selectedTables, unknownTable } from '../../src/verify/sweep-obstacle.ts';
@@ -18,7 +18,14 @@ export interface ShardReport {
 
 /** The one table, or all that are not in stage `off`, as the source has them now. */
 export async function chooseTables(parts: Parts, table: string | null, signal: AbortSignal): Promise<string[]> {
-  await abortable(parts.survey.run(), signal);
+  // A server that hangs would keep the survey waiting long after it is known to be down.
+  using surveying = new Scope(signal);
+  const { sources, target } = parts.ports.check.breakers;
+  for (const breaker of [...sources, target]) {
+    breaker.refuseIfOpen();
+    breaker.whenOpened(() => surveying.abort(breaker.refusal()), surveying.signal);
+  }
+  await abortable(parts.survey.run(), surveying.signal);
   if (table === null) return parts.sweeper.tables;
   if (selectedTables(parts).includes(table)) return [table];
   throw new Fault({ kind: 'fatal', ...unknownTable(parts.settings.name, table) });

@@ -5,6 +5,7 @@ import { type OldToolStamps, UNIT_US } from '../change/old-tool.ts';
 import type { Runtime } from '../change/runtime.ts';
 import type { Selection } from '../change/selection.ts';
 import type { PipelineSettings } from '../change/settings.ts';
+import { shellWord } from '../change/shell-word.ts';
 import { pick } from '../change/table.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Problem } from '../replicate/status.ts';
@@ -105,6 +106,7 @@ export class OldToolWatch {
     for (const [table, looks] of this.#looks) {
       const { wroteMs, floor } = oldToolRecord(store, table).value;
       const stage = tables.stageOf(table);
+      const toShadow = `tandem stage ${shellWord(name)} shadow --table ${shellWord(table)}`;
       // A slow look leaves a long gap before the next, and no news is not good news.
       const isFresh =
         wroteMs !== null &&
@@ -113,13 +115,13 @@ export class OldToolWatch {
         notice(
           'old_tool_writing',
           `The old tool still writes table ${table}, which is live.`,
-          `Stop it for that table, or step back with \`tandem stage ${name} shadow\` and --table.`,
+          `Stop it for that table, or step back with \`${toShadow}\`.`,
         );
       if (stage === 'verify' && looks.stalled)
         notice(
           'old_tool_stopped',
           `The old tool has stopped writing table ${table}, which is in verify, while the source changes.`,
-          `Start it again, or have Tandem write with \`tandem stage ${name} shadow --force\` and --table.`,
+          `Start it again, or have Tandem write with \`${toShadow} --force\`.`,
         );
       const unit = Object.entries(UNIT_US).find(([, us]) => isTime((floor * us) / 1000))?.[0] ?? oldTool.unit;
       if (unit !== oldTool.unit)

@@ -55,12 +55,15 @@ export class Breaker {
   }
 
   refuseIfOpen(): void {
-    if (!this.isOpen) return;
-    throw new Fault({
+    if (this.isOpen) throw this.refusal();
+  }
+
+  refusal(): Fault {
+    return new Fault({
       kind: 'transient',
       code: 'breaker_open',
       message: `Checks of ${this.#database} are suspended, after ${OPENS_AFTER} errors in a row. ${this.#lastError}`,
-      next: 'They are made up once it answers again.',
+      next: 'Once it answers, delayed checks are made up by themselves, and a command can be repeated.',
     });
   }
 

@@ -29,7 +29,8 @@ test('a dead shard holds up neither a sync nor a step back, and honours both whe
   expect(await sync(1, 60_000)).toMatchObject({ synced: true, silent_shards: [1] });
   expect(await healthy.rows('SELECT v FROM t')).toEqual([['state-B']]);
   // The dead shard owns one row, and may hold the other.
-  for (const id of [2, 3]) await expect(sync(id, 500)).rejects.toMatchObject({ code: 'sync_timed_out' });
+  const late = { code: 'sync_timed_out', message: expect.stringContaining('Shard 1 has not answered') };
+  for (const id of [2, 3]) await expect(sync(id, 500)).rejects.toMatchObject(late);
   const { warnings } = await moveTables(agent.client, 'main', { stage: 'verify', table: 'u' });
   expect(warnings).toContainEqual(expect.stringContaining('Shard 1 has the stage saved'));
 
@@ -38,4 +39,9 @@ test('a dead shard holds up neither a sync nor a step back, and honours both whe
   await agent.wait();
   expect(await frail.admin.rows('SELECT v FROM shard.t')).toEqual([['waits']]);
   expect(written()).not.toMatch(/state-A|queued/);
+
+  // A shard that hangs gives no error, so only its breaker can end the wait.
+  frail.signal('SIGSTOP');
+  const verified = await agent.json('verify', 'main', '--table', 't');
+  expect(verified).toMatchObject({ equal: false, pipelines: [{ problems: [{ code: 'breaker_open' }] }] });
 });

@@ -160,4 +160,8 @@ test("in shadow it raises the old tool's stamp, and does not take that for the o
     await source.query('UPDATE t SET v = v + 1');
     return (await agent.status()).notices.some(({ code }) => code === 'old_tool_stopped');
   });
+  // Without the table, a pasted command would force every wave.
+  expect((await agent.status()).notices).toContainEqual(
+    expect.objectContaining({ next: expect.stringContaining('`tandem stage main shadow --table t --force`') }),
+  );
 });
