@@ -29,6 +29,7 @@ export function createProgram(finish: (exit: Exit) => void): Command {
     .version(VERSION)
     .option('-c, --config <file>', 'the config file (default: tandem.yaml)')
     .option('--socket <path>', "a running agent's control socket")
+    .option('-y, --yes', 'do not ask for confirmation')
     .option('--json', 'print the answer as JSON')
     .configureHelp({ showGlobalOptions: true })
     .addHelpText('after', '\nExit status: 0 fine, 1 the answer is no, 2 could not run.')
@@ -89,7 +90,6 @@ export function createProgram(finish: (exit: Exit) => void): Command {
     .command('resync <pipeline>')
     .description('copy again in place, and remove target rows that the source lacks')
     .option('--table <table>', 'only this table', once)
-    .addOption(new Option('-y, --yes').hideHelp())
     .action(
       action((options: { table?: string; json?: boolean }, name: string) =>
         steer(options, (client) => client.resync(name, options.table ?? null)),

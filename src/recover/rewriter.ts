@@ -97,6 +97,7 @@ export class Rewriter {
     const keys = writes.map(({ key }) => key);
     const compared = await comparison.readTarget(ports.target.rows, keys);
     const whole = await readWhole(ports.target.rows, wholeShape(shape, layout), keys);
+    const respelt = await this.#respelt(job, writes);
     if (writeRefusal(tables, shape.name)) return [];
 
     const current = parking.entries(shape.name, keys, [...UNRESOLVED, 'discarded', 'restored']);
@@ -107,7 +108,7 @@ export class Rewriter {
         const stored = compared.get(id);
         if (comparison.agrees(row, stored)) return true;
         const open = known.get(id)?.find(isUnresolved);
-        if (!mayWrite(job.rewrites.get(id), open, known.get(id) ?? [], row === null)) return false;
+        if (!mayWrite(job.rewrites.get(id), open, known.get(id) ?? [], row === null && !respelt.has(id))) return false;
         const cells = row && comparison.cells(row);
         const wrote = cells && traceOf(comparison.shape, cells);
         const kept = { layout, row: whole.get(id) ?? null, wrote, user: job.user };
@@ -119,6 +120,15 @@ export class Rewriter {
         return true;
       }),
     );
+  }
+
+  /** Holders whose key the target calls equal to a named row's, such as 'A' for 'a'. They are that row, altered. */
+  async #respelt({ rewrites }: Job, writes: readonly Write[]): Promise<Set<string>> {
+    const named = writes.filter(({ key, row }) => row && rewrites.has(keyId(key)));
+    const shape = named[0]?.shape;
+    if (!shape || writes.every(({ row }) => row)) return new Set();
+    const match = { columns: pick(shape.columns, shape.key), tuples: named.map(({ key }) => key) };
+    return new Set((await this.#parts.ports.target.rows.keysAfter(shape, null, named.length, match)).map(keyId));
   }
 
   /** An entry keeps one row. If it has another, then a repair that was cut short did write, and the entry is done. */

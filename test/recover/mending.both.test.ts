@@ -37,10 +37,9 @@ test('changed and removed rows mend themselves, added ones wait, and each repair
     code: 0,
     stdout: expect.stringContaining('3 extra rows'),
   });
-  expect((await agent.cli('dlq', 'replay', '--reason', 'extra')).code).toBe(2);
   expect(reasons(await agent.dlq())).toEqual(waiting);
   expect(await agent.json('dlq', 'replay', idOf(8), '--yes')).toMatchObject([{ outcome: 'deleted' }]);
-  expect((await agent.cli('dlq', 'replay', '--reason', 'extra', '--yes')).code).toBe(0);
+  expect((await agent.cli('dlq', 'replay', '--reason', 'extra')).code).toBe(0);
   await link.expectEqual();
 
   await target.query("UPDATE t SET v = 'newer' WHERE id = 2");
@@ -57,4 +56,14 @@ test('changed and removed rows mend themselves, added ones wait, and each repair
   expect((await whole()).filter(([id]) => id !== 4)).toEqual(damaged.filter(([id]) => id !== 4));
   const [repaired] = (await dlqRecords(agent.client, { state: 'repaired' })).entries;
   expect(repaired).toMatchObject({ key: { id: '4' }, kept: { row: { id: '4', v: 'x', own: null } } });
+});
+
+test('a key whose letter case was changed on the target is mended as a changed row', async () => {
+  await using link = await servers.link(
+    "CREATE TABLE t (k VARCHAR(9) PRIMARY KEY, v INT); INSERT INTO t VALUES ('abc', 1)",
+  );
+  await link.start();
+  await link.target.query("UPDATE t SET k = 'ABC'");
+  await link.agent.cli('verify', '--repair');
+  await link.expectEqual();
 });

@@ -20,12 +20,10 @@ export function addCutoverCommands(program: Command, action: Action): void {
   withMoveOptions(program.command('stage <pipeline>'))
     .description('move tables between off, verify, shadow and live')
     .addArgument(new Argument('<stage>', 'where to').choices(STAGES))
-    .addOption(new Option('-y, --yes').hideHelp())
     .action(action(stage));
   withMoveOptions(program.command('shadow <pipeline>'))
     .description('on: write beside the old tool; off: write alone')
     .addArgument(new Argument('<toggle>', 'on or off').choices(['on', 'off']))
-    .option('-y, --yes', 'do not ask before Tandem writes alone')
     .action(action(shadow));
 
   const cutover = program.command('cutover').description('follow a takeover from an old tool');

@@ -26,7 +26,6 @@ export function addDlqCommands(program: Command, action: Action): void {
   const working = (name: DlqAction, description: string) =>
     selecting(name, description)
       .option('--dry-run', 'say what would be done, and change nothing')
-      .option('-y, --yes', 'do not ask')
       .action(action((options: WorkOptions, operands: string[]) => work(name, options, operands)));
 
   reading('list', 'list unresolved entries, oldest first').action(action(listDlq));
@@ -41,7 +40,6 @@ export function addDlqCommands(program: Command, action: Action): void {
     .description('turn automatic repair on or off, or release its brake')
     .argument('<pipeline>')
     .addArgument(new Argument('<action>').choices(['on', 'off', 'approve']))
-    .addOption(new Option('-y, --yes').hideHelp())
     .action(
       action((options: GlobalOptions, pipeline: string, word: RepairAction) =>
         steer(options, (client) => steerRepair(client, pipeline, word)),

@@ -47,7 +47,8 @@ export async function work(action: DlqAction, options: WorkOptions, operands: st
   const client = await attach(options);
   const scope = await dlqScope(client, action, selection);
   if (scope.entries + scope.left_alone === 0) await requireTable(client, selection);
-  const question = dryRun ? null : questionFor(action, scope);
+  // A script has named its rows, and each of these actions can be undone.
+  const question = dryRun || !process.stdin.isTTY ? null : questionFor(action, scope);
   if (question && !(await confirm(question, options))) {
     process.stderr.write('Nothing was changed.\n');
     return EXIT.no;

@@ -17,7 +17,6 @@ export function addDrillCommands(program: Command, action: Action): void {
     .addArgument(new Argument('<side>').choices(DRILL_SIDES))
     .addOption(new Option('--for <duration>', 'how long it lasts').argParser(duration).default(DEFAULT_DRILL_MS, '30s'))
     .addOption(new Option('--end', 'end it now').conflicts('for'))
-    .addOption(new Option('-y, --yes').hideHelp())
     .action(
       action((options: DrillOptions, name: string, side: DrillSide) =>
         steer(options, (client) => drill(client, name, { side, duration_ms: options.end ? 0 : options.for })),

@@ -18,7 +18,6 @@ export function addForceSyncCommands(program: Command, action: Action): void {
     .command('force-sync <pipeline>')
     .description('turn forceSync on or off, also across restarts')
     .addArgument(new Argument('<toggle>', 'on or off').choices(['on', 'off']))
-    .addOption(new Option('-y, --yes').hideHelp())
     .action(
       action((options: GlobalOptions, pipeline: string, toggle: string) =>
         steer(options, (client) => setForceSync(client, pipeline, toggle === 'on')),

@@ -11,7 +11,6 @@ export function addVerifyCommands(program: Command, action: Action): void {
     .option('--table <table>', 'only this table', once)
     .option('--repair', 'mend missing, different and misplaced rows at once')
     .addOption(new Option('--cancel', "give up the pipeline's sweep").conflicts(['table', 'repair']))
-    .addOption(new Option('-y, --yes').hideHelp())
     .action(
       action((options: VerifyOptions & { cancel?: boolean }, name?: string) => {
         if (!options.cancel) return verify(options, name);
