@@ -38,6 +38,8 @@ export type TableEffect =
       readonly changes: 'nothing' | 'values' | 'rows';
       /** Columns that were given a new definition. */
       readonly retyped: readonly string[] | 'all';
+      /** Those of them that may hold quite other values, even as integers: new, renamed, or cut to fit. */
+      readonly refilled?: readonly string[];
       readonly droppedConstraints: readonly string[];
     };
 

@@ -13,6 +13,7 @@ import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import type { Ports } from './ports.ts';
 import type { Survey } from './survey.ts';
+import { lowerCased } from './table-fit.ts';
 import type { Tables } from './tables.ts';
 
 interface SchemaChangeParts {
@@ -122,11 +123,12 @@ export class SchemaChanges {
       for (const table of tablesOf(effect)) tables.missed(table);
     if (effect.action !== 'alter') return;
     const record = this.#parts.store.tables.get(effect.table);
-    const schema = this.#parts.ports.source.catalog.tables.get(effect.table);
+    const { source, target } = this.#parts.ports;
+    const schemas = [source, target].map(({ catalog }) => catalog.tables.get(effect.table));
     const retypesKey = record?.key?.some((name) => {
-      const retyped =
-        effect.retyped === 'all' || effect.retyped.some((column) => column.toLowerCase() === name.toLowerCase());
-      return retyped && (!schema || findColumn(schema, name)?.kind !== 'integer');
+      const isAmong = (columns: readonly string[] = []) => lowerCased(columns).includes(name.toLowerCase());
+      const staysInteger = schemas.every((schema) => schema && findColumn(schema, name)?.kind === 'integer');
+      return isAmong(effect.refilled) || (!staysInteger && (effect.retyped === 'all' || isAmong(effect.retyped)));
     });
     if (effect.changes === 'rows' || retypesKey || this.#isWithin(position, record?.definedAt))
       tables.missed(effect.table);

@@ -49,6 +49,8 @@ describe.each(['manual', 'mirror'])('schema: %s', (schema) => {
     'a dropped partition': `ALTER TABLE t PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (100), PARTITION b VALUES LESS THAN MAXVALUE);
       ALTER TABLE t DROP PARTITION a`,
     'a type change that alters values': "SET sql_mode = ''; ALTER TABLE t MODIFY v TINYINT",
+    'a key that is numbered anew':
+      'DELETE FROM t WHERE id < 9; ALTER TABLE t DROP PRIMARY KEY, DROP id, ADD id INT AUTO_INCREMENT PRIMARY KEY FIRST',
     'a table dropped and made again':
       'DROP TABLE t; CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1000, 1)',
     'a swap by gh-ost': `CREATE TABLE _t_gho LIKE t; INSERT INTO _t_gho SELECT id, -v, spare FROM t WHERE id > 9;

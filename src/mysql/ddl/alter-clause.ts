@@ -4,7 +4,7 @@ import type { Alteration } from './reading.ts';
 import type { Token } from './tokens.ts';
 
 /** What one clause of an ALTER TABLE may do to the table's own rows. */
-export type Impact = Partial<Pick<Alteration, 'changes' | 'retyped' | 'droppedConstraints'>>;
+export type Impact = Partial<Pick<Alteration, 'changes' | 'retyped' | 'refilled' | 'droppedConstraints'>>;
 
 const HARMLESS: Impact = {};
 const UNKNOWN: Impact = { changes: 'values', retyped: 'all' };
@@ -55,9 +55,17 @@ function dropImpact(cursor: Cursor, names: Names): Impact {
   return { droppedConstraints: [names.text(cursor.next())] };
 }
 
+/** Whether the column that a clause defines had that name before, and no integer in it can have been cut to fit. */
+function keepsIntegers(clause: readonly Token[], strict: boolean): boolean {
+  const [[name, type] = []] = definedColumns(clause);
+  const oldName = clause[0]?.keyword === 'CHANGE' && name ? clause[clause.indexOf(name) - 1] : name;
+  const keepsName = clause[0]?.keyword !== 'ADD' && oldName?.value.toLowerCase() === name?.value.toLowerCase();
+  return keepsName && (strict || type?.keyword === 'BIGINT');
+}
+
 function columnsImpact(clause: readonly Token[], names: Names, strict: boolean): Impact {
   const retyped = definedColumns(clause).map(([name]) => names.text(name));
-  if (retyped.length > 0) return { changes: 'values', retyped };
+  if (retyped.length > 0) return { changes: 'values', retyped, refilled: keepsIntegers(clause, strict) ? [] : retyped };
   if (clause[0]?.keyword !== 'ADD' || hasKeywords(clause, 'SYSTEM', 'VERSIONING')) return UNKNOWN;
   // A new primary key makes its columns NOT NULL, and a lax server then turns each NULL into a zero.
   const cursor = new Cursor(clause);
@@ -79,9 +87,10 @@ export function clauseImpact(whole: readonly Token[], names: Names, strict: bool
       return columnsImpact(clause, names, strict);
     case 'DROP':
       return dropImpact(cursor, names);
-    case 'RENAME':
-      if (!cursor.take('COLUMN')) return HARMLESS;
-      return { changes: 'values', retyped: [names.text(clause.at(-1))] };
+    case 'RENAME': {
+      const renamed = [names.text(clause.at(-1))];
+      return cursor.take('COLUMN') ? { changes: 'values', retyped: renamed, refilled: renamed } : HARMLESS;
+    }
     case 'ALTER':
     case 'FORCE':
     case 'ENABLE':

@@ -33,8 +33,10 @@ function newName(clause: readonly Token[], names: Names): TableName | null {
 function combine(table: string, impacts: readonly Impact[]): Alteration {
   const changes = (['rows', 'values'] as const).find((level) => impacts.some((impact) => impact.changes === level));
   const retyped = impacts.flatMap((impact) => (impact.retyped === 'all' ? [] : (impact.retyped ?? [])));
+  const refilled = impacts.flatMap((impact) => impact.refilled ?? []);
   return {
     ...alteration(table, changes ?? 'nothing'),
+    ...(refilled.length > 0 && { refilled }),
     retyped: impacts.some((impact) => impact.retyped === 'all') ? 'all' : retyped,
     droppedConstraints: impacts.flatMap((impact) => impact.droppedConstraints ?? []),
   };

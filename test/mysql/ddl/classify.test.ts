@@ -55,7 +55,7 @@ test.each([
   ['SET STATEMENT lock_wait_timeout = (1), max_statement_time=2 FOR DROP TABLE t;', [drop('t')]],
   ['# a\n-- b\n/* c */ DROP/**/TABLE t --', [drop('t')]],
   ['/*!40000 ALTER TABLE `t` DISABLE KEYS */', [alter('t', 'nothing')]],
-])('%s', (sql, effects) => expect(effectsOf(sql)).toEqual(effects));
+])('%s', (sql, effects) => expect(effectsOf(sql)).toMatchObject(effects));
 
 describe('ALTER TABLE t', () => {
   test.each([
@@ -82,7 +82,13 @@ describe('ALTER TABLE t', () => {
     ["COMMENT 'x' NOVEL_OPTION=1", 'all'],
     ['ADD INDEX (a), FROBNICATE', 'all'],
   ])('%s changes values', (clauses, retyped) => {
-    expect(effectsOf(`ALTER TABLE t ${clauses}`)).toEqual([alter('t', 'values', retyped)]);
+    expect(effectsOf(`ALTER TABLE t ${clauses}`)).toMatchObject([alter('t', 'values', retyped)]);
+  });
+
+  test('a column is refilled if it is new, renamed, or may be cut to fit', () => {
+    const sql = 'ALTER TABLE t ADD a INT, CHANGE x b INT, RENAME COLUMN y TO c, CHANGE COLUMN D d INT, MODIFY e BIGINT';
+    expect(effectsOf(sql)[0].refilled).toEqual(['a', 'b', 'c']);
+    expect(effectsOf(sql, { sqlMode: 0n })[0].refilled).toEqual(['a', 'b', 'c', 'd']);
   });
 
   test.each([
@@ -159,7 +165,7 @@ test("a statement is split by its own session's rules", () => {
   expect(effectsOf('DROP TABLE "odd "" name\\"', { sqlMode: ANSI_QUOTES })).toEqual([drop('odd " name\\')]);
   const backslash = "ALTER TABLE t COMMENT 'a\\', ADD n INT -- '";
   expect(effectsOf(backslash)).toEqual([alter('t', 'nothing')]);
-  expect(effectsOf(backslash, { sqlMode: NO_BACKSLASH_ESCAPES })).toEqual([alter('t', 'values', ['n'])]);
+  expect(effectsOf(backslash, { sqlMode: NO_BACKSLASH_ESCAPES })).toMatchObject([alter('t', 'values', ['n'])]);
   const versioned = 'DROP TABLE a /*!80000 ,b */ /*M!100100 ,c */ /*!110000 ,d */';
   expect(effectsOf(versioned)).toEqual([drop('a'), drop('c')]);
   expect(effectsOf(versioned, MYSQL)).toEqual([drop('a'), drop('b')]);
@@ -167,7 +173,7 @@ test("a statement is split by its own session's rules", () => {
 
 test("names are read in the client's charset, whose trail bytes can look like quotes", () => {
   const read = (sql, clientCharset) => effectsOf('', { sql, clientCharset });
-  expect(read("ALTER TABLE `\x83\x60` COMMENT '\x83\x5c', ADD \x95\x5c INT", 'sjis')).toEqual([
+  expect(read("ALTER TABLE `\x83\x60` COMMENT '\x83\x5c', ADD \x95\x5c INT", 'sjis')).toMatchObject([
     alter('チ', 'values', ['表']),
   ]);
   expect(read('DROP TABLE \xb1\x60, `\xb1\xed`', 'gbk')).toEqual([drop('盽'), drop('表')]);
