@@ -50,6 +50,16 @@ export class Router {
 
   /** The source's rows with these keys, by key id. A key that it lacks has no entry. */
   async read(source: Reader, shape: KeyedShape, keys: readonly Key[]): Promise<Map<string, Share>> {
+    const shares = await this.#readOnce(source, shape, keys);
+    if (!this.ruleFor(shape.name)?.parent) return shares;
+    // A row that is deleted with its parent, between the reads of the two, would pass for an orphan.
+    const doubtful = keys.filter((key) => shares.get(keyId(key)) instanceof Fault);
+    if (doubtful.length === 0) return shares;
+    for (const key of doubtful) shares.delete(keyId(key));
+    return new Map([...shares, ...(await this.#readOnce(source, shape, doubtful))]);
+  }
+
+  async #readOnce(source: Reader, shape: KeyedShape, keys: readonly Key[]): Promise<Map<string, Share>> {
     const rows = await source.read(shape, keys);
     const places = await this.belongHere(source, shape, rows);
     const shares = new Map<string, Share>();

@@ -1,0 +1,19 @@
+import { expect, test } from 'vitest';
+import { keyId } from '../../src/change/key.ts';
+import { Router } from '../../src/replicate/router.ts';
+
+test('a row that is deleted with its parent during a read is gone, and only a true orphan has no shard', async () => {
+  const columns = (...names: string[]) => names.map((name) => ({ name }));
+  const shardBy = { column: 'seller', method: 'mod', parent: { table: 'orders', match: [['order_id', 'id']] } };
+  const catalog = { tables: new Map([['orders', { columns: columns('id', 'seller') }]]) };
+  const router = new Router({ index: 0, count: 2 }, { rulesFor: () => ({ shardBy }) }, catalog, false);
+  const shape = { name: 'items', columns: columns('id', 'order_id'), key: [0], routing: [1] };
+  const [deleted, orphan] = [
+    [1, 10],
+    [2, 20],
+  ];
+  const itemReads = [[deleted, orphan], [orphan]];
+  const source = { read: async ({ name }) => (name === 'items' ? itemReads.shift() : []) };
+  const shares = await router.read(source, shape, [[1], [2]]);
+  expect([...shares]).toEqual([[keyId([2]), expect.objectContaining({ code: 'row_unroutable' })]]);
+});
