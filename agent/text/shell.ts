@@ -1,3 +1,4 @@
+import { shellWord } from '../../src/change/shell-word.ts';
+
 /** A command line that can be pasted into a shell. */
-export const commandLine = (...words: readonly string[]): string =>
-  words.map((word) => (/^[\w.:@=/+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(' ');
+export const commandLine = (...words: readonly string[]): string => words.map(shellWord).join(' ');
