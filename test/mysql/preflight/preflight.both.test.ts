@@ -125,7 +125,7 @@ test('a user with no privileges is given statements that suffice', async () => {
   await source.query('CREATE TABLE c (id INT, FOREIGN KEY (id) REFERENCES a (id)); CREATE VIEW v AS SELECT 1');
   const check = () => inspect(as(source), as(target), { schema: 'mirror', ...locking('extended') });
   const messages = await expectMended(check, Array(4).fill('error privilege_missing'));
-  expect(messages).toMatch(/SELECT.*\n.*REPLICATION SLAVE and .*\n.*RELOAD.*\n.*target's user/);
+  expect(messages).toMatch(/SELECT.*\n.*REPLICATION SLAVE and .*\n.*LOCK TABLES.*\n.*target's user/);
   // The grant is for that database alone, although its name holds a wildcard.
   const lookalike = await server.database(source.name.replace('_', 'x'));
   expect(brief(await inspect(as(lookalike)))).toEqual(['error privilege_missing']);
