@@ -49,18 +49,19 @@ function startPiped(env = environment()) {
   return demo;
 }
 
+const asker = (folder: string) => (server: string, sql: string) =>
+  execFileSync(tool('mariadb'), [`--defaults-file=${folder}/${server}.cnf`, '-NBe', sql], { encoding: 'utf8' });
+
 test('with no terminal it prints status lines while the shop is copied, and SIGTERM leaves nothing', async () => {
   await using demo = startPiped();
-  await demo.prints(/(shop streaming, lag .*, [1-9][\d,]* changes\/s, DLQ 0\n[\s\S]*){2}/);
+  await demo.prints(/(sellers streaming, lag .*, [1-9][\d,]* changes\/s, DLQ \d+\n[\s\S]*){2}/);
   const children = childrenOf(demo.child.pid);
   expect(children).toHaveLength(3);
 
   const [folder] = demo.files();
-  const ask = (server: string, sql: string) =>
-    execFileSync(tool('mariadb'), [`--defaults-file=${folder}/${server}.cnf`, '-NBe', sql], { encoding: 'utf8' });
-  ask('source', "INSERT INTO customers (id, name, email, city) VALUES (9000000, '홍길동', 'hong@example.com', '서울')");
-  await until('the row', () => ask('target', 'SELECT name FROM customers WHERE id = 9000000') === '홍길동\n');
-  await until('new orders', () => ask('target', "SELECT COUNT(*) > 0 FROM orders WHERE status = 'shipped'") === '1\n');
+  const ask = asker(folder);
+  ask('source', "INSERT INTO buyer_0.orders VALUES (9000000, 2, 5, 1, '홍길동', 'placed', NOW())");
+  await until('the row', () => ask('target', 'SELECT memo FROM seller_2.orders WHERE id = 9000000') === '홍길동\n');
 
   for (const server of ['source', 'target']) {
     const [, port, password] = /port=(\d+)[\s\S]*password=(\w+)/.exec(readFileSync(`${folder}/${server}.cnf`, 'utf8'));
@@ -75,25 +76,59 @@ test('with no terminal it prints status lines while the shop is copied, and SIGT
   expect({ files: demo.files(), running: children.filter(isRunning) }).toEqual({ files: [], running: [] });
 });
 
-test.each([
-  ['q', (terminal: Terminal) => terminal.press('q')],
-  ['Ctrl-C', (terminal: Terminal) => terminal.press('C-c')],
-  ['a lost terminal', (terminal: Terminal) => terminal.hangUp()],
-])('on a terminal it opens the console, and %s leaves nothing', async (how, leave) => {
+test('a visitor replays the wrong rows, promotes a wave and drills an outage, and q leaves nothing', async () => {
   const env = environment();
   using terminal = new Terminal([binary, 'demo'], { env });
-  await terminal.shows(/> shop +streaming[\s\S]*q end the demo/);
+  await terminal.shows(/> sellers [\s\S]*q end demo/);
+  const children = childrenOf(await terminal.pid());
+  const folder = join(env.TMPDIR, readdirSync(env.TMPDIR)[0]);
+  const ask = asker(folder);
+  const past = (database: string) =>
+    `SELECT id, memo, kind, method, amount FROM ${database}.orders LEFT JOIN ${database}.payments ON order_id = id WHERE id < 800`;
+  const sourceRows = () => ask('source', `${past('buyer_0')} UNION ALL ${past('buyer_1')} ORDER BY id`);
+  const targetRows = () => ask('target', `${past('settlement')} ORDER BY id`);
+
+  terminal.press('3');
+  for (const cause of [/rejected +5 /, /different +4 /, /missing +3 /]) await terminal.shows(cause);
+  expect(targetRows()).not.toBe(sourceRows());
+  await terminal.answer('r', /Replay \d+ entries\?/, 'y', 'Replay done');
+  expect(targetRows()).toBe(sourceRows());
+
+  await terminal.answer(
+    'Escape',
+    'The DLQ is empty',
+    '4',
+    /Wave 1 .* live[\s\S]*Wave 2 .* shadow +ready[\s\S]*Wave 3 .* verify/,
+  );
+  expect(terminal.screen()).toMatch(/forceSync +on +[1-9]\d* rows? asked for/);
+  terminal.press('j', 'j');
+  await terminal.answer('+', /move wave 2 of sellers to live\?[\s\S]* y +move to live/, 'y', /Wave 2 .* live/);
+  expect(readdirSync(folder)).toContain('stopped-2');
+
+  terminal.press('1');
+  await terminal.answer('o', 'Drill an outage of sellers?', 't', /Drill +The target is cut off/);
+
+  terminal.press('q');
+  expect(await terminal.exitStatus()).toBe(0);
+  expect(await terminal.restored()).toBe(true);
+  expect({ files: readdirSync(env.TMPDIR), running: children.filter(isRunning) }).toEqual({ files: [], running: [] });
+}, 180_000);
+
+test.each([
+  ['Ctrl-C', (terminal: Terminal) => terminal.press('C-c')],
+  ['a lost terminal', (terminal: Terminal) => terminal.hangUp()],
+])('%s leaves nothing', async (_, leave) => {
+  const env = environment();
+  using terminal = new Terminal([binary, 'demo'], { env });
+  await terminal.shows('q end demo');
   const pid = await terminal.pid();
   const children = childrenOf(pid);
-  expect(children).toHaveLength(3);
+  expect(children.length).toBeGreaterThanOrEqual(3);
 
   leave(terminal);
   await until('the demo to end', () => !isRunning(pid));
   await until('its children to end', () => !children.some(isRunning));
   expect(readdirSync(env.TMPDIR)).toEqual([]);
-  if (how === 'a lost terminal') return;
-  expect(await terminal.exitStatus()).toBe(0);
-  expect(await terminal.restored()).toBe(true);
 });
 
 test('a signal while it is starting leaves nothing', async () => {

@@ -4,8 +4,8 @@ import { SHOP_SCHEMA } from '../../agent/demo/shop-schema.ts';
 import { Server } from '../support/server.ts';
 
 function business(seed: number): string[] {
-  const shop = new Shop(seed);
-  return [...shop.history(50, 100), ...Array.from({ length: 3000 }, () => shop.next().join(';'))];
+  const shop = new Shop(seed, 1);
+  return [...shop.history(50, 100), ...Array.from({ length: 3000 }, () => shop.next().statements.join(';'))];
 }
 
 test('the seed alone decides the traffic', () => {
@@ -20,7 +20,8 @@ test('a strict server takes every statement, and the books balance', async () =>
 
   const statuses = await db.rows('SELECT DISTINCT status FROM orders ORDER BY status');
   expect(statuses.flat()).toEqual(['placed', 'paid', 'shipped', 'delivered', 'cancelled']);
-  expect(await db.value('SELECT MAX(id) - COUNT(*) FROM orders')).not.toBe(0);
+  expect(await db.value('SELECT MAX(id) DIV 2 - COUNT(*) FROM orders')).toBeGreaterThan(0);
+  expect(await db.value('SELECT COUNT(*) FROM orders WHERE id % 2 <> 1 OR customer_id % 2 <> 1')).toBe(0);
   expect(await db.value("SELECT COUNT(*) FROM customers WHERE name RLIKE '^[가-힣]{3}$'")).toBeGreaterThan(10);
   const unbalanced = await db.rows(`SELECT id FROM orders o WHERE
     total <> (SELECT SUM(price * quantity) FROM order_items JOIN products p ON p.id = product_id WHERE order_id = o.id)

@@ -76,7 +76,8 @@ function squeeze(values: Series['values'], dots: number): number[] {
 
 export function chart({ values, labelAt, tone }: Series, width: number, height: number): Row[] {
   if (width < LEAST_WIDTH || height < LEAST_CHART_HEIGHT) return [];
-  const y = squeeze(values, width * 2 - AXIS_DOTS);
+  const xLabels = width < 80 ? 3 : 6;
+  const y = squeeze(values, Math.floor((width * 2 - AXIS_DOTS) / xLabels) * xLabels);
   // So many rows apart, above the axis and the row of times.
   const numYLabels = (height - 2) / (height < 7 ? 1 : height < 13 ? 2 : 3);
   const step = roundStep(Math.max(0, ...y.filter(Number.isFinite)), numYLabels);
@@ -84,7 +85,7 @@ export function chart({ values, labelAt, tone }: Series, width: number, height: 
     style: { line: tone, baseline: 'dim' },
     xPadding: AXIS_DOTS,
     xLabelPadding: AXIS_DOTS,
-    showNthLabel: Math.ceil(y.length / (width < 60 ? 3 : 6)),
+    showNthLabel: Math.ceil(y.length / xLabels),
     minY: 0,
     // The widget rounds the step down, so it must not come out a hair short.
     maxY: step * numYLabels * (1 + 1e-9),

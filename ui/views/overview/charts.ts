@@ -1,5 +1,4 @@
 import type { PipelineHistory } from '../../../agent/control/api/history.ts';
-import { formatDuration } from '../../../agent/control/api.ts';
 import { chart, type Series } from '../../draw/chart.ts';
 import type { Row } from '../../draw/text.ts';
 
@@ -28,8 +27,8 @@ export function plots({ step_ms, lag_ms, changes_per_s }: PipelineHistory, width
   const spanMs = SPANS_MS.find((span) => span * 1.5 >= lag_ms.length * step_ms) ?? lag_ms.length * step_ms;
   const steps = spanMs / step_ms;
   const labelAt = (share: number) => {
-    const agoMs = spanMs * (1 - share);
-    return `-${formatDuration(agoMs < 100_000 ? Math.round(agoMs / 5000) * 5000 : Math.round(agoMs / 30_000) * 30_000)}`;
+    const agoS = Math.round((spanMs * (1 - share)) / 1000);
+    return spanMs <= 60_000 ? `-${agoS} s` : `-${Number((agoS / 60).toFixed(1))} min`;
   };
   const plot = (all: Series['values'], units: Units, tone: Series['tone']): Plot => {
     const recent = Array.from({ length: steps }, (_, at) => all[all.length - steps + at] ?? null);
