@@ -34,6 +34,9 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
       'react-devtools-core': './scripts/empty-module.ts',
     },
     external: sqlite === 'installed' ? ['better-sqlite3'] : [],
+    // Less to parse at each start. Names stay, so that a stack trace can be read.
+    minifyWhitespace: true,
+    lineLimit: 200,
     loader: { '.node': 'copy' },
     logLevel: 'error',
   });

@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, promises, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import options from '@yao-pkg/pkg/lib-es5/options.js';
 import sea from '@yao-pkg/pkg/lib-es5/sea.js';
@@ -16,6 +16,21 @@ function dropHomeLookup(binary: string): void {
   writeFileSync(binary, bytes);
 }
 
+/** Left alone, V8 sizes its heap by the machine's memory, and not by the little that Tandem keeps. bin/tandem agrees. */
+const V8_FLAGS = ['--max-semi-space-size=16', '--heap-growing-percent=50'];
+
+/** pkg has no option for a binary's own flags, so they are added to the SEA config as it writes that. */
+function addFlagsToSeaConfig(): { added: boolean } {
+  const outcome = { added: false };
+  const { writeFile } = promises;
+  promises.writeFile = (path, data, ...rest) => {
+    if (!String(path).endsWith('sea-config.json')) return writeFile(path, data, ...rest);
+    outcome.added = true;
+    return writeFile(path, JSON.stringify({ ...JSON.parse(String(data)), execArgv: V8_FLAGS }));
+  };
+  return outcome;
+}
+
 if (process.platform !== 'linux') {
   console.error('The binary is built on Linux. For a package that runs here, run: npm pack');
   process.exit(2);
@@ -30,12 +45,14 @@ try {
   const pkg = { assets: ['*.node'] };
   // pkg's command line would download a Node; its API takes the running one.
   options.default.set(pkg);
+  const flags = addFlagsToSeaConfig();
   await sea.seaEnhanced(entry, {
     useLocalNode: true,
     targets: [{ nodeRange: 'node24', platform: 'linux', arch: process.arch, output }],
     marker: { toplevel: true, config: { pkg }, base: draft, configPath: join(draft, 'package.json') },
     params: { seaMode: true },
   });
+  if (!flags.added) throw new Error("pkg no longer writes a sea-config.json to add V8's flags to.");
   dropHomeLookup(output);
   // A rename also replaces a binary that is running.
   renameSync(output, join(folder, 'tandem'));

@@ -12,6 +12,8 @@ const matches = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].m
 test('every fault code in the source is in the docs', () => {
   const source = globSync('{src,agent}/**/*.ts', { cwd: root }).map(read).join('\n');
   const codes = new Set(matches(source, /\bcode: '([a-z_]+)'/g));
+  // zod's, for a mistake in the config.
+  codes.delete('custom');
   const docs = pages.map(read).join('\n');
   expect(codes.size).toBeGreaterThan(50);
   expect([...codes].filter((code) => !docs.includes(`\`${code}\``))).toEqual([]);

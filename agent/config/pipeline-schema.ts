@@ -25,10 +25,19 @@ function fieldsOfPipeline(field: Fields) {
       'lists a database twice.',
     );
   const one = field.url.transform((address) => [address]);
+  const unnamedShards = z.never(
+    'is a list. To split the rows over several databases, write target: { shards: [...] }.',
+  );
   const oneOrList = byForm((input) => (Array.isArray(input) ? list : one));
   return section({
     source: oneOrList,
-    target: byForm((input) => (isPlainMap(input) ? section({ shards: list }).transform(({ shards }) => shards) : one)),
+    target: byForm((input) =>
+      isPlainMap(input)
+        ? section({ shards: list }).transform(({ shards }) => shards)
+        : Array.isArray(input)
+          ? unnamedShards
+          : one,
+    ),
     tables: tablesSchema(field),
     schema: field.choice(['manual', 'mirror']).default('manual'),
     snapshot: section({

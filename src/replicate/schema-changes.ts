@@ -5,7 +5,7 @@ import type { Gate } from '../change/gate.ts';
 import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
-import { findColumn } from '../change/table.ts';
+import { findColumn, narrowShape } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
 import { levelAroundForeignKeys } from '../refresh/altered-foreign-keys.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
@@ -133,6 +133,16 @@ export class SchemaChanges {
     if (effect.changes === 'rows' || retypesKey || this.#isWithin(position, record?.definedAt))
       tables.missed(effect.table);
     else if (effect.changes === 'values') tables.backfill(effect.table, ['copy']);
+    if (effect.retyped.length > 0 && (await this.#lostLowestKey(effect.table))) tables.missed(effect.table);
+  }
+
+  /** An integer key keeps its values through a new type, but for 0 under AUTO_INCREMENT and negatives under UNSIGNED. */
+  async #lostLowestKey(table: string): Promise<boolean> {
+    const { tables, ports } = this.#parts;
+    const shape = tables.current(table);
+    const [lowest] = shape ? await ports.target.rows.keysAfter(shape, null, 1) : [];
+    if (!shape || !lowest?.some((cell) => cell === '0' || cell?.startsWith('-'))) return false;
+    return (await ports.source.rows.read(narrowShape(shape, []), [lowest])).length === 0;
   }
 
   async #truncate(table: string): Promise<void> {

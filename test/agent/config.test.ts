@@ -138,8 +138,8 @@ ${SHORTEST}    tables:
   test('anchors and merges share settings between pipelines', () => {
     const text = `${SHORTEST.replace('orders:', 'orders: &base')}    lanes: 2\n  other:\n    <<: *base\n    target: mysql://u@db3/x\n`;
     expect(load(text).pipelines[1]).toMatchObject({
-      source: { host: 'db1' },
-      target: { host: 'db3' },
+      sources: [{ host: 'db1' }],
+      targets: [{ host: 'db3' }],
       settings: { lanes: 2 },
     });
   });
@@ -242,7 +242,7 @@ pipelines:
     ],
     ['a bad name', SHORTEST.replace('orders', 'a/b'), /:2: .*not a valid name/],
     ['a copy onto itself', SHORTEST.replace('db2/shop_copy', 'DB1:3307/shop'), /:4: .*same database/],
-    ['a list of sources', SHORTEST.replace(/source: (.*)/, 'source: [$1]'), /:3: .*one value, not a list/],
+    ['a list of targets', SHORTEST.replace(/target: (.*)/, 'target: [$1]'), /:4: .*shards/],
     ['a comment in a password', SHORTEST.replace('hunter2', 'hunter2 #x'), /:3: .*variable/],
     [
       'a comma in a password',

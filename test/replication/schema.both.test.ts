@@ -51,6 +51,8 @@ describe.each(['manual', 'mirror'])('schema: %s', (schema) => {
     'a type change that alters values': "SET sql_mode = ''; ALTER TABLE t MODIFY v TINYINT",
     'a key that is numbered anew':
       'DELETE FROM t WHERE id < 9; ALTER TABLE t DROP PRIMARY KEY, DROP id, ADD id INT AUTO_INCREMENT PRIMARY KEY FIRST',
+    'a key of 0 that is renumbered':
+      'INSERT INTO t (id) VALUES (0); DELETE FROM t WHERE id = 1; ALTER TABLE t MODIFY id BIGINT AUTO_INCREMENT',
     'a table dropped and made again':
       'DROP TABLE t; CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1000, 1)',
     'a swap by gh-ost': `CREATE TABLE _t_gho LIKE t; INSERT INTO _t_gho SELECT id, -v, spare FROM t WHERE id > 9;

@@ -102,8 +102,9 @@ export function rowFault(message: string): Fault {
  */
 function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server: ServerFacts): Bytes {
   const aliased = server.flavor === 'mysql' && server.version >= 80019;
+  const alias = shape.name.toLowerCase() === 'offered' ? 'offered_row' : 'offered';
   const stored = ({ name }: Column) => `${quoteName(shape.name)}.${quoteName(name)}`;
-  const offered = ({ name }: Column) => (aliased ? `_tandem_row.${quoteName(name)}` : `VALUES(${quoteName(name)})`);
+  const offered = ({ name }: Column) => (aliased ? `${alias}.${quoteName(name)}` : `VALUES(${quoteName(name)})`);
   const key = pick(shape.columns, shape.key);
   const isKey = (column: Column) => findColumn({ columns: key }, column.name) !== undefined;
   const isWritten = (column: Column) => findColumn({ columns }, column.name) !== undefined;
@@ -121,7 +122,7 @@ function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server:
       : stored(carrier);
   const guard = `${stored(carrier)}=IF(~0+(NOT(${sameKey.join(' AND ')})),${kept},NULL)`;
   const updates = columns.filter((column) => !isKey(column)).map((column) => `${stored(column)}=${offered(column)}`);
-  return `${aliased ? ' AS _tandem_row' : ''} ON DUPLICATE KEY UPDATE ${[guard, ...updates].join(',')}`;
+  return `${aliased ? ` AS ${alias}` : ''} ON DUPLICATE KEY UPDATE ${[guard, ...updates].join(',')}`;
 }
 
 /** An ENUM or SET goes by number where it can, since the target's collation may call two labels equal. */
