@@ -4,14 +4,13 @@ import { type Bytes, utf8Bytes } from '../change/value.ts';
 
 export const quoteName = (name: string): Bytes => `\`${utf8Bytes(name).replaceAll('`', '``')}\``;
 
-const NEEDS_ESCAPE = /['\\]/;
 const QUOTE = 0x27;
 const BACKSLASH = 0x5c;
 const LONG_BYTES = 64 * 1024;
 
 /** Relies on the session that `Connection.open` sets up: backslash escapes on, and UTF-8 statements. */
 export function quoteBytes(bytes: Bytes): Bytes {
-  if (!NEEDS_ESCAPE.test(bytes)) return `'${bytes}'`;
+  if (!bytes.includes("'") && !bytes.includes('\\')) return `'${bytes}'`;
   return `'${bytes.length < LONG_BYTES ? bytes.replace(/['\\]/g, '\\$&') : escapeLong(bytes)}'`;
 }
 

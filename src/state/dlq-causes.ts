@@ -65,6 +65,8 @@ export const CAUSE_COLUMNS = 'c.pipeline, c.shard, c.tbl AS "table", c.standing,
 /** There are a few causes for each table, however many entries there are. */
 export class DlqCauses {
   readonly #database: Database;
+  /** Tables with no cause at all. Each batch that a lane writes asks about its tables. */
+  readonly #spotless = new Set<string>();
 
   constructor(database: Database) {
     this.#database = database;
@@ -73,14 +75,24 @@ export class DlqCauses {
   /** Those that have entries. */
   find({ standings, pipeline, shard, table, reason }: CauseFilter): CountedCause[] {
     const byTable = pipeline !== undefined && table !== undefined;
+    if (byTable && this.#isSpotless(pipeline, table)) return [];
     const sql = `SELECT c.id, c.entries, ${CAUSE_COLUMNS} FROM dlq_causes c
       WHERE ${byTable ? 'pipeline = ? AND tbl = ?' : 'pipeline = coalesce(?, pipeline) AND tbl = coalesce(?, tbl)'}
       AND entries > 0 AND shard = coalesce(?, shard) AND reason = coalesce(?, reason) AND instr(?, standing)`;
     return this.#database.all(sql, pipeline ?? null, table ?? null, shard ?? null, reason ?? null, String(standings));
   }
 
+  #isSpotless(pipeline: string, table: string): boolean {
+    const name = `${pipeline}\0${table}`;
+    if (this.#spotless.has(name)) return true;
+    if (this.#database.get('SELECT 1 FROM dlq_causes WHERE pipeline = ? AND tbl = ?', pipeline, table)) return false;
+    this.#spotless.add(name);
+    return true;
+  }
+
   /** Makes the cause if it is new. Give it an entry before anything is awaited, as empty ones are pruned. */
   idOf({ pipeline, shard, table, standing, reason, detail }: Cause): number {
+    this.#spotless.delete(`${pipeline}\0${table}`);
     const values = [pipeline, table, shard, standing, reason, detail];
     const select = `SELECT id FROM dlq_causes
       WHERE pipeline = ? AND tbl = ? AND shard = ? AND standing = ? AND reason = ? AND detail = ?`;

@@ -43,12 +43,21 @@ export const FILE_START = 4;
 
 export const formatPosition = (mark: Bookmark): Position => JSON.stringify(mark);
 
+const RECENT_POSITIONS = 64;
+/** Each batch's position is compared several times over. */
+const recent = new Map<Position, Bookmark>();
+
 export function parsePosition(position: Position): Bookmark {
+  let parsed = recent.get(position);
+  if (parsed) return parsed;
   try {
-    return bookmark.parse(JSON.parse(position));
+    parsed = bookmark.parse(JSON.parse(position));
   } catch (cause) {
     throw positionDamaged(cause);
   }
+  if (recent.size === RECENT_POSITIONS) recent.clear();
+  recent.set(position, parsed);
+  return parsed;
 }
 
 // Past 999999 the number grows a digit, so names do not sort as text.
