@@ -18,7 +18,11 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
   await build({
     absWorkingDir: root,
     entryPoints: [entryPoint],
-    outfile: entry,
+    outdir: folder,
+    entryNames: 'main',
+    outExtension: { '.js': '.mjs' },
+    // A command then parses only what it runs, which halves the time that the console takes to start.
+    splitting: true,
     bundle: true,
     platform: 'node',
     format: 'esm',
@@ -31,6 +35,7 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
     alias: {
       ...(sqlite === 'bundled' && { 'better-sqlite3': `better-sqlite3/${process.platform}-${process.arch}` }),
       blessed: './scripts/blessed-stand-in.ts',
+      'string-width': './scripts/quick-string-width.ts',
       'react-devtools-core': './scripts/empty-module.ts',
     },
     external: sqlite === 'installed' ? ['better-sqlite3'] : [],

@@ -42,7 +42,7 @@ const draft = mkdtempSync(join(folder, 'draft-'));
 try {
   const entry = await bundle(draft, { entryPoint: 'scripts/binary-entry.ts' });
   const output = join(draft, 'tandem');
-  const pkg = { assets: ['*.node'] };
+  const pkg = { assets: ['*.node', '*.mjs'] };
   // pkg's command line would download a Node; its API takes the running one.
   options.default.set(pkg);
   const flags = addFlagsToSeaConfig();

@@ -9,7 +9,7 @@ import { useKeyboard } from './hooks/use-keyboard.ts';
 import { type Bindings, listBindings } from './keys.ts';
 import { headline, titleRow } from './parts/header.ts';
 import { Help } from './parts/help.tsx';
-import { BODY_TOP, footerHeight } from './parts/page.tsx';
+import { BODY_TOP, footerHeight, Page } from './parts/page.tsx';
 import { keyCap } from './parts/question.tsx';
 import { Rows } from './parts/rows.tsx';
 import { LayerContext, type Session, SessionContext } from './session.ts';
@@ -50,7 +50,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     return () => clearTimeout(timer ?? undefined);
   }, [said]);
 
-  // A config has at least one pipeline.
+  // An agent answers a moment before it has any. No view is drawn then.
   const pipeline = (status.pipelines.find(({ name }) => name === pipelineName) ??
     status.pipelines[0]) as PipelineStatus;
   const session: Session = {
@@ -66,7 +66,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
   };
 
   const troubled = [...new Set(status.alerts.map((alert) => alert.pipeline))];
-  const isAttended = viewIndex === 0 && troubled.includes(pipeline.name);
+  const isAttended = viewIndex === 0 && troubled.length > 0 && troubled.includes(pipeline.name);
   const turnView = (by: number) => ({ run: () => setViewIndex((viewIndex + by + VIEWS.length) % VIEWS.length) });
   const quit = { hint: host?.quitLabel ?? 'detach', run: () => exit() };
   const commonKeys: Bindings = {
@@ -108,7 +108,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
         <SessionContext value={session}>
           <Rows rows={top} top={0} width={width} />
           <LayerContext value={{ ...layer, isActive: fits && !dialog?.element, commonKeys }}>
-            <Body />
+            {status.pipelines.length > 0 ? <Body /> : <Page rows={[['No pipeline is running.']]} keys={{}} />}
           </LayerContext>
           <LayerContext key={dialog?.serial} value={{ ...layer, isActive: fits, commonKeys: { quit } }}>
             {dialog?.element}

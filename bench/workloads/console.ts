@@ -7,7 +7,7 @@ import { Server } from '../../test/support/server.ts';
 import { Screen } from '../screen.ts';
 import type { BenchOptions } from '../workload.ts';
 
-const FULL = { tables: 500, entries: 1_000_000, idleMs: 10_000, rounds: 3, enduranceMs: 240_000 };
+const FULL = { tables: 500, entries: 1_000_000, idleMs: 10_000, rounds: 3, enduranceMs: 180_000 };
 const QUICK = { tables: 50, entries: 10_000, idleMs: 2000, rounds: 1, enduranceMs: 10_000 };
 const VIEWS = ['Overview', 'Pipeline', 'DLQ', 'Cutover', 'Events'];
 /** What each view shows once it has its data. */

@@ -5,6 +5,7 @@ import { expect, test } from 'vitest';
 import { HISTORY_STEPS } from '../../agent/control/api/history.ts';
 import { History } from '../../agent/history.ts';
 import { visible } from '../../agent/text/visible.ts';
+import quickWidth from '../../scripts/quick-string-width.ts';
 import { pad, wrap } from '../../ui/draw/text.ts';
 import { valueWords } from '../../ui/draw/words.ts';
 import { KEYS } from '../../ui/keys.ts';
@@ -21,6 +22,11 @@ test('any text fills its cells exactly, and holds nothing that a terminal obeys'
     expect(drawn).not.toMatch(/[\p{Cc}\p{Cf}]/u);
   });
   fc.assert(property, { seed: 1 });
+});
+
+test("the bundle's quick way to measure text agrees with the library", () => {
+  const everyCharacter = Array.from({ length: 0xd800 }, (_, code) => `\x1b[1ma${String.fromCharCode(code)}\x1b[22m`);
+  expect(everyCharacter.filter((one) => quickWidth(one) !== stringWidth(one))).toEqual([]);
 });
 
 test('wrapping loses nothing', () => {

@@ -53,7 +53,7 @@ test('at 80×24 it opens on the pipeline that needs a person, and names the key 
          ⡇        ⠈⢆⣀⠔⠁         ⠈⢆⢀⠜              ⡇        ⠈⢆⣀⠔⠁         ⠈⢆⢀⠜
     0    ⡇                        ⠁          0    ⡇                        ⠁
          ⠓⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒        ⠓⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒
-          -15 min       -8 min 30 s                -15 min       -8 min 30 s
+          -15 min    -10 min    -5 min             -15 min    -10 min    -5 min
 
     ↑↓ select  Enter open  p resume  w sweep  R resync  o drill  f forceSync off
     s shadow on  a repair off  ? help  q detach"
@@ -85,6 +85,8 @@ test('a selection and a question stay on their pipeline when the list changes', 
   terminal.type('yy');
   await terminal.shows('Done as asked.');
   expect(agent.posts).toEqual(['/v1/pipelines/added/pause']);
+  agent.report([]);
+  await terminal.shows('No pipeline is running.');
 });
 
 test('the Pipeline view shows shards, breakers and drift among 500 tables, and acts on the selected one', async () => {

@@ -9,12 +9,12 @@ import {
 import { plural } from '../../agent/control/api.ts';
 import type { ControlClient } from '../../agent/control/client.ts';
 import { field } from '../draw/layout.ts';
-import { bold, dim, type Row } from '../draw/text.ts';
+import { dim, type Row } from '../draw/text.ts';
 import type { Bindings } from '../keys.ts';
 import type { Body } from '../parts/dialog.tsx';
 import { ask, asProblem, type Question } from '../parts/question.tsx';
 import type { Session } from '../session.ts';
-import { changeRows, entryName, outcomeRows } from '../views/dlq/entry-rows.ts';
+import { changeRows, outcomeRows } from '../views/dlq/entry-rows.ts';
 import { Progress } from '../views/dlq/progress.tsx';
 
 /** Some entries, and how they were chosen, in words. */
@@ -31,7 +31,7 @@ async function preview(client: ControlClient, selection: DlqSelection, signal: A
   const { ids, all, ...filter } = selection;
   if (ids?.length === 1) {
     const detail = await dlqDetail(client, ids[0] as number, signal);
-    return (width) => [[bold(entryName(detail))], ...changeRows(detail, width)];
+    return (width) => changeRows(detail, width);
   }
   const last = ids ? null : (await dlqPage(client, { ...filter, limit: MOST_PREVIEWED }, signal)).entries.at(-1);
   const few = ids ? { ids: ids.slice(0, MOST_PREVIEWED) } : { ...selection, through_id: last?.id ?? 0 };

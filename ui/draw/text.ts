@@ -22,7 +22,7 @@ export const spanOf = (piece: Span | string): Span => (typeof piece === 'string'
 export const spaces = (count: number): string => ' '.repeat(Math.max(0, count));
 
 /** ASCII, and the console's own marks, lines, blocks and dots: one cell each. */
-const NARROW = /^[ -~·×…←-↓─-▟●○⠀-⣿]*$/;
+const NARROW = /^[ -~·×…←-↓≠─-▟●○⠀-⣿]*$/;
 const graphemes = new Intl.Segmenter();
 
 const cells = (text: string): number => (NARROW.test(text) ? text.length : stringWidth(text));

@@ -45,11 +45,14 @@ export function lagWords(lagMs: number | null, isBrief = false): string {
   return isBrief && lagMs >= 10_000 ? roughly(lagMs) : formatDuration(lagMs);
 }
 
-/** Only its largest unit, so that a list of ages seldom needs drawing again. */
+/** Only its largest unit. */
 export const roughly = (ms: number): string =>
   formatDuration(Math.max(1, Math.floor(ms / 1000)) * 1000)
     .split(' ', 2)
     .join(' ');
+
+/** For a column of ages, which a slow link could not draw again every second. */
+export const coarsely = (ms: number): string => (ms < 10_000 ? '<10 s' : roughly(ms - (ms % 10_000)));
 
 export const ago = (timeMs: number): string => `${roughly(Date.now() - timeMs)} ago`;
 

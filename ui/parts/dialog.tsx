@@ -48,5 +48,5 @@ export function Dialog({ title, tone = 'busy', body, ending = [], keys }: Dialog
 export function Notice(props: Omit<DialogProps, 'keys'>) {
   const { showDialog } = useSession();
   const run = () => showDialog(null);
-  return <Dialog {...props} keys={{ back: { hint: 'close', run }, open: { run } }} />;
+  return <Dialog {...props} keys={{ back: { hint: 'close', run }, open: { run }, help: { run } }} />;
 }

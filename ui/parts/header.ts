@@ -33,7 +33,7 @@ function verdict({ status: { alerts, pipelines }, stale }: AgentLink): readonly 
   const parked = pipelines.reduce((sum, { dlq }) => sum + dlq.open, 0);
   const drills = pipelines.filter(({ drills }) => drills.length > 0).length;
   const facts = [
-    `${pipelines.length === 1 ? 'Pipeline' : 'Pipelines'}: ${states.join(', ')}.`,
+    `${pipelines.length === 1 ? 'Pipeline' : 'Pipelines'}: ${states.join(', ') || 'none'}.`,
     drills > 0 && `${plural(drills, 'drill')} running.`,
     parked > 0 && `${formatCount(parked)} in the DLQ.`,
   ];

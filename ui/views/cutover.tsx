@@ -5,7 +5,7 @@ import { sweepKey, syncEvidence, toggleKeys, turnKey } from '../actions/pipeline
 import { gateRow, type Scope, shadowKey, stepKeys } from '../actions/stages.ts';
 import { type Column, field, nameWidth, rule, stretch, table } from '../draw/layout.ts';
 import { bold, dim, pad, type Row, toned } from '../draw/text.ts';
-import { matches, onOff, problemRows, roughly, stateWord, toggleWords } from '../draw/words.ts';
+import { coarsely, matches, onOff, problemRows, stateWord, toggleWords } from '../draw/words.ts';
 import { useFilter } from '../hooks/use-filter.ts';
 import { useList } from '../hooks/use-list.ts';
 import { useQuery } from '../hooks/use-query.ts';
@@ -51,12 +51,12 @@ const columnsFor = (first: number): Column<Line>[] => [
     width: 14,
     cell: (line) => [...(line.table ? pad([], 7) : track(line)), ' ', stateWord((line.table ?? line.wave).stage)],
   },
-  { title: 'FOR', width: 6, align: 'right', cell: ({ table }) => (table ? roughly(table.in_stage_ms) : '') },
+  { title: 'FOR', width: 6, align: 'right', cell: ({ table }) => (table ? coarsely(table.in_stage_ms) : '') },
   { title: 'GATES', width: 11, cell: gateWords },
   {
     title: 'OLD TOOL WROTE',
     cell: ({ table }) =>
-      typeof table?.old_tool_wrote_ago_ms === 'number' ? `${roughly(table.old_tool_wrote_ago_ms)} ago` : '',
+      typeof table?.old_tool_wrote_ago_ms === 'number' ? `${coarsely(table.old_tool_wrote_ago_ms)} ago` : '',
   },
 ];
 

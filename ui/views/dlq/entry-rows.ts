@@ -8,7 +8,7 @@ import type {
   RowPair,
 } from '../../../agent/control/api/dlq.ts';
 import { field, LABEL_WIDTH, labelled, nameWidth, rule } from '../../draw/layout.ts';
-import { bold, dim, pad, type Row, spaces, type Tone, toned, wrap } from '../../draw/text.ts';
+import { bold, dim, pad, type Row, spaces, type Tone, toned, widthOf, wrap } from '../../draw/text.ts';
 import { actor, ago, clock, keyWords, valueWords } from '../../draw/words.ts';
 
 export const MEANINGS: Readonly<Record<DlqReason, string>> = {
@@ -57,7 +57,7 @@ function excerpts({ source, target, differs }: ColumnPair, room: number): [strin
   const [left, right] = [[...valueWords(source)], [...valueWords(target)]];
   const parting = differs ? left.findIndex((character, at) => character !== right[at]) : 0;
   const shared = parting < 0 ? left.length : parting;
-  const from = shared > room ? shared - Math.min(LEAD_CHARACTERS, room) : 0;
+  const from = widthOf([left.slice(0, shared).join('')]) > room ? Math.max(0, shared - LEAD_CHARACTERS) : 0;
   const excerpt = (characters: string[]) => (from > 0 ? '…' : '') + characters.slice(from).join('');
   return [excerpt(left), excerpt(right)];
 }
@@ -71,7 +71,7 @@ function pairRows({ on_source, on_target }: RowPair, columns: readonly ColumnPai
   const side = Math.min(60, Math.floor((width - first - 6) / 2));
   const rows = columns.flatMap((column) => {
     const { name, differs } = column;
-    const [source, target] = excerpts(column, Math.floor(side / 2));
+    const [source, target] = excerpts(column, side * 1.5);
     const lines = (text: string, exists: boolean) =>
       wrap(exists ? text : '(no row)', side, differs ? MOST_VALUE_LINES : 1);
     const [left, right] = [lines(source, on_source), lines(target, on_target)];

@@ -14,7 +14,7 @@ const LOOK_EVERY_MS = 3000;
 
 export const justThis = (entry: DlqEntry): Chosen => ({
   selection: { ids: [entry.id] },
-  words: `Entry #${entry.id} of ${entry.pipeline}.`,
+  words: `#${entry.id} of ${entry.pipeline}: ${entryName(entry)}`,
 });
 
 export function useEntryRows(entry: DlqEntry | undefined, width: number, delayMs = 0): Row[] {

@@ -3,7 +3,7 @@ import { type DlqEntry, type DlqFilter, type DlqGroup, dlqGroups } from '../../.
 import { formatCount } from '../../../agent/control/api.ts';
 import { type Column, nameWidth, type Table, table } from '../../draw/layout.ts';
 import { bold, dim, toned } from '../../draw/text.ts';
-import { keyWords, roughly } from '../../draw/words.ts';
+import { coarsely, keyWords } from '../../draw/words.ts';
 import { useQuery } from '../../hooks/use-query.ts';
 import { useSession } from '../../session.ts';
 import { MEANINGS } from './entry-rows.ts';
@@ -33,7 +33,10 @@ export function useCauses(): Cause[] {
   return [all, ...order.current.flatMap((id) => causes.get(id) ?? [])];
 }
 
-const age = ({ opened_ms }: { readonly opened_ms: number }) => dim(roughly(Date.now() - opened_ms));
+/** The server's own words, without its address in front of them. */
+const gist = (error: string | null) => error?.replace(/^\S+ answered: /, '');
+
+const age = ({ opened_ms }: { readonly opened_ms: number }) => dim(coarsely(Date.now() - opened_ms));
 
 export function causeTable(causes: readonly Cause[], width: number): Table<Cause> {
   const widest = (name: 'pipeline' | 'table') =>
@@ -49,7 +52,7 @@ export function causeTable(causes: readonly Cause[], width: number): Table<Cause
     { title: 'PIPELINE', width: widest('pipeline'), cell: ({ group }) => group?.pipeline ?? '' },
     { title: 'TABLE', width: widest('table'), cell: ({ group }) => group?.table ?? '' },
     { title: 'OLDEST', width: 6, align: 'right', cell: ({ group }) => (group ? age(group) : '') },
-    { title: 'WHY', cell: ({ group }) => (group ? (group.error ?? MEANINGS[group.reason]) : '') },
+    { title: 'WHY', cell: ({ group }) => (group ? (gist(group.error) ?? MEANINGS[group.reason]) : '') },
   ];
   return table(columns, width);
 }
@@ -69,7 +72,7 @@ export function entryTable(entries: readonly DlqEntry[], isMarked: (entry: DlqEn
     { title: 'AGE', width: 6, align: 'right', cell: age },
     {
       title: 'ERROR',
-      cell: ({ error, waits_for_operator }) => error ?? dim(waits_for_operator ? 'waits for an operator' : ''),
+      cell: ({ error, waits_for_operator }) => gist(error) ?? dim(waits_for_operator ? 'waits for an operator' : ''),
     },
   ];
   return table(columns, width);

@@ -100,7 +100,8 @@ export function Progress({ action, selection, total }: ProgressProps) {
     );
   }
   const run = () => showDialog(null);
-  const title = `${name} ${typeof end === 'string' ? end : 'cut short'}`;
-  const tone = end === 'done' && stayed.length === 0 ? 'good' : 'bad';
+  const isWhole = end === 'done' || done >= total;
+  const title = `${name} ${isWhole ? 'done' : end === 'stopped' ? end : 'cut short'}`;
+  const tone = isWhole && stayed.length === 0 ? 'good' : 'bad';
   return <Dialog title={title} tone={tone} body={body} keys={{ back: { hint: 'close', run }, open: { run } }} />;
 }
