@@ -114,6 +114,7 @@ export class Engine {
   /** Resolves after `stop`. */
   readonly ended: Promise<void>;
   readonly #stop = new AbortController();
+  readonly #released = new AbortController();
   readonly #state: State;
   readonly #store: PipelineStore;
   #running: { pipeline: Pipeline; life: AbortSignal } | null = null;
@@ -131,6 +132,12 @@ export class Engine {
 
   stop(): void {
     this.#stop.abort();
+  }
+
+  /** For when the schedule is over. Node keeps for good a scope that is never aborted, and all that it refers to. */
+  release(): void {
+    this.process.isAlive = false;
+    this.#released.abort();
   }
 
   setPaused(paused: boolean): Promise<boolean> {
@@ -203,7 +210,7 @@ export class Engine {
 
   async #runOnce(source: Source, target: Target): Promise<void> {
     const { runtime, world } = this.process;
-    using life = new Scope();
+    using life = new Scope(this.#released.signal);
     const pipeline = await Pipeline.admit({
       settings: settingsFor(world.plan),
       shard: { index: 0, count: 1 },

@@ -28,7 +28,7 @@ async function expectBroken(rules: Rule[], suits: (plan: Plan) => boolean): Prom
     played++;
     if (!rules.includes((await simulate(seed))?.rule)) continue;
     vi.restoreAllMocks();
-    if (process.env.SHOW) console.log('found', seed, played);
+
     return expect(await simulate(seed)).toBeNull();
   }
   expect.fail(`No schedule broke ${rules.join(' or ')}.`);

@@ -21,8 +21,7 @@ export class Schedule {
   readonly #guarantees: Guarantees;
   readonly #workload: Workload;
   readonly #oldTool: OldTool | null;
-  #engine: Engine;
-  #launches = 0;
+  readonly #engines: Engine[] = [];
   #openCommands = 0;
   #isSourceQuiet = false;
   #awaiting = 'the first steps';
@@ -46,7 +45,8 @@ export class Schedule {
       this.#guarantees.checkSavedState();
       return story.isOver || world.violation !== null;
     });
-    this.#engine.process.isAlive = false;
+    world.isOver = true;
+    for (const engine of this.#engines) engine.release();
     this.#disk.database.close();
     if (story.isOver) await told;
   }
@@ -149,9 +149,14 @@ export class Schedule {
     }
   }
 
+  get #engine(): Engine {
+    return this.#engines.at(-1);
+  }
+
   #launch(): void {
     this.#world.trace?.('agent', 'starts');
-    this.#engine = new Engine(new Process(this.#world, ++this.#launches), this.#disk, this.#source, this.#target);
+    const process = new Process(this.#world, this.#engines.length + 1);
+    this.#engines.push(new Engine(process, this.#disk, this.#source, this.#target));
   }
 
   async #relaunch(process: Process, random: Random): Promise<void> {

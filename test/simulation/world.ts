@@ -20,12 +20,14 @@ export class World {
   readonly downUntilMs = { source: 0, target: 0 };
   /** From then on no connection fails. */
   isCalm = false;
+  isOver = false;
   violation: Violation | null = null;
 
   constructor(plan: Plan, traces: boolean) {
     this.plan = plan;
     this.trace = traces
-      ? (who, what) => this.lines.push(`${this.clock.nowMs.toFixed(1).padStart(8)} ms  ${who.padEnd(8)} ${what}`)
+      ? (who, what) =>
+          this.isOver || this.lines.push(`${this.clock.nowMs.toFixed(1).padStart(8)} ms  ${who.padEnd(8)} ${what}`)
       : null;
   }
 
@@ -39,6 +41,6 @@ export class World {
 
   /** The first violation ends the schedule. */
   fail(rule: Rule, detail: string): void {
-    this.violation ??= { rule, detail };
+    if (!this.isOver) this.violation ??= { rule, detail };
   }
 }
