@@ -22,11 +22,15 @@ export class Screen {
     const env = { PATH: '/usr/bin:/bin', TERM: 'xterm-256color', PROGRAM: program, PID_FILE: this.#pidFile };
     this.#child = spawn('script', ['--quiet', '--flush', '--command', command, '/dev/null'], { cwd, env });
     const terminal = new xterm.Terminal({ cols: columns, rows, allowProposedApi: true });
+    let tail = '';
     this.#child.stdout.on('data', (chunk: Buffer) => {
       const arrivedMs = performance.now();
       this.bytes += chunk.length;
+      // The mark may come in two pieces.
+      const recent = tail + chunk.toString('latin1');
+      tail = recent.slice(1 - FRAME_END.length);
       terminal.write(chunk, () => {
-        if (!chunk.includes(FRAME_END)) return;
+        if (!recent.includes(FRAME_END)) return;
         const { active } = terminal.buffer;
         this.text = Array.from({ length: rows }, (_, row) => active.getLine(row).translateToString(true)).join('\n');
         this.#onFrame(arrivedMs);

@@ -1,8 +1,17 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { build } from 'esbuild';
+import { build, type Plugin } from 'esbuild';
 
 const root = join(import.meta.dirname, '..');
+
+/** The chart widget wants lodash only to find a scale, which the console gives it. */
+const chartWithoutLodash: Plugin = {
+  name: 'chart-without-lodash',
+  setup: ({ onResolve }) =>
+    onResolve({ filter: /^lodash$/ }, ({ importer }) =>
+      importer.includes('/blessed-contrib/') ? { path: join(root, 'scripts/empty-module.ts') } : undefined,
+    ),
+};
 
 interface BundleOptions {
   /** Relative to the checkout. */
@@ -42,6 +51,7 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
     // Less to parse at each start. Names stay, so that a stack trace can be read.
     minifyWhitespace: true,
     lineLimit: 200,
+    plugins: [chartWithoutLodash],
     loader: { '.node': 'copy' },
     logLevel: 'error',
   });

@@ -1,4 +1,4 @@
-import { type IncomingMessage, request } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import { userInfo } from 'node:os';
 import { createInterface } from 'node:readline';
 import { json } from 'node:stream/consumers';
@@ -16,6 +16,9 @@ import {
   USER_HEADER,
 } from './api.ts';
 import { connectSocket, socketStateOf } from './socket-address.ts';
+
+// An import would also load Node's WebSocket client, and add 50 ms to every command.
+const { request } = process.getBuiltinModule('node:http');
 
 /**
  * - `refused`: the agent understood, and the answer is no.

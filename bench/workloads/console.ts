@@ -7,7 +7,7 @@ import { Server } from '../../test/support/server.ts';
 import { Screen } from '../screen.ts';
 import type { BenchOptions } from '../workload.ts';
 
-const FULL = { tables: 500, entries: 1_000_000, idleMs: 10_000, rounds: 3, enduranceMs: 180_000 };
+const FULL = { tables: 500, entries: 1_000_000, idleMs: 6000, rounds: 3, enduranceMs: 120_000 };
 const QUICK = { tables: 50, entries: 10_000, idleMs: 2000, rounds: 1, enduranceMs: 10_000 };
 const VIEWS = ['Overview', 'Pipeline', 'DLQ', 'Cutover', 'Events'];
 /** What each view shows once it has its data. */
@@ -93,10 +93,9 @@ async function measureSize(open: () => Screen, size: typeof FULL): Promise<strin
 async function measureMemory(screen: Screen, forMs: number): Promise<string> {
   await screen.frame((text) => text.includes('q detach'));
   const samples: number[] = [];
-  const sampler = setInterval(() => samples.push(screen.memoryBytes), 500);
+  using _sampler = setInterval(() => samples.push(screen.memoryBytes), 500);
   let keys = 0;
   for (const endMs = performance.now() + forMs; performance.now() < endMs; ) keys += (await tour(screen)).length;
-  clearInterval(sampler);
   const quarters = [0, 1, 2, 3].map((at) => samples.slice((at * samples.length) / 4, ((at + 1) * samples.length) / 4));
   const medians = quarters.map((some) => formatBytes(percentile(some, 0.5)));
   return `Memory over ${formatDuration(forMs)} and ${formatCount(keys)} keys, by quarter: ${medians.join(', ')}`;

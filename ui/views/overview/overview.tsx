@@ -130,7 +130,7 @@ export function Overview() {
       rows={[
         ...top,
         ...factsShown,
-        ...(eventHeight > 1 ? [[]] : []),
+        ...(room > facts.length + chartHeight + 1 ? [[]] : []),
         ...(chartHeight > 0 ? stretch(charts, chartHeight + 1) : []),
         ...(eventHeight > 1 ? [[], rule('Latest events', width), ...eventRows] : []),
       ]}
