@@ -15,6 +15,7 @@ import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import { State } from '../../src/state/state.ts';
 import { Breaker } from '../../src/verify/breaker.ts';
 import { catalogPort, rowStorePort } from './catalog-ports.ts';
+import { digestsPort } from './digest-ports.ts';
 import { Network, type Side } from './network.ts';
 import type { Plan } from './plan.ts';
 import type { Process } from './process.ts';
@@ -30,14 +31,16 @@ const NAME = 'main';
 const config = pipelineSchema(fieldsFor({ env: {}, folder: '.' }));
 
 /** Read as a config file is, so every other setting has its default. */
-function settingsFor({ copied, mirror, stamps, lanes, hazards }: Plan): PipelineSettings {
+function settingsFor({ copied, mirror, stamps, lanes, hazards, verifies }: Plan): PipelineSettings {
   const pipeline = config.parse({
     source: 'mysql://tandem@source.invalid/shop',
     target: 'mysql://tandem@target.invalid/shop',
     tables: copied,
     schema: mirror ? 'mirror' : 'manual',
     lanes: String(lanes),
-    verify: { enabled: 'false' },
+    // A delay this short sends many rows to their second look.
+    verify: { enabled: String(verifies), delay: '5ms' },
+    old_tool: { max_lag: verifies ? '15s' : '1m' },
     repair: { auto: 'false' },
     ...(stamps && { stamp: { commit_time: STAMP } }),
     ...(hazards.has('oldTool') && { stage: 'shadow' }),
@@ -55,15 +58,14 @@ function connect(network: Network, source: Source, target: Target): Ports {
   return {
     source: { name: 'shop', ...member, members: [{ ...member, log }], log, snapshots: snapshotPort(network, source) },
     target: { ...copy, sink, editor: editorPort(network, source, target, sink) },
-    // Verification is off, and nothing is swept, so there are no digests.
     check: {
       delayedLog: log,
       spareLog: log,
       source: member.rows,
       target: copy.rows,
       replica: null,
-      sourceDigests: [],
-      targetDigests: null,
+      sourceDigests: [digestsPort(network, 'source', onSource)],
+      targetDigests: digestsPort(network, 'target', onTarget),
       breakers: { sources: [breaker('source')], target: breaker('target'), replica: null },
     },
   };
@@ -100,6 +102,12 @@ export class Disk {
   get tablesToPrune(): string[] {
     const sql = "SELECT tbl FROM tables WHERE record ->> '$.backfill.steps[0]' = 'prune'";
     return this.database.all<{ tbl: string }>(sql).map(({ tbl }) => tbl);
+  }
+
+  /** The rows that verification has ever called wrong. */
+  get findings(): string[] {
+    const rows = this.database.all<{ tbl: string; key_text: string }>('SELECT tbl, key_text FROM dlq_findings');
+    return rows.map(({ tbl, key_text }) => `${tbl} ${Object.values(JSON.parse(key_text)).join('/')}`);
   }
 
   isParked(table: string, id: string): boolean {
@@ -154,6 +162,13 @@ export class Engine {
 
   resync(table: string | null): Promise<boolean> {
     return this.#ask((pipeline) => pipeline.resync(table).then(() => true));
+  }
+
+  sweep(): Promise<boolean> {
+    return this.#ask(async ({ parts }) => {
+      parts.sweeper.request(null);
+      return true;
+    });
   }
 
   /** Gives the ids of the rows that it vouches for. */

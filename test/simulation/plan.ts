@@ -38,12 +38,15 @@ export function planFor(seed: number) {
   );
   // An old tool would have to deal with these itself, and what it lost would not be Tandem's doing.
   if (hazards.has('oldTool')) for (const hazard of ['lostWrites', 'rejectedRows'] as const) hazards.delete(hazard);
+  // Every third schedule also verifies. A target that lost or refused a row is truly wrong, so it has neither.
+  const verifies = seed % 3 === 0 && !hazards.has('lostWrites') && !hazards.has('rejectedRows');
   const database = random.pick(['plain', 'unique', 'unique', 'levels', 'levels', 'compound', 'coded', 'tree'] as const);
   const designs = DESIGNS[database](random);
   const leftOut = hazards.has('leftOutTable') && designs.length > 1 ? random.pick(designs.slice(0, -1)) : null;
   return {
     seed,
     database,
+    verifies,
     hazards,
     designs,
     copied: designs.filter((design) => design !== leftOut).map(({ name }) => name),

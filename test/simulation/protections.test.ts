@@ -4,6 +4,7 @@ import { Marks } from '../../src/refresh/marks.ts';
 import { Visibility } from '../../src/refresh/visibility.ts';
 import { Progress } from '../../src/replicate/progress.ts';
 import { MarkStore } from '../../src/state/mark-store.ts';
+import { Judge } from '../../src/verify/judge.ts';
 import { type Hazard, type Plan, planFor } from './plan.ts';
 import { simulate } from './simulate.ts';
 import type { Rule } from './world.ts';
@@ -75,4 +76,11 @@ test('a row stays old if clashes are settled while other lanes write', async () 
   const clashesOnly = ({ database, lanes, hazards }: Plan) =>
     database === 'unique' && lanes > 1 && !hazards.has('truncates') && !hazards.has('addedColumns');
   await expectBroken(WRONG_ROW, clashesOnly);
+});
+
+test('a check raises a false alarm if it believes its first look', async () => {
+  vi.spyOn(Judge.prototype, 'judge').mockImplementation(async function (table, keys) {
+    return { matched: [], mismatches: (await this.inspect(table, keys)) ?? [], inconclusive: [] };
+  });
+  await expectBroken(['no false alarm'], ({ verifies }) => verifies);
 });

@@ -5,11 +5,12 @@ import type { Hazard } from './plan.ts';
 import { Process } from './process.ts';
 import type { Random } from './random.ts';
 import { type Ddl, Source } from './source.ts';
+import { Draft, sameCells } from './tables.ts';
 import { Target } from './target.ts';
 import { Workload } from './workload.ts';
 import type { World } from './world.ts';
 
-const DEADLINE_MS = 120_000;
+const DEADLINE_MS = 300_000;
 const DRAIN_MS = 20_000;
 
 /** One story: the source is written while things go wrong, then all is calm and the target must come right. */
@@ -64,8 +65,9 @@ export class Schedule {
         this.#isSourceQuiet = true;
       });
     const troubles = Object.entries(this.#troubles).filter(([hazard]) => world.has(hazard as Hazard));
+    const sweeps = plan.verifies && this.#repeat('sweeps', 3, () => void this.#engine.sweep());
     this.#awaiting = 'the troubles to end';
-    await Promise.all([writing, ...troubles.map(([hazard, trouble]) => this.#repeat(hazard, ...trouble))]);
+    await Promise.all([writing, sweeps, ...troubles.map(([hazard, trouble]) => this.#repeat(hazard, ...trouble))]);
     world.isCalm = true;
     world.trace?.('', 'all is calm');
     while (this.#oldTool?.isBehind || !(await this.#engine.setPaused(false))) await clock.sleep(10);
@@ -74,6 +76,32 @@ export class Schedule {
     if (!this.#target.brokeItsWord) this.#guarantees.checkConverged('When the last wait returned');
     await this.#drain();
     this.#guarantees.checkConverged('At rest');
+    if (plan.verifies) await this.#checkVerification();
+  }
+
+  /** Guarantee 5: all that went before raised no alarm, and a row that is then damaged does. */
+  async #checkVerification(): Promise<void> {
+    const world = this.#world;
+    const random = world.random('damage');
+    const table = random.pick(world.plan.copied);
+    const [id, row] = random.pick([...this.#target.tables.get(table).rows]) ?? [];
+    if (row) {
+      const draft = new Draft(this.#target.tables);
+      const damaged = random.pick([null, { ...row, note: 'damaged' }]);
+      draft.put(table, id, damaged);
+      this.#target.commit(draft.tables, [{ table, id, row: damaged, author: 'old tool' }]);
+    }
+    const name = `${table} ${id}`;
+    // A sweep that was under way may have passed the row, so another is asked for.
+    for (let round = 0; row && round < 20 && !this.#disk.findings.includes(name); round++) {
+      await this.#engine.sweep();
+      await world.clock.sleep(50 * 1.4 ** round);
+    }
+    const { findings } = this.#disk;
+    const alarm = findings.find((found) => found !== name);
+    if (alarm) world.fail('no false alarm', `Verification called ${alarm} wrong.`);
+    const wasMended = row && sameCells(this.#target.row(table, id), row, ['note']);
+    if (row && !findings.includes(name) && !wasMended) world.fail('no missed fault', `No sweep found ${name}.`);
   }
 
   /** For each hazard, the most times that it strikes, and what happens then. */

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { explain, simulate } from './simulate.ts';
 
 // SIMULATION_SEED=7 plays one schedule and prints its trace. SIMULATION_SCHEDULES=50000 plays more of them.
-const { SIMULATION_SEED, SIMULATION_SCHEDULES = '3000' } = process.env;
+const { SIMULATION_SEED, SIMULATION_SCHEDULES = '2000' } = process.env;
 const SEEDS_PER_TEST = 250;
 
 /** Schedules that once broke a guarantee. A change to the model or to the engine's timing can blunt one. */

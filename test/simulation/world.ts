@@ -3,7 +3,16 @@ import type { Hazard, Plan } from './plan.ts';
 import { Random } from './random.ts';
 
 export type Rule =
-  'converges' | 'nothing vanishes' | 'no going back' | 'wait' | 'no hang' | 'drains' | 'no stop' | 'port contract';
+  | 'converges'
+  | 'nothing vanishes'
+  | 'no going back'
+  | 'no false alarm'
+  | 'no missed fault'
+  | 'wait'
+  | 'no hang'
+  | 'drains'
+  | 'no stop'
+  | 'port contract';
 
 export interface Violation {
   readonly rule: Rule;
