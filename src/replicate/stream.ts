@@ -52,7 +52,8 @@ export class Stream {
 
   run(signal: AbortSignal): Promise<void> {
     const { changeLog, progress, retries, foreignKeys, tables, lanes, checkpoints } = this.#parts;
-    const wants = (table: string) => tables.isWritable(table) || this.#isSelected(table) || foreignKeys.from(table).length > 0;
+    const wants = (table: string) =>
+      tables.isWritable(table) || this.#isSelected(table) || foreignKeys.from(table).length > 0;
     return retries.run(signal, async (recovered) => {
       if (!progress.dispatched) throw new Error('the stream has no position to start from');
       let { position, version } = progress.dispatched;
