@@ -6,7 +6,20 @@ const { SIMULATION_SEED, SIMULATION_SCHEDULES = '2000' } = process.env;
 const SEEDS_PER_TEST = 250;
 
 /** Schedules that once broke a guarantee. A change to the model or to the engine's timing can blunt one. */
-const REGRESSIONS: [what: string, seed: number][] = [];
+const REGRESSIONS: [what: string, seed: number][] = [
+  ['a middle row is inserted and deleted within one batch', 291],
+  ['a cascade passes on a unique value that no middle row shows any more', 1497],
+  ['a middle row is written over before its cascade is followed', 2493],
+  ['a cascade passes through a parked middle row', 1633],
+  ['the old tool removes a middle row before its dependent is written', 301],
+  ['a batch crosses the end of a resumed copy', 21495],
+  ["a crash replays a grandchild's image after its middle row is gone", 17871],
+  ['a middle row is read anew before the stream brings its insert', 13476],
+  ["a refresh lands after its cascade's search", 13210],
+  ['a backfill runs while its table is rebuilt', 8620],
+  ['a failover loses a TRUNCATE', 83335],
+  ['the old tool moves a unique value while a clash is settled', 1775],
+];
 
 async function expectSound(seed: number): Promise<void> {
   if (await simulate(seed)) expect.fail(await explain(seed));
