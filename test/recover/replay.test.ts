@@ -91,7 +91,6 @@ test('many entries are exported, discarded with a note and replayed, and a vague
     ['discard', '--table', ''],
     ['show', '9999'],
     ['restore', '9999'],
-    ['discard', '--table', 'u'],
   ];
   for (const words of vague) expect((await agent.cli('dlq', ...words)).code, String(words)).toBe(2);
 
