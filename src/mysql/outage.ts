@@ -27,5 +27,5 @@ export const drillFault = (address: MysqlAddress) =>
     kind: 'transient',
     code: 'unreachable',
     message: `Cannot reach ${describeAddress(address)}: this is a drill.`,
-    next: 'It ends by itself, or at once with `tandem drill PIPELINE source|target --end`.',
+    next: 'It ends by itself. To end it at once, repeat the `tandem drill` command with --end.',
   });

@@ -116,7 +116,11 @@ export class Refresher {
         conclude([], unplaced);
         // The stream sends a parent to its parked children. One that came before they were parked is found here.
         if (unplaced.size > 0 && this.#parts.router.ruleFor(table)?.parent) await lookAgain();
-        return options.review ? options.review(writes) : writes;
+        const allowed = options.review ? await options.review(writes) : writes;
+        // Only now: a row that the review spares keeps its dependents too.
+        if (cascades.relays(table))
+          await cascades.noteRefresh(shape, options.sparesDependents ? allowed.filter(({ row }) => row) : allowed);
+        return allowed;
       };
       const clashing = await gate.shared(async () => {
         const writes = await read(
@@ -164,7 +168,6 @@ export class Refresher {
     }
     const rows = writes.map(({ row }) => row);
     this.#readSize.learn(shape, rows);
-    if (relays) await cascades.noteRefresh(shape, options.sparesDependents ? writes.filter(({ row }) => row) : writes);
     return { writes, unplaced };
   }
 }

@@ -86,12 +86,7 @@ test('many entries are exported, discarded with a note and replayed, and a vague
   const { agent, source, target } = link;
   await source.query("INSERT INTO t SELECT seq, 'long' FROM seq_1_to_450; INSERT INTO u SELECT * FROM t LIMIT 11");
   await agent.wait();
-  const vague = [
-    ['replay'],
-    ['discard', '--table', ''],
-    ['show', '9999'],
-    ['restore', '9999'],
-  ];
+  const vague = [['replay'], ['discard', '--table', ''], ['show', '9999'], ['restore', '9999']];
   for (const words of vague) expect((await agent.cli('dlq', ...words)).code, String(words)).toBe(2);
 
   const lines = (await agent.cli('dlq', 'export', '--table', 't')).stdout.trimEnd().split('\n');

@@ -60,7 +60,8 @@ test('no row that only the target has is removed to free its unique value, or wi
   await target.query('SET foreign_key_checks = 0; UPDATE b SET id = 9; INSERT INTO c VALUES (9, 9)');
   await agent.cli('verify');
   const ofB = async (id) => (await agent.dlq()).find(({ table, key }) => table === 'b' && key.id === id).id;
-  await until('a failed repair', async () => (await dlqDetail(agent.client, await ofB('1'))).failures > 0);
+  await until('a second failed repair', async () => (await dlqDetail(agent.client, await ofB('1'))).failures > 1);
+  await agent.wait();
   expect(await target.rows('SELECT id FROM b')).toEqual([[9]]);
   await agent.cli('dlq', 'replay', `${await ofB('9')}`, '--yes');
   await link.until('row 1', ({ dlq }) => dlq.open === 1);
