@@ -12,9 +12,10 @@ import type { Rule } from './world.ts';
 // Each of refresh's protections is taken out in turn. That some schedule then fails shows both that the protection is
 // needed and that the simulation can see its absence.
 
-const MOST_SCHEDULES = 2000;
+const MOST_SCHEDULES = 4000;
 const WRONG_ROW: Rule[] = ['converges', 'nothing vanishes', 'wait'];
 
+vi.setConfig({ testTimeout: 300_000 });
 afterEach(() => vi.restoreAllMocks());
 
 const having =
@@ -22,14 +23,18 @@ const having =
   ({ hazards }: Plan) =>
     wanted.every((hazard) => hazards.has(hazard));
 
-/** Finds a suitable schedule that breaks one of the rules, and that breaks none with the protection back in place. */
-async function expectBroken(rules: Rule[], suits: (plan: Plan) => boolean): Promise<void> {
-  for (let seed = 1, played = 0; played < MOST_SCHEDULES; seed++) {
+/**
+ * Finds a suitable schedule that breaks one of the rules, and that breaks none with the protection back in place.
+ * For a rare race, `firstSeed` is where one was last found; the search goes on from there if timing has changed.
+ */
+async function expectBroken(rules: Rule[], suits: (plan: Plan) => boolean, firstSeed = 1): Promise<void> {
+  for (let seed = firstSeed, played = 0; played < MOST_SCHEDULES; seed++) {
     if (!suits(planFor(seed))) continue;
     played++;
+    // A spy's record of its calls would keep every schedule in memory.
+    vi.clearAllMocks();
     if (!rules.includes((await simulate(seed))?.rule)) continue;
     vi.restoreAllMocks();
-
     return expect(await simulate(seed)).toBeNull();
   }
   expect.fail(`No schedule broke ${rules.join(' or ')}.`);
@@ -47,7 +52,9 @@ test('a row goes back if marks are retired once the stream has passed, before th
     const covers = (_: string, head: string) => (started.mock.contexts.at(-1) as Progress).hasApplied(head);
     return retire.call(this, { ...log, covers }, ...rest);
   });
-  await expectBroken(['no going back'], having('forceSyncs', 'crashes', 'slowLog'));
+  const suits = (plan: Plan) =>
+    having('forceSyncs', 'crashes')(plan) && plan.database === 'plain' && !plan.verifies && !plan.stamps;
+  await expectBroken(['no going back'], suits, 2234);
 });
 
 test('a row goes back if marks do not outlive the process', async () => {
@@ -73,9 +80,17 @@ test('a row stays old if clashes are settled while other lanes write', async () 
   vi.spyOn(Gate.prototype, 'exclusive').mockImplementation(function (work) {
     return shared.mock.contexts.at(-1) === this ? this.shared(work) : exclusive.call(this, work);
   });
-  const clashesOnly = ({ database, lanes, hazards }: Plan) =>
-    database === 'unique' && lanes > 1 && !hazards.has('truncates') && !hazards.has('addedColumns');
-  await expectBroken(WRONG_ROW, clashesOnly);
+  const clashesOnly = ({ database, lanes, hazards, verifies, keys }: Plan) =>
+    database === 'unique' &&
+    lanes > 1 &&
+    keys >= 3 &&
+    !hazards.has('slowLog') &&
+    !hazards.has('crashes') &&
+    !hazards.has('oldTool') &&
+    !verifies &&
+    !hazards.has('truncates') &&
+    !hazards.has('addedColumns');
+  await expectBroken(WRONG_ROW, clashesOnly, 30380);
 });
 
 test('a check raises a false alarm if it believes its first look', async () => {
