@@ -21,7 +21,7 @@ interface CatchUpOptions {
 /** Each entrant starts from the same files of a level target, and clears the same backlog. */
 export function catchUp(
   trafficFor: (source: Database, quick: boolean) => Traffic,
-  { settings = {}, threads = [4, 16, 64], withLimit = false }: CatchUpOptions = {},
+  { settings = {}, threads = [16, 64], withLimit = false }: CatchUpOptions = {},
 ): Workload {
   return async ({ quick, binary }) => {
     await using stack = new AsyncDisposableStack();

@@ -65,7 +65,9 @@ test('XA PREPARE, then the snapshot, then XA COMMIT: the blocker is named and th
 test('rows rolled back to a savepoint never arrive', async () => {
   await using link = await servers.link(`${TABLE}; CREATE TABLE m (id INT PRIMARY KEY) ENGINE=MyISAM`);
   await link.start();
-  await link.source.query(`BEGIN; DELETE FROM t WHERE id = 1; SAVEPOINT s; DELETE FROM t WHERE id = 2; INSERT INTO m VALUES (1);
+  // A write that cannot be rolled back makes the server log the rollback. MySQL forbids one where it has GTIDs.
+  const lasting = flavor === 'mariadb' ? 'INSERT INTO m VALUES (1)' : 'DO 0';
+  await link.source.query(`BEGIN; DELETE FROM t WHERE id = 1; SAVEPOINT s; DELETE FROM t WHERE id = 2; ${lasting};
     ROLLBACK TO s; DELETE FROM t WHERE id = 3; COMMIT`);
   await link.expectEqual();
 });

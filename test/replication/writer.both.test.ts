@@ -54,6 +54,8 @@ test('values that strict mode or a collation would not store as they are arrive 
   await link.start();
   await link.source.query(insert(2));
   await link.expectEqual();
+  await link.source.query('UPDATE t SET f = 1, d = 1');
+  await link.expectEqual();
 });
 
 test("rows near the target's packet limit pass, and one beyond it is parked", async () => {

@@ -45,8 +45,9 @@ export class Link {
 
   async expectEqual(options = {}) {
     await this.agent.wait();
-    expect(await differences(this.source, this.target, options), this.agent.output).toEqual([]);
+    // An entry says why a row differs, so it is the better failure to see.
     expect(await this.agent.dlq()).toEqual([]);
+    expect(await differences(this.source, this.target, options), this.agent.output).toEqual([]);
   }
 
   /** Waits for a status that passes the test, and gives it. */

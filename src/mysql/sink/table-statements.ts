@@ -121,7 +121,10 @@ function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server:
       ? `${stored(carrier)}+0`
       : stored(carrier);
   const guard = `${stored(carrier)}=IF(~0+(NOT(${sameKey.join(' AND ')})),${kept},NULL)`;
-  const updates = columns.filter((column) => !isKey(column)).map((column) => `${stored(column)}=${offered(column)}`);
+  // MySQL would pass an ENUM or SET on as text, which cannot tell every two values apart.
+  const assigned = (column: Column) =>
+    column.labels.length > 0 ? `CAST(${offered(column)} AS UNSIGNED)` : offered(column);
+  const updates = columns.filter((column) => !isKey(column)).map((column) => `${stored(column)}=${assigned(column)}`);
   return `${aliased ? ` AS ${alias}` : ''} ON DUPLICATE KEY UPDATE ${[guard, ...updates].join(',')}`;
 }
 
