@@ -16,8 +16,13 @@ function dropHomeLookup(binary: string): void {
   writeFileSync(binary, bytes);
 }
 
-/** Left alone, V8 sizes its heap by the machine's memory, and not by the little that Tandem keeps. bin/tandem agrees. */
-const V8_FLAGS = ['--max-semi-space-size=16', '--heap-growing-percent=50'];
+/** Left alone, V8 sizes its heap by the machine's memory, and takes queued rows for long-lived. bin/tandem agrees. */
+const V8_FLAGS = [
+  '--min-semi-space-size=32',
+  '--max-semi-space-size=32',
+  '--heap-growing-percent=50',
+  '--no-allocation-site-pretenuring',
+];
 
 /** pkg has no option for a binary's own flags, so they are added to the SEA config as it writes that. */
 function addFlagsToSeaConfig(): { added: boolean } {

@@ -7,7 +7,8 @@ import { Lane } from './lane.ts';
 import type { QueuedWrite } from './queued-write.ts';
 import type { Timings } from './timings.ts';
 
-const QUEUE_BYTES = 16 * 1024 * 1024;
+/** Small enough for most queued rows to be gone before the collector would move them. */
+const QUEUE_BYTES = 8 * 1024 * 1024;
 /** Runs of a thousand ids share a lane, so that lanes seldom meet on one index page. */
 const DIGITS_IGNORED = 3;
 

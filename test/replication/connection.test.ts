@@ -31,7 +31,7 @@ test("a target locked for longer than the source's net_write_timeout loses nothi
   for (let part = 0; part < 40; part++)
     await link.source.query(`INSERT INTO t SELECT ${part * 1000} + seq, REPEAT('x', 1000) FROM seq_1_to_1000`);
   const { queued_bytes } = await link.until('lag to pass the timeout', ({ lag_ms }) => lag_ms > 4000);
-  expect(queued_bytes).toBeLessThan(25_000_000);
+  expect(queued_bytes).toBeLessThan(16_000_000);
   await blocker.query('UNLOCK TABLES');
   await link.expectEqual();
 });

@@ -19,7 +19,7 @@ async function heldCopy(settings = {}) {
   await link.launch(settings);
   await link.until(
     'the first chunks',
-    ({ snapshot, queued_bytes }) => snapshot?.rows_done > 0 && queued_bytes > 15_000_000,
+    ({ snapshot, queued_bytes }) => snapshot?.rows_done > 0 && queued_bytes > 7_000_000,
   );
   return Object.assign(link, { release: () => blocker.query('ROLLBACK') });
 }
