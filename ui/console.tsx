@@ -50,7 +50,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     return () => clearTimeout(timer ?? undefined);
   }, [said]);
 
-  // An agent answers a moment before it has any. No view is drawn then.
+  // An agent answers a moment before it has pipelines. No view is drawn then.
   const pipeline = (status.pipelines.find(({ name }) => name === pipelineName) ??
     status.pipelines[0]) as PipelineStatus;
   const session: Session = {

@@ -3,7 +3,7 @@ import type { Row } from './value.ts';
 
 /**
  * The key columns' values. Two keys are the same only when their bytes are. Keys that a collation calls
- * equal ('a' and 'A') are two rows that clash on a unique index, and are settled as any such clash is.
+ * equal ('a' and 'A') are two rows that clash on a unique index, and are settled like every such clash.
  */
 export type Key = Row;
 
