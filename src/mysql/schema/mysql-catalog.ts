@@ -18,11 +18,14 @@ interface Described {
 }
 
 const MOST_READINGS = 20;
+const READINGS_OF_A_BARE_TABLE = 8;
 const TABLES_PER_TURN = 50;
 const ABSENT = '';
 
 const fingerprintOf = (facts: TableFacts | undefined): string =>
   facts ? hash('sha256', JSON.stringify(facts), 'base64') : ABSENT;
+
+const looksTorn = ({ columns, uniqueParts }: TableFacts): boolean => columns.length === 0 || uniqueParts.length === 0;
 
 export class MysqlCatalog implements Catalog {
   readonly #pool: Pool;
@@ -90,7 +93,10 @@ export class MysqlCatalog implements Catalog {
         if (index % TABLES_PER_TURN === TABLES_PER_TURN - 1) await setImmediate();
         const facts = tables.get(name);
         const fingerprint = fingerprintOf(facts);
-        if (fingerprint !== before.get(name)) doubted.set(name, fingerprint);
+        const isNews = fingerprint !== this.#described.get(name)?.fingerprint;
+        // A table that is swapped while its columns or keys are listed shows none, and may well do so twice running.
+        const isTorn = facts && isNews && reading < READINGS_OF_A_BARE_TABLE && looksTorn(facts);
+        if (fingerprint !== before.get(name) || isTorn) doubted.set(name, fingerprint);
         else if (facts) settled.set(name, await this.#adopt(connection, name, facts, fingerprint));
       }
       if (doubted.size === 0) return settled;
