@@ -4,16 +4,23 @@ import { asFault, Fault } from '../src/change/fault.ts';
 import type { State } from '../src/state/state.ts';
 import { alertsOf } from './alerts.ts';
 import { type Config, loadConfig, type PipelineConfig } from './config/config.ts';
+import type { ParityConfig } from './config/parity-schema.ts';
+import type { ShippingConfig } from './config/shipping-schema.ts';
 import type { AgentStatus, ReloadResult } from './control/api.ts';
 import { History } from './history.ts';
+import { ParityService } from './parity/service.ts';
+import type { Runner } from './pipeline/runner.ts';
 import { Supervisor } from './pipeline/supervisor.ts';
+import { startPublisher } from './publish/publisher.ts';
+import { type ServiceContext, ServiceSlot } from './service.ts';
+import { ShippingService } from './shipping/service.ts';
 import { systemRuntime } from './system-runtime.ts';
 import { unknownPipeline } from './unknown-pipeline.ts';
 import { VERSION } from './version.ts';
 
 interface Entry {
   readonly config: PipelineConfig;
-  readonly supervisor: Supervisor;
+  readonly runner: Runner;
   /** Set once a reload has begun to stop it. Resolves when its successor, if any, is in place. */
   replaced: Promise<void> | null;
 }
@@ -23,6 +30,10 @@ export class Agent {
   readonly state: State;
   readonly log: Logger;
   readonly history = new History();
+  readonly shipping = new ServiceSlot(
+    (config: ShippingConfig) => new ShippingService(config, this.#contextFor('shipping')),
+  );
+  readonly parity = new ServiceSlot((config: ParityConfig) => new ParityService(config, this.#contextFor('parity')));
   readonly #entries = new Map<string, Entry>();
   #config: Config;
   /** Reloads take turns. Never rejects. */
@@ -35,25 +46,31 @@ export class Agent {
     this.log = log;
   }
 
-  /** Resolves to true if no pipeline at all could start. */
+  /** Resolves to true if nothing at all could start. */
   async start(): Promise<boolean> {
     const first = this.#config.pipelines.map((pipeline) => this.#launch(pipeline));
-    const refusals = await Promise.all(first.map(({ supervisor }) => supervisor.refusal));
+    const serves = (await this.#applyServices(this.#config)).length > 0;
+    const refusals = await Promise.all(first.map(({ runner }) => runner.refusal));
     const untouched = first.every(({ replaced }) => !replaced) && this.#entries.size === first.length;
-    return untouched && refusals.every((refusal) => refusal !== null);
+    return !serves && untouched && refusals.every((refusal) => refusal !== null);
   }
 
   status(): AgentStatus {
     const pipelines = this.#config.pipelines.flatMap(
-      ({ settings }) => this.#entries.get(settings.name)?.supervisor.status() ?? [],
+      ({ settings }) => this.#entries.get(settings.name)?.runner.status() ?? [],
     );
     return {
       version: VERSION,
       pid: process.pid,
       config: this.#config.file,
       uptime_ms: Math.round(performance.now()),
-      alerts: pipelines.flatMap((pipeline) => alertsOf(pipeline, this.#config.alerts)),
+      alerts: [
+        ...pipelines.flatMap((pipeline) => alertsOf(pipeline, this.#config.alerts)),
+        ...[this.shipping, this.parity].flatMap(({ running }) => running?.alerts() ?? []),
+      ],
       pipelines,
+      shipping: this.shipping.running?.status(),
+      parity: this.parity.running?.status(),
     };
   }
 
@@ -62,14 +79,27 @@ export class Agent {
     this.#entry(name);
   }
 
-  /** Hands `action` the pipeline's supervisor, and never one that a reload is stopping. */
-  async steer<T>(name: string, action: (supervisor: Supervisor) => Promise<T>): Promise<T> {
+  /** Hands `action` the pipeline's runner, and never one that a reload is stopping. */
+  async control<T>(name: string, action: (runner: Runner) => Promise<T>): Promise<T> {
     for (;;) {
       if (this.#stopping) throw stopping();
-      const { supervisor, replaced } = this.#entry(name);
-      if (!replaced) return action(supervisor);
+      const { runner, replaced } = this.#entry(name);
+      if (!replaced) return action(runner);
       await replaced;
     }
+  }
+
+  /** As `control`, for what needs a target that can be read back. */
+  steer<T>(name: string, action: (supervisor: Supervisor) => Promise<T>): Promise<T> {
+    return this.control(name, (runner) => {
+      if (runner instanceof Supervisor) return action(runner);
+      throw new Fault({
+        kind: 'fatal',
+        code: 'not_for_topics',
+        message: `Pipeline ${name} publishes to a topic, which cannot be read back by key, so it has no sweep, repair or stages.`,
+        next: 'Use those on the pipeline that consumes the topic.',
+      });
+    });
   }
 
   /** Carries on across a reload. */
@@ -77,7 +107,7 @@ export class Agent {
     for (;;) {
       const entry = this.#entry(name);
       try {
-        return await this.steer(name, (supervisor) => supervisor.wait(signal));
+        return await this.control(name, (runner) => runner.wait(signal));
       } catch (error) {
         if (this.#stopping) throw stopping();
         if (signal.aborted || !entry.replaced) throw error;
@@ -112,6 +142,7 @@ export class Agent {
     this.#stopping = true;
     await Promise.all([...this.#entries.values()].map((entry) => entry.replaced ?? this.#drain(entry)));
     await this.#reloading;
+    await this.#applyServices({ shipping: null, parity: null });
   }
 
   #readConfig(): Config {
@@ -155,21 +186,36 @@ export class Agent {
     const changes = (['added', 'restarted', 'removed'] as const)
       .filter((what) => result[what].length > 0)
       .map((what) => `${what} ${result[what].join(', ')}`);
+    for (const service of await this.#applyServices(next)) changes.push(`changed ${service}`);
     this.record(user, null, `Reloaded the config: ${changes.join('; ') || 'no pipeline changed'}.`);
     return result;
   }
 
+  /** Gives the names of those that changed. */
+  async #applyServices({ shipping, parity }: Pick<Config, 'shipping' | 'parity'>): Promise<string[]> {
+    const changed = await Promise.all([this.shipping.apply(shipping), this.parity.apply(parity)]);
+    return ['shipping', 'parity'].filter((_, at) => changed[at]);
+  }
+
+  #contextFor(service: string): ServiceContext {
+    return { state: this.state, runtime: systemRuntime(this.log.child({ service })) };
+  }
+
   #launch(config: PipelineConfig): Entry {
     const { name } = config.settings;
-    const all = () => [...this.#entries.values()].map((entry) => entry.supervisor);
-    const supervisor = new Supervisor(config, this.state, systemRuntime(this.log.child({ pipeline: name })), all);
-    const entry = { config, supervisor, replaced: null };
+    const all = () => [...this.#entries.values()].flatMap(({ runner }) => (runner instanceof Supervisor ? runner : []));
+    const runtime = systemRuntime(this.log.child({ pipeline: name }));
+    const runner =
+      'targets' in config
+        ? new Supervisor(config, this.state, runtime, all)
+        : startPublisher(config, this.state, runtime);
+    const entry = { config, runner, replaced: null };
     this.#entries.set(name, entry);
     return entry;
   }
 
-  async #drain({ config, supervisor }: Entry): Promise<void> {
-    await supervisor.stop().catch((error: unknown) => {
+  async #drain({ config, runner }: Entry): Promise<void> {
+    await runner.stop().catch((error: unknown) => {
       this.log.error({ pipeline: config.settings.name, err: error }, 'It did not stop cleanly.');
     });
   }

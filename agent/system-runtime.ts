@@ -27,3 +27,6 @@ export async function sleep(ms: number, signal: AbortSignal): Promise<void> {
 }
 
 export const systemRuntime = (log: Logger): Runtime => ({ nowMs, sleep, random: Math.random, log });
+
+/** For a command whose report says all that would be logged. */
+export const SILENT: Logger = { debug() {}, info() {}, warn() {}, error() {} };

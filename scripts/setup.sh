@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a clone lacks: the npm packages, then each named tool. Everything goes into git-ignored folders.
-# usage: setup.sh [mariadb | sysbench | tmux | mysql | peers]...
+# usage: setup.sh [mariadb | sysbench | tmux | mysql | mongo | kafka | debezium | peers]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p .tools/bin
@@ -22,15 +22,17 @@ if [[ package-lock.json -nt node_modules/.package-lock.json ]] || ! has_node_24 
   has_node_24 || { echo "Tandem needs Node 24 on this system. Run: nvm install 24" >&2; exit 1; }
 fi
 
-debian=() conda=false
+debian=() jars=() conda=false
 for tool in "$@"; do
   case $tool in
     mariadb) debian+=(mariadbd=mariadb-server-core mariadb-install-db=mariadb-server-core mariadb=mariadb-client-core) ;;
     sysbench | tmux) debian+=("$tool=$tool") ;;
     peers) debian+=(mydumper=mydumper myloader=mydumper pt-table-sync=percona-toolkit) ;;
-    mysql) conda=true ;;
+    mysql | mongo) conda=true ;;
+    kafka | debezium) jars+=("$tool") ;;
     *) echo "setup.sh knows no tool named $tool" >&2; exit 2 ;;
   esac
 done
 ((${#debian[@]} == 0)) || scripts/install-debian.sh "${debian[@]}"
+((${#jars[@]} == 0)) || scripts/install-kafka.sh "${jars[@]}"
 ! $conda || scripts/install-conda.sh

@@ -13,7 +13,7 @@ import { BODY_TOP, footerHeight, Page } from './parts/page.tsx';
 import { keyCap } from './parts/question.tsx';
 import { Rows } from './parts/rows.tsx';
 import { LayerContext, type Session, SessionContext } from './session.ts';
-import { VIEWS } from './views/views.ts';
+import { type View, viewsFor } from './views/views.ts';
 
 export interface ConsoleOptions {
   readonly readOnly: boolean;
@@ -26,7 +26,7 @@ export interface ConsoleOptions {
 const LEAST_COLUMNS = 64;
 const LEAST_ROWS = 18;
 const SAID_FOR_MS = 8000;
-const TITLES = VIEWS.map(({ title }) => title);
+const NO_VIEW: View = { title: '', Body: () => <Page rows={[['No pipeline is running.']]} keys={{}} /> };
 
 /** The frame around a view: tabs, headline, dialog and messages. */
 export function Console({ client, options }: { readonly client: ControlClient; readonly options: ConsoleOptions }) {
@@ -35,7 +35,11 @@ export function Console({ client, options }: { readonly client: ControlClient; r
   const { status, stale, deed, epoch } = link;
   const { columns, rows } = useWindowSize();
   const { exit } = useApp();
-  const [viewIndex, setViewIndex] = useState(0);
+  const [viewTitle, showView] = useState('');
+  const views = viewsFor(status);
+  const titles = views.map(({ title }) => title);
+  const viewIndex = Math.max(0, titles.indexOf(viewTitle));
+  const setViewIndex = (index: number) => showView(titles[index] ?? viewTitle);
   // It opens on what needs a person.
   const [pipelineName, selectPipeline] = useState(status.alerts[0]?.pipeline);
   const [dialog, setDialog] = useState<{ readonly element: ReactElement | null; readonly serial: number }>();
@@ -50,7 +54,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     return () => clearTimeout(timer ?? undefined);
   }, [said]);
 
-  // An agent answers a moment before it has pipelines. No view is drawn then.
+  // An agent answers a moment before it has pipelines. No view about one is drawn then.
   const pipeline = (status.pipelines.find(({ name }) => name === pipelineName) ??
     status.pipelines[0]) as PipelineStatus;
   const session: Session = {
@@ -60,17 +64,17 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     blocked: readOnly ? 'This console is read-only.' : stale && 'The agent does not answer.',
     pipeline,
     selectPipeline,
-    showView: (title) => setViewIndex(TITLES.indexOf(title)),
+    showView,
     showDialog: (element) => setDialog((last) => ({ element, serial: (last?.serial ?? 0) + 1 })),
     say: (text, tone = 'plain') => setSaid(toned(tone, text)),
   };
 
   const troubled = [...new Set(status.alerts.map((alert) => alert.pipeline))];
-  const isAttended = viewIndex === 0 && troubled.length > 0 && troubled.includes(pipeline.name);
-  const turnView = (by: number) => ({ run: () => setViewIndex((viewIndex + by + VIEWS.length) % VIEWS.length) });
+  const isAttended = titles[viewIndex] === 'Overview' && troubled.includes(pipeline.name);
+  const turnView = (by: number) => ({ run: () => setViewIndex((viewIndex + by + views.length) % views.length) });
   const quit = { hint: host?.quitLabel ?? 'detach', run: () => exit() };
   const commonKeys: Bindings = {
-    view: { run: (digit) => Number(digit) <= VIEWS.length && setViewIndex(Number(digit) - 1) },
+    view: { run: (digit) => setViewIndex(Number(digit) - 1) },
     nextView: turnView(1),
     previousView: turnView(-1),
     attend: {
@@ -92,11 +96,11 @@ export function Console({ client, options }: { readonly client: ControlClient; r
   const width = Math.max(columns, LEAST_COLUMNS);
   const height = Math.max(rows, LEAST_ROWS) - BODY_TOP - 1 - footerHeight(width);
   const layer = { width, height, keyboard, isStale: stale !== null };
-  const { title, Body } = VIEWS[viewIndex] ?? VIEWS[0];
+  const { title, Body } = views[viewIndex] ?? NO_VIEW;
   let advice: Row = troubled.length > 0 ? [keyCap('attend'), ' shows why'] : [];
   if (isAttended) advice = remedyWords(session);
   const top = [
-    titleRow(status, TITLES, viewIndex, readOnly, width),
+    titleRow(status, titles, viewIndex, readOnly, width),
     headline(link, dialog?.element ? [] : advice, width),
   ];
   const tooSmall = `Too small at ${columns}×${rows}: the console needs ${LEAST_COLUMNS}×${LEAST_ROWS}. q leaves.`;
@@ -108,7 +112,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
         <SessionContext value={session}>
           <Rows rows={top} top={0} width={width} />
           <LayerContext value={{ ...layer, isActive: fits && !dialog?.element, commonKeys }}>
-            {status.pipelines.length > 0 ? <Body /> : <Page rows={[['No pipeline is running.']]} keys={{}} />}
+            <Body />
           </LayerContext>
           <LayerContext key={dialog?.serial} value={{ ...layer, isActive: fits, commonKeys: { quit } }}>
             {dialog?.element}

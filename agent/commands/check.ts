@@ -3,7 +3,10 @@ import type { Finding } from '../../src/change/finding.ts';
 import { State } from '../../src/state/state.ts';
 import { loadConfig, type PipelineConfig } from '../config/config.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
+import { inspectParity } from '../parity/inspect.ts';
 import { inspectPipeline } from '../pipeline/inspect.ts';
+import { inspectPublisher } from '../publish/inspect.ts';
+import { inspectShipping } from '../shipping/inspect.ts';
 import { plural } from '../text/quantities.ts';
 import type { Page } from '../text/terminal.ts';
 import { unknownPipeline } from '../unknown-pipeline.ts';
@@ -15,19 +18,29 @@ export interface Inspection {
   readonly filledTables: readonly string[];
 }
 
+export type NamedInspection = Pick<Inspection, 'findings'> & {
+  readonly name: string;
+  readonly tables?: readonly string[];
+};
+
 export async function check(options: GlobalOptions, only: string | undefined): Promise<Exit> {
   const config = loadConfig(options.config ?? DEFAULT_CONFIG, process.env);
   const chosen = config.pipelines.filter(({ settings }) => only === undefined || settings.name === only);
   const names = config.pipelines.map(({ settings }) => settings.name);
-  if (only !== undefined && chosen.length === 0) throw unknownPipeline(only, names);
+  const services = [
+    ...(config.shipping ? await inspectShipping(config.shipping, only) : []),
+    ...(config.parity ? await inspectParity(config.parity, only) : []),
+  ];
+  if (only !== undefined && chosen.length + services.length === 0) throw unknownPipeline(only, names);
 
-  const pipelines = await Promise.all(
+  const pipelines: NamedInspection[] = await Promise.all(
     chosen.map(async (pipeline) => {
       const { name } = pipeline.settings;
       const { findings, tables } = await inspect(pipeline, State.hasRun(config.stateDir, name));
       return { name, tables, findings };
     }),
   );
+  pipelines.push(...services);
   const ok = !pipelines.some(({ findings }) => hasErrors(findings));
   await report(options, { ok, pipelines }, (page) =>
     pipelines.flatMap((found, at) => [...(at > 0 ? [''] : []), ...renderFindings(found.name, found, page)]),
@@ -39,7 +52,9 @@ export async function check(options: GlobalOptions, only: string | undefined): P
 export async function inspect(pipeline: PipelineConfig, hasRun: boolean): Promise<Inspection> {
   const done = new AbortController();
   try {
-    return await inspectPipeline(pipeline, hasRun, done.signal);
+    return await ('targets' in pipeline
+      ? inspectPipeline(pipeline, hasRun, done.signal)
+      : inspectPublisher(pipeline, done.signal));
   } catch (error) {
     const { code, message, next } = asFault(error);
     return { findings: [{ level: 'error', code, message, next, sql: null }], tables: [], filledTables: [] };
@@ -52,7 +67,7 @@ export const hasErrors = (findings: readonly Finding[]): boolean => findings.som
 
 export function renderFindings(
   name: string,
-  { findings, tables }: Omit<Inspection, 'filledTables'>,
+  { findings, tables }: Omit<NamedInspection, 'name'>,
   page: Page,
 ): string[] {
   const errors = findings.filter(({ level }) => level === 'error');
@@ -60,7 +75,7 @@ export function renderFindings(
   const verdict =
     errors.length > 0
       ? page.paint('red', `not ready, ${plural(errors.length, 'error')}`)
-      : page.paint('green', `ready, ${plural(tables.length, 'table')}`);
+      : page.paint('green', tables ? `ready, ${plural(tables.length, 'table')}` : 'ready');
   return [
     `${page.paint('bold', name)}: ${verdict}${warnings.length > 0 ? `, ${plural(warnings.length, 'warning')}` : ''}`,
     ...[...errors, ...warnings].flatMap(({ level, message, next, sql }) => [

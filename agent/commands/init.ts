@@ -1,13 +1,14 @@
 import { lstatSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { Fault } from '../../src/change/fault.ts';
-import { PIPELINE_NAME, PIPELINE_NAME_RULE, type PipelineConfig } from '../config/config.ts';
-import { fieldsFor } from '../config/fields.ts';
+import type { PipelineConfig } from '../config/config.ts';
+import { fieldsFor, PIPELINE_NAME, PIPELINE_NAME_RULE } from '../config/fields.ts';
 import { BadValue } from '../config/mistake.ts';
-import { parseMysqlUrl, withPasswordVariable } from '../config/mysql-url.ts';
+import { parseMysqlUrl } from '../config/mysql-url.ts';
 import { pipelineSchema } from '../config/pipeline-schema.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
 import { starterConfig } from '../config/starter.ts';
+import { withPasswordVariable } from '../config/url.ts';
 import { plural } from '../text/quantities.ts';
 import { commandLine } from '../text/shell.ts';
 import { hasErrors, inspect, renderFindings } from './check.ts';

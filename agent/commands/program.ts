@@ -9,6 +9,9 @@ import { addDlqCommands } from './dlq/commands.ts';
 import { addDrillCommands } from './drill/commands.ts';
 import { addForceSyncCommands } from './force-sync/commands.ts';
 import { type Action, duration, once } from './options.ts';
+import { addParityCommands } from './parity/commands.ts';
+import { addPublishCommands } from './publish/commands.ts';
+import { addShippingCommands } from './shipping/commands.ts';
 import { status } from './status.ts';
 import { reload, steer } from './steer.ts';
 import { addVerifyCommands } from './verify/commands.ts';
@@ -97,7 +100,16 @@ export function createProgram(finish: (exit: Exit) => void): Command {
     );
   program.command('reload').description('apply the config file; only changed pipelines restart').action(action(reload));
 
-  for (const add of [addDlqCommands, addVerifyCommands, addDrillCommands, addForceSyncCommands, addCutoverCommands])
+  for (const add of [
+    addDlqCommands,
+    addVerifyCommands,
+    addDrillCommands,
+    addForceSyncCommands,
+    addCutoverCommands,
+    addPublishCommands,
+    addParityCommands,
+    addShippingCommands,
+  ])
     add(program, action);
 
   // Any unknown word would otherwise be taken for an argument of the default command.

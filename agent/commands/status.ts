@@ -1,9 +1,14 @@
-import type { AgentStatus, Alert, PipelineState, PipelineStatus } from '../control/api.ts';
+import type { AgentStatus, Alert, PipelineState, PipelineStatus, Problem } from '../control/api.ts';
 import { formatCount, formatDuration, plural } from '../text/quantities.ts';
 import type { Page, Tone } from '../text/terminal.ts';
 import { attach } from './attach.ts';
 import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
+import { consumingRows } from './kafka/status.ts';
+import { paritySections } from './parity/status.ts';
+import { publishingRows } from './publish/status.ts';
+import { receivingRows, shippingSections } from './shipping/status.ts';
 import { activityRows, recoveryRows, replicationRows, type StatusRow } from './status-rows.ts';
+import type { StatusSection } from './status-section.ts';
 
 const STATE_TONES: Readonly<Record<PipelineState, Tone>> = {
   starting: 'cyan',
@@ -23,7 +28,7 @@ export async function status(options: GlobalOptions & { readonly check?: boolean
 }
 
 export function renderStatus(
-  { version, pid, uptime_ms, config, alerts, pipelines }: AgentStatus,
+  { version, pid, uptime_ms, config, alerts, pipelines, shipping, parity }: AgentStatus,
   page: Page,
 ): string[] {
   const troubled = new Set(alerts.map(({ pipeline }) => pipeline)).size;
@@ -31,12 +36,12 @@ export function renderStatus(
     troubled === 0
       ? page.paint('green', 'Nothing needs a person.')
       : page.paint('red', `${plural(troubled, 'pipeline needs', 'pipelines need')} a person.`);
+  const sections = [...(shipping ? shippingSections(shipping) : []), ...(parity ? paritySections(parity) : [])];
+  const alertsFor = ({ name }: { readonly name: string }) => alerts.filter(({ pipeline }) => pipeline === name);
   return [
     verdict,
-    ...pipelines.flatMap((pipeline) => {
-      const own = alerts.filter((alert) => alert.pipeline === pipeline.name);
-      return ['', ...renderPipeline(pipeline, own, page)];
-    }),
+    ...pipelines.flatMap((pipeline) => ['', ...renderPipeline(pipeline, alertsFor(pipeline), page)]),
+    ...sections.flatMap((section) => ['', ...renderSection(section, alertsFor(section), page)]),
     '',
     page.paint('dim', `Tandem ${version}, pid ${pid}, up ${formatDuration(uptime_ms)}`),
     page.paint('dim', config),
@@ -44,26 +49,34 @@ export function renderStatus(
 }
 
 function renderPipeline(pipeline: PipelineStatus, alerts: readonly Alert[], page: Page): string[] {
-  const { name, state, problem, lag_ms } = pipeline;
-  const heading = [
-    page.paint('bold', name),
+  const { name, state, problem, lag_ms, consuming, publishing, receiving } = pipeline;
+  const facts = [
     page.paint(STATE_TONES[state], state),
     ...(lag_ms === null ? [] : [`lag ${formatDuration(lag_ms)}`]),
     `${formatCount(pipeline.changes_per_s)} changes/s`,
   ];
+  const rows = [
+    ...activityRows(pipeline),
+    ...replicationRows(pipeline),
+    ...(consuming ? consumingRows(consuming) : []),
+    ...(receiving ? receivingRows(receiving) : []),
+    // A topic cannot be read back, so it has no checks or repairs.
+    ...(publishing ? publishingRows(publishing) : recoveryRows(pipeline, Date.now())),
+  ];
   const isShown = !problem || alerts.some(({ message }) => message.includes(problem.message));
-  const problems = isShown ? alerts : [problem, ...alerts];
-  const rows: StatusRow[] = [
+  return renderSection({ name, facts, rows }, isShown ? alerts : [problem, ...alerts], page);
+}
+
+function renderSection({ name, facts, rows }: StatusSection, problems: readonly Problem[], page: Page): string[] {
+  const all: StatusRow[] = [
     ...problems.slice(0, MAX_LISTED).flatMap(({ message, next }): StatusRow[] => [
       ['Problem', [message], 'red'],
       ['Next', [next], 'yellow'],
     ]),
     ['', [more(problems.length)]],
-    ...activityRows(pipeline),
-    ...replicationRows(pipeline),
-    ...recoveryRows(pipeline, Date.now()),
+    ...rows,
   ];
-  return [heading.join('   '), ...rows.flatMap((row) => renderRow(row, page))];
+  return [[page.paint('bold', name), ...facts].join('   '), ...all.flatMap((row) => renderRow(row, page))];
 }
 
 function renderRow([label, given, tone]: StatusRow, page: Page): string[] {

@@ -1,27 +1,41 @@
 import { dirname, resolve } from 'node:path';
-import { z } from 'zod';
+import type { z } from 'zod';
 import type { PipelineSettings } from '../../src/change/settings.ts';
+import type { MongoAddress } from '../../src/mongo/address.ts';
 import type { MysqlAddress } from '../../src/mysql/address.ts';
 import { alternatives, nearest } from '../text/nearest.ts';
+import type { Changes } from './changes-schema.ts';
 import { type ConfigDocument, readDocument } from './document.ts';
-import { type Fields, fieldsFor, MISSING, named, section } from './fields.ts';
+import { type Fields, fieldsFor, MISSING, NAME, named, section } from './fields.ts';
 import { httpSchema } from './http-schema.ts';
 import { configFault, type Mistake } from './mistake.ts';
-import { pipelineSchema, sameServer } from './pipeline-schema.ts';
+import { type ParityConfig, paritySchema } from './parity-schema.ts';
+import { pipelineSchema } from './pipeline-schema.ts';
 import { type Places, resolvePlaces } from './places.ts';
+import type { PublisherConfig } from './publisher-schema.ts';
+import { type ShippingConfig, shippingSchema } from './shipping-schema.ts';
+import { sameServer } from './source-schema.ts';
 import type { Environment } from './variables.ts';
 
-/** Plain data, so two can be compared. */
-export interface PipelineConfig {
+/** Where a pipeline's rows and changes come from. Plain data, so two can be compared. */
+export interface SourceConfig {
   readonly settings: PipelineSettings;
-  /** More than one are merged. */
+  /** More than one are merged. There are none with `mongo`, and may be none with `changes`. */
   readonly sources: readonly MysqlAddress[];
+  readonly mongo: MongoAddress | null;
+  /** Read in place of the source's own log. */
+  readonly changes: Changes | null;
+  readonly serverId: number | null;
+}
+
+export interface CopyConfig extends SourceConfig {
   /** One for each shard. */
   readonly targets: readonly MysqlAddress[];
   /** None, or one for each target. */
   readonly replicas: readonly MysqlAddress[];
-  readonly serverId: number | null;
 }
+
+export type PipelineConfig = CopyConfig | PublisherConfig;
 
 export interface AlertLimits {
   readonly lagMs: number;
@@ -42,19 +56,26 @@ export interface Config extends Places {
   readonly alerts: AlertLimits;
   readonly http: HttpSettings | null;
   readonly pipelines: readonly PipelineConfig[];
+  readonly shipping: ShippingConfig | null;
+  readonly parity: ParityConfig | null;
 }
 
-export const PIPELINE_NAME = /^[\p{L}\p{N}_][\p{L}\p{M}\p{N}_.-]{0,63}$/u;
-export const PIPELINE_NAME_RULE = 'up to 64 letters, digits, _, . and -';
-
 function configSchema(field: Fields) {
-  const name = z.string().regex(PIPELINE_NAME, `is not a valid name. Use ${PIPELINE_NAME_RULE}.`);
   return section({
     state_dir: field.text.optional(),
     control: section({ socket: field.text.optional(), group: field.text.optional() }),
     alerts: section({ lag: field.durationMs.default(1000), dlq_age: field.durationMs.default(3_600_000) }),
     http: httpSchema(field).optional(),
-    pipelines: named(name, pipelineSchema(field), "a map from each pipeline's name to its source and target"),
+    pipelines: named(
+      NAME,
+      pipelineSchema(field),
+      "a map from each pipeline's name to its source and target",
+    ).optional(),
+    shipping: shippingSchema(field).optional(),
+    parity: paritySchema(field).optional(),
+  }).refine(({ pipelines, shipping, parity }) => pipelines ?? shipping ?? parity, {
+    path: ['pipelines'],
+    error: MISSING,
   });
 }
 
@@ -70,8 +91,8 @@ export function loadConfig(file: string, env: Environment): Config {
   const result = configSchema(fieldsFor({ env, folder: dirname(file) })).safeParse(document.value);
   if (!result.success) throw configFault(file, [...document.mistakes, ...explain(result.error.issues, document)]);
 
-  const { state_dir, control, alerts, http } = result.data;
-  const pipelines = [...result.data.pipelines].map(([name, complete]) => complete(name));
+  const { state_dir, control, alerts, http, shipping = null, parity = null } = result.data;
+  const pipelines = [...(result.data.pipelines ?? [])].map(([name, complete]) => complete(name));
   const mistakes = [...document.mistakes, ...sharedServerIds(pipelines, document)];
   if (mistakes.length > 0) throw configFault(file, mistakes);
   return {
@@ -81,6 +102,8 @@ export function loadConfig(file: string, env: Environment): Config {
     alerts: { lagMs: alerts.lag, dlqAgeMs: alerts.dlq_age },
     http: http ?? null,
     pipelines,
+    shipping,
+    parity,
   };
 }
 

@@ -1,12 +1,20 @@
+import { resolve } from 'node:path';
 import { z } from 'zod';
 import { alternatives, nearest } from '../text/nearest.ts';
 import { isPlainMap } from './document.ts';
 import { parseDurationMs } from './duration.ts';
 import { BadValue } from './mistake.ts';
-import { parseMysqlUrl, type Surroundings } from './mysql-url.ts';
+import { parseMysqlUrl } from './mysql-url.ts';
+import type { Surroundings } from './url.ts';
 import { substitute } from './variables.ts';
 
 export const MISSING = 'is missing.';
+
+export const PIPELINE_NAME = /^[\p{L}\p{N}_][\p{L}\p{M}\p{N}_.-]{0,63}$/u;
+export const PIPELINE_NAME_RULE = 'up to 64 letters, digits, _, . and -';
+
+/** Of a pipeline, a feed or a parity check. */
+export const NAME = z.string().regex(PIPELINE_NAME, `is not a valid name. Use ${PIPELINE_NAME_RULE}.`);
 
 /** A map with fixed names, which may be left out or empty. The message of an unknown name is the list of known ones. */
 export function section<Shape extends z.ZodRawShape>(shape: Shape) {
@@ -50,7 +58,7 @@ export function parsed<T>(parse: (input: unknown) => T) {
   });
 }
 
-function scalar(input: unknown): string {
+export function scalar(input: unknown): string {
   if (typeof input === 'string') return input;
   if (input === undefined) throw new BadValue(MISSING);
   throw new BadValue(
@@ -76,10 +84,18 @@ export function fieldsFor(surroundings: Surroundings) {
     return value;
   };
   const word = (input: unknown) => text(input).trim().toLowerCase();
+  // Only the start is looked at, so that an unset password does not hide the scheme.
+  const lead = (input: unknown) => word(/^\s*(?:\$\{[^}]*\}|[^$]*)/.exec(scalar(input))?.[0]);
   const names = (input: unknown) => (Array.isArray(input) ? input : [input]).map(text);
 
   return {
+    surroundings,
+    /** A URL's scheme in lower case, also where a variable holds the URL. A mistake is left to the URL's own parser. */
+    schemeOf: (input: unknown) =>
+      /^[a-z][a-z\d+]*(?=:\/\/)/.exec(parsed(lead).safeParse(input).data ?? '')?.[0] ?? null,
     text: parsed(text),
+    /** Made absolute, from the config's folder. */
+    path: parsed((input) => resolve(surroundings.folder, text(input))),
     /** For a shell, which expands its own variables. */
     command: parsed(scalar),
     url: parsed((input) => parseMysqlUrl(scalar(input), surroundings)),

@@ -1,4 +1,8 @@
-import type { PipelineStatus, Problem } from '../../src/replicate/status.ts';
+import type { PipelineStatus as CommonStatus, Problem } from '../../src/replicate/status.ts';
+import type { ConsumingStatus } from './api/kafka.ts';
+import type { ParityStatus } from './api/parity.ts';
+import type { PublishingStatus } from './api/publish.ts';
+import type { ReceivingStatus, ShippingStatus } from './api/shipping.ts';
 
 export { STAGES, type Stage } from '../../src/change/settings.ts';
 export type * from '../../src/replicate/status.ts';
@@ -11,8 +15,18 @@ export const USER_HEADER = 'tandem-user';
 /** The most entries or events in one answer. */
 export const PAGE_LIMIT = 1000;
 
+/** What only some kinds of pipeline have. */
+export interface PipelineDetails {
+  readonly consuming?: ConsumingStatus;
+  readonly publishing?: PublishingStatus;
+  readonly receiving?: ReceivingStatus;
+}
+
+export interface PipelineStatus extends CommonStatus, PipelineDetails {}
+
 /** Something that needs a person. */
 export interface Alert extends Problem {
+  /** Or a feed, or a parity check. */
   readonly pipeline: string;
 }
 
@@ -26,6 +40,8 @@ export interface AgentStatus {
   /** Empty when nobody is needed. */
   readonly alerts: readonly Alert[];
   readonly pipelines: readonly PipelineStatus[];
+  readonly shipping?: ShippingStatus | undefined;
+  readonly parity?: ParityStatus | undefined;
 }
 
 /** `GET /v1/events?after_id&limit` gives an array of these, oldest first. */

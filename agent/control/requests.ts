@@ -3,18 +3,21 @@ import type { Context } from 'hono';
 import type { z } from 'zod';
 import { Fault } from '../../src/change/fault.ts';
 import type { Agent } from '../agent.ts';
+import type { Runner } from '../pipeline/runner.ts';
 import type { Supervisor } from '../pipeline/supervisor.ts';
 import { type ActionResult, USER_HEADER } from './api.ts';
 
 /** Does something to the pipeline that the path names, and records who did it. */
-export async function act(
-  agent: Agent,
-  c: Context,
-  message: string,
-  action: (supervisor: Supervisor) => Promise<void>,
-) {
+export const act = (agent: Agent, c: Context, message: string, action: (runner: Runner) => Promise<void>) =>
+  recorded(agent, c, message, (name) => agent.control(name, action));
+
+/** As `act`, on a pipeline that writes databases. */
+export const actOnCopy = (agent: Agent, c: Context, message: string, action: (copy: Supervisor) => Promise<void>) =>
+  recorded(agent, c, message, (name) => agent.steer(name, action));
+
+async function recorded(agent: Agent, c: Context, message: string, action: (pipeline: string) => Promise<void>) {
   const pipeline = c.req.param('name') ?? '';
-  await agent.steer(pipeline, action);
+  await action(pipeline);
   agent.record(userOf(c), pipeline, message);
   return c.json<ActionResult>({ pipeline, message });
 }

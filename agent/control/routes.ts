@@ -14,6 +14,8 @@ import { addDrillRoutes } from './routes/drill.ts';
 import { addForceSyncRoutes } from './routes/force-sync.ts';
 import { addHealthRoutes } from './routes/health.ts';
 import { addHistoryRoutes } from './routes/history.ts';
+import { addParityRoutes } from './routes/parity.ts';
+import { addPublishRoutes } from './routes/publish.ts';
 import { addSweepRoutes } from './routes/sweep.ts';
 import { watchAgent } from './watch.ts';
 
@@ -50,12 +52,12 @@ export function controlRoutes(agent: Agent): Hono {
 
   app.get('/status', (c) => c.json(agent.status()));
   app.post('/reload', async (c) => c.json(await agent.reload(userOf(c))));
-  app.post('/pipelines/:name/pause', (c) => act(agent, c, 'Paused.', (supervisor) => supervisor.pause()));
-  app.post('/pipelines/:name/resume', (c) => act(agent, c, 'Resumed.', (supervisor) => supervisor.resume()));
+  app.post('/pipelines/:name/pause', (c) => act(agent, c, 'Paused.', (runner) => runner.pause()));
+  app.post('/pipelines/:name/resume', (c) => act(agent, c, 'Resumed.', (runner) => runner.resume()));
   app.post('/pipelines/:name/resync', async (c) => {
     const { table } = parse(resyncBody, await jsonBody(c));
     const message = `Started to copy ${table === null ? 'every table' : `table ${table}`} again.`;
-    return act(agent, c, message, (supervisor) => supervisor.resync(table));
+    return act(agent, c, message, (runner) => runner.resync(table));
   });
   app.post('/pipelines/:name/wait', async (c) => {
     const pipeline = c.req.param('name');
@@ -71,6 +73,8 @@ export function controlRoutes(agent: Agent): Hono {
     addCutoverRoutes,
     addHealthRoutes,
     addHistoryRoutes,
+    addPublishRoutes,
+    addParityRoutes,
   ])
     add(app, agent);
 

@@ -7,8 +7,9 @@ import { oldToolRecord } from '../../src/cutover/old-tool-record.ts';
 import { listNames } from '../../src/mysql/preflight/side.ts';
 import { refusalFor } from '../../src/replicate/admission.ts';
 import type { MoveRequest, MoveResult } from '../control/api/cutover.ts';
-import { inspectPairs } from '../pipeline/inspect.ts';
+import { originOf } from '../pipeline/origin-of.ts';
 import type { Supervisor } from '../pipeline/supervisor.ts';
+import { SILENT, systemRuntime } from '../system-runtime.ts';
 import { alternatives } from '../text/nearest.ts';
 import { chosenStage, evidenceOf } from './overview.ts';
 import { presentTables, recordedTables, unknownTable, within } from './shards.ts';
@@ -77,14 +78,15 @@ async function untilKnown(supervisor: Supervisor, signal: AbortSignal): Promise<
 
 /** A pipeline that only verifies was started with no proof that it can write. Finding out later would stop it. */
 async function inspectTargets({ config, shards }: Supervisor, to: Stage, signal: AbortSignal) {
-  const { sources, targets } = config;
+  const { targets } = config;
   const settings = { ...config.settings, snapshot: { ...config.settings.snapshot, mode: 'never' as const } };
+  const origin = originOf({ ...config, settings }, { runtime: systemRuntime(SILENT), outage: undefined, life: null });
   using patience = within(PATIENCE_MS, NO_ANSWER, signal);
   const each = await Promise.all(
     targets.map((target, at) =>
       shards[at]?.context.breakers.target.isOpen
         ? []
-        : abortable(inspectPairs(settings, sources, [target], true, patience.signal), patience.signal).catch((error) =>
+        : abortable(origin.inspect([target], true, patience.signal), patience.signal).catch((error) =>
             error === NO_ANSWER ? [] : Promise.reject(error),
           ),
     ),

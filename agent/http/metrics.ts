@@ -1,21 +1,16 @@
 import { STAGES } from '../../src/change/settings.ts';
 import { DRILL_SIDES } from '../control/api/drill.ts';
 import type { AgentStatus, CopyProgress, PipelineStatus } from '../control/api.ts';
+import { CONSUMING_METRICS } from '../kafka/metrics.ts';
+import { PARITY_METRICS } from '../parity/metrics.ts';
+import { PUBLISHING_METRICS } from '../publish/metrics.ts';
+import { SHIPPING_METRICS } from '../shipping/metrics.ts';
+import { each, type Labels, type Metric, type Sample, seconds, type Value } from './metric.ts';
 
 export const METRICS_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 
-type Labels = Readonly<Record<string, string | number>>;
-/** A null value is not known, and is left out. */
-type Value = number | boolean | null;
-type Sample = readonly [Labels, Value];
-/** A name that ends in `_total` is a counter, and any other a gauge. */
-type Metric<Of> = readonly [name: string, help: string, read: (of: Of) => Value | readonly Sample[]];
-
 const STATES = ['starting', 'copying', 'streaming', 'paused', 'retrying', 'stopped'] as const;
-const seconds = (ms: number | null | undefined) => (ms === null || ms === undefined ? null : ms / 1000);
 const share = (copy: CopyProgress | null) => copy && Math.min(1, copy.rows_done / Math.max(1, copy.rows_total));
-const each = <T extends string>(label: string, values: readonly T[], read: (value: T) => Value) =>
-  values.map((value): Sample => [{ [label]: value }, read(value)]);
 
 const OF_AGENT: readonly Metric<AgentStatus>[] = [
   ['info', "The agent's version.", ({ version }) => [[{ version }, 1]]],
@@ -116,6 +111,12 @@ export function renderMetrics(status: AgentStatus): string {
         help,
         status.pipelines.flatMap((pipeline) => labelled(read(pipeline), { pipeline: pipeline.name })),
       ),
+    ),
+    ...[...CONSUMING_METRICS, ...PUBLISHING_METRICS, ...SHIPPING_METRICS, ...PARITY_METRICS].flatMap(
+      ([name, help, read]) => {
+        const samples = labelled(read(status), {});
+        return samples.length > 0 ? family(name, help, samples) : [];
+      },
     ),
   ].join('');
 }

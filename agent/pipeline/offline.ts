@@ -12,7 +12,7 @@ import { Database } from '../../src/state/database.ts';
 import { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
 import { selectedTables } from '../../src/verify/sweep-obstacle.ts';
-import type { PipelineConfig } from '../config/config.ts';
+import type { CopyConfig } from '../config/config.ts';
 import type { VerifyReport, VerifyRequest } from '../control/api/sweep.ts';
 import { connect, type Wiring, wire } from './connect.ts';
 import { verifyReport, verifyShard } from './verify.ts';
@@ -34,12 +34,12 @@ const NO_LOG: ChangeLog = {
 
 /** Verifies one pipeline in this process, with no agent. It starts no stream, and writes to the target only to repair. */
 export class OfflineVerify {
-  readonly #config: PipelineConfig;
+  readonly #config: CopyConfig;
   readonly #state: State;
   readonly #runtime: Runtime;
   readonly #opened: Parts[] = [];
 
-  constructor(config: PipelineConfig, state: State, runtime: Runtime) {
+  constructor(config: CopyConfig, state: State, runtime: Runtime) {
     this.#config = config;
     this.#state = state;
     this.#runtime = runtime;
@@ -78,7 +78,7 @@ export class OfflineVerify {
     const position = checkpoint ?? snapshotPosition;
     // A pipeline that has never run must still look so afterwards, so its records are kept only in memory.
     const store = position === null ? new PipelineStore(new Database(':memory:'), saved.name) : saved;
-    const connected = connect(wiring, state, store, runtime, life.signal);
+    const connected = connect(wiring, state, store, life.signal);
     if (position !== null && sourceName !== connected.source.name) throw otherSource(sourceName, connected.source.name);
     const ports = position === null ? await tolerateMissingLog(connected) : connected;
     const parts: Parts = assemble({

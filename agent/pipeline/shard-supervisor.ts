@@ -2,8 +2,7 @@ import { asFault, Fault } from '../../src/change/fault.ts';
 import { backoffMs } from '../../src/change/retries.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { abortable, Scope, Wakeup } from '../../src/change/waiting.ts';
-import { describeAddress, type MysqlAddress } from '../../src/mysql/address.ts';
-import { ensureDatabase } from '../../src/mysql/schema/ensure-database.ts';
+import { describeAddress } from '../../src/mysql/address.ts';
 import type { Peer } from '../../src/recover/mender.ts';
 import { refusalFor, startOver, writesTarget } from '../../src/replicate/admission.ts';
 import type { Tally } from '../../src/replicate/assemble.ts';
@@ -13,7 +12,6 @@ import { problemOf } from '../../src/replicate/status.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
 import { connect, type Wiring } from './connect.ts';
-import { inspectPairs } from './inspect.ts';
 import { NEVER_RAN } from './status.ts';
 
 type Phase =
@@ -161,7 +159,7 @@ export class ShardSupervisor {
 
   async #runOnce(): Promise<void> {
     const { context, store, tally } = this;
-    const { settings, shard, sources, target, state, runtime, peers, otherWriter } = context;
+    const { settings, shard, origin, target, state, runtime, peers, otherWriter } = context;
     using life = new Scope();
     let pipeline: Pipeline;
     {
@@ -170,8 +168,8 @@ export class ShardSupervisor {
       this.#stop.signal.addEventListener('abort', () => life.abort(), { signal: starting.signal });
       const writes = writesTarget(settings, store);
       await this.#preflight(writes, life.signal);
-      if (writes) await ensureDatabase(sources[0] as MysqlAddress, target, life.signal);
-      const ports = connect(context, state, store, runtime, life.signal);
+      if (writes) await origin.ensureTarget(target, life.signal);
+      const ports = connect(context, state, store, life.signal);
       const record = (message: string) => state.events.record({ pipeline: settings.name, user: null, message });
       pipeline = await Pipeline.admit({
         settings,
@@ -188,13 +186,13 @@ export class ShardSupervisor {
     }
     this.#refused.resolve(null);
     this.#enter({ is: 'running', pipeline, life: life.signal });
-    runtime.log.info({ source: sources.map(describeAddress).join(', '), target: describeAddress(target) }, 'Started');
+    runtime.log.info({ source: origin.label, target: describeAddress(target) }, 'Started');
     await pipeline.run(this.#stop.signal, life);
   }
 
   async #preflight(writes: boolean, signal: AbortSignal): Promise<void> {
-    const { settings, sources, target } = this.context;
-    const findings = await inspectPairs(settings, sources, [target], writes, signal);
+    const { origin, target } = this.context;
+    const findings = await origin.inspect([target], writes, signal);
     const refusal = refusalFor(findings);
     if (refusal) throw refusal;
     for (const { code, message, next } of findings) {

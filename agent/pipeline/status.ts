@@ -2,9 +2,10 @@ import { forceSyncStatus } from '../../src/cutover/force-sync.ts';
 import { describeAddress } from '../../src/mysql/address.ts';
 import { repairStatus } from '../../src/recover/repairer.ts';
 import type { RunStatus } from '../../src/replicate/pipeline.ts';
-import type { CopyProgress, PipelineState, PipelineStatus, TableStatus } from '../../src/replicate/status.ts';
+import type { CopyProgress, PipelineState, TableStatus } from '../../src/replicate/status.ts';
 import { checkStatus } from '../../src/verify/delayed-check.ts';
 import { sweepStatus } from '../../src/verify/sweeper.ts';
+import type { PipelineStatus } from '../control/api.ts';
 import type { Supervisor } from './supervisor.ts';
 
 const INSTANT = { p50_ms: 0, p99_ms: 0 };
@@ -51,8 +52,8 @@ const present = <T>(items: readonly (T | null)[]) => items.filter((item) => item
 const distinct = <T>(items: readonly T[]) => [...new Map(items.map((item) => [JSON.stringify(item), item])).values()];
 
 /** Sums up a pipeline's shards. */
-export function pipelineStatus({ config, state, shards, outages }: Supervisor): PipelineStatus {
-  const { settings, sources, targets } = config;
+export function pipelineStatus({ config, state, shards, outages, origin }: Supervisor): PipelineStatus {
+  const { settings, targets } = config;
   const each = shards.map((shard) => {
     const own = { settings, store: shard.store, tally: shard.tally };
     const parts = shard.pipeline?.parts;
@@ -82,8 +83,9 @@ export function pipelineStatus({ config, state, shards, outages }: Supervisor): 
   );
   return {
     ...slowest,
+    ...origin.details?.(),
     name: settings.name,
-    source: sources.map(describeAddress).join(', '),
+    source: origin.label,
     target: targets.map(describeAddress).join(', '),
     state: worst.state,
     problem: worst.problem,

@@ -1,30 +1,37 @@
 import type { Fault } from '../../src/change/fault.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { selectTables } from '../../src/change/selection.ts';
+import { forceSyncRecord } from '../../src/cutover/force-sync.ts';
 import type { MysqlAddress } from '../../src/mysql/address.ts';
 import { Outage } from '../../src/mysql/outage.ts';
-import type { PipelineStatus } from '../../src/replicate/status.ts';
 import type { State } from '../../src/state/state.ts';
-import type { PipelineConfig } from '../config/config.ts';
-import { watchBreakers, wire } from './connect.ts';
+import type { CopyConfig } from '../config/config.ts';
+import type { SyncResult } from '../control/api/force-sync.ts';
+import type { PipelineStatus } from '../control/api.ts';
+import { inAllStores } from '../cutover/shards.ts';
+import { forceSync, type SyncOrder } from '../cutover/sync.ts';
+import { type Wiring, watchBreakers, wire } from './connect.ts';
+import type { Origin } from './origin.ts';
+import type { Runner } from './runner.ts';
 import { ShardSupervisor } from './shard-supervisor.ts';
 import { pipelineStatus } from './status.ts';
 
 /** One pipeline. Each shard of its target is run by itself, from its own checkpoint, so a dead one holds up no other. */
-export class Supervisor {
-  /** Why a pipeline that has never run cannot start; null once it is past that. */
+export class Supervisor implements Runner {
   readonly refusal: Promise<Fault | null>;
-  readonly config: PipelineConfig;
+  readonly config: CopyConfig;
   readonly state: State;
+  readonly origin: Origin;
   readonly shards: readonly ShardSupervisor[];
   readonly outages = { source: new Outage(), target: new Outage() };
   readonly #ended = new AbortController();
 
   /** `all` gives the agent's pipelines. */
-  constructor(config: PipelineConfig, state: State, runtime: Runtime, all: () => readonly Supervisor[]) {
+  constructor(config: CopyConfig, state: State, runtime: Runtime, all: () => readonly Supervisor[]) {
     this.config = config;
     this.state = state;
     const wirings = wire(config, this.outages, runtime, this.#ended.signal);
+    this.origin = (wirings[0] as Wiring).origin;
     watchBreakers(wirings, this.#ended.signal);
     const peersOf = (index: number) => () =>
       this.shards.filter(({ pipeline }, at) => pipeline && at !== index).map(({ asPeer }) => asPeer);
@@ -63,6 +70,16 @@ export class Supervisor {
 
   resync(table: string | null): Promise<void> {
     return this.#each((shard) => shard.resync(table));
+  }
+
+  sync(order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {
+    return forceSync(this, order, signal);
+  }
+
+  async setForceSync(on: boolean): Promise<void> {
+    inAllStores(this, () => {
+      for (const { store } of this.shards) forceSyncRecord(store).update({ on });
+    });
   }
 
   async stop(): Promise<void> {

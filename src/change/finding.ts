@@ -10,3 +10,7 @@ export interface Finding {
   /** The statement that fixes it, if one can. */
   readonly sql: string | null;
 }
+
+export const distinctFindings = (findings: readonly Finding[]): Finding[] => [
+  ...new Map(findings.map((found) => [found.message + found.sql, found])).values(),
+];

@@ -23,6 +23,17 @@ export type Row = readonly Value[];
 /** What a lax server stores for a label that the ENUM lacks. Not a byte, so no label can equal it. */
 export const INVALID_ENUM = '\u0100';
 
+const UNFIT = '\u0104';
+
+/**
+ * Stands for a cell that cannot be had exactly, such as a document's field of the wrong type. It equals no stored
+ * value, and a writer refuses its row with the cause, so the row is read again from the source or parked.
+ */
+export const unfitCell = (cause: string): Bytes => UNFIT + cause;
+
+/** Null for an ordinary cell. */
+export const unfitCause = (value: Bytes): string | null => (value.charCodeAt(0) === 0x104 ? value.slice(1) : null);
+
 export const utf8Bytes = (text: string): Bytes => Buffer.from(text).toString('latin1');
 
 export const utf8Text = (bytes: Bytes): string => Buffer.from(bytes, 'latin1').toString();

@@ -1,5 +1,8 @@
 import { CUTOVER_TABLES } from './cutover-tables.ts';
 import { DLQ_TABLES } from './dlq-tables.ts';
+import { PARITY_TABLES } from './parity-tables.ts';
+import { PUBLISH_TABLES } from './publish-tables.ts';
+import { SHIPPING_TABLES } from './shipping-tables.ts';
 
 /**
  * The state's format version is the number of these that have run. A released entry never changes: add another.
@@ -37,5 +40,8 @@ export const MIGRATIONS: readonly string[] = [
   ) STRICT;
   ${DLQ_TABLES}
   ${CUTOVER_TABLES}
+  ${PUBLISH_TABLES}
+  ${PARITY_TABLES}
+  ${SHIPPING_TABLES}
   `,
 ];

@@ -16,12 +16,13 @@ export class State {
   readonly id: string;
   readonly events: EventStore;
   readonly dlq: DlqStore;
-  readonly #database: Database;
+  /** For stores that services keep in the same file. */
+  readonly database: Database;
   readonly #unlock: () => void;
 
   constructor(database: Database, folder: string, nowMs: () => number, unlock = () => {}) {
     this.folder = folder;
-    this.#database = database;
+    this.database = database;
     this.#unlock = unlock;
     this.id = database.get<{ id: string }>('SELECT id FROM identity')?.id ?? '';
     this.events = new EventStore(database, nowMs);
@@ -51,11 +52,11 @@ export class State {
   }
 
   pipeline(name: string, shard = 0): PipelineStore {
-    return new PipelineStore(this.#database, shard === 0 ? name : `${name}/${shard}`);
+    return new PipelineStore(this.database, shard === 0 ? name : `${name}/${shard}`);
   }
 
   close(): void {
-    this.#database.close();
+    this.database.close();
     this.#unlock();
   }
 }

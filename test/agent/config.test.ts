@@ -5,9 +5,10 @@ import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { loadConfig } from '../../agent/config/config.ts';
 import { parseDurationMs } from '../../agent/config/duration.ts';
-import { parseMysqlUrl, withPasswordVariable } from '../../agent/config/mysql-url.ts';
+import { parseMysqlUrl } from '../../agent/config/mysql-url.ts';
 import { readPlaces } from '../../agent/config/places.ts';
 import { starterConfig } from '../../agent/config/starter.ts';
+import { withPasswordVariable } from '../../agent/config/url.ts';
 import { scratchFolder } from '../support/scratch.ts';
 
 const folder = scratchFolder('config');
@@ -45,12 +46,16 @@ describe('settings', () => {
       socket: join(folder, 'tandem-state/tandem.sock'),
       group: null,
       http: null,
+      shipping: null,
+      parity: null,
       alerts: { lagMs: 1000, dlqAgeMs: 3_600_000 },
       pipelines: [
         {
           sources: [{ ...login, host: 'db1', port: 3307, database: 'shop' }],
           targets: [{ ...login, host: 'db2', port: 3306, database: 'shop_copy' }],
           replicas: [],
+          mongo: null,
+          changes: null,
           serverId: null,
           settings: {
             name: 'orders',

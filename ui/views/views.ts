@@ -1,21 +1,41 @@
 import type { ReactNode } from 'react';
+import type { AgentStatus } from '../../agent/control/api.ts';
 import { Cutover } from './cutover.tsx';
 import { Dlq } from './dlq/dlq.tsx';
 import { Events } from './events.tsx';
+import { Kafka } from './kafka/kafka.tsx';
+import { Messages } from './messages/messages.tsx';
 import { Overview } from './overview/overview.tsx';
 import { Pipeline } from './pipeline.tsx';
+import { Shipping } from './shipping/shipping.tsx';
 
-interface View {
+export interface View {
   readonly title: string;
   /** Reads `useSession` and `useLayer`, and returns a `Page` of rows and keys. events.tsx is the smallest example. */
   readonly Body: () => ReactNode;
+  /** Without it, the view is about the session's pipeline, and is shown while there is one. */
+  readonly isShown?: (status: AgentStatus) => boolean;
 }
 
-/** Each gets a tab, and the digit of its place here. */
-export const VIEWS: readonly [View, ...View[]] = [
+const VIEWS: readonly View[] = [
   { title: 'Overview', Body: Overview },
   { title: 'Pipeline', Body: Pipeline },
   { title: 'DLQ', Body: Dlq },
   { title: 'Cutover', Body: Cutover },
   { title: 'Events', Body: Events },
+  { title: 'Kafka', Body: Kafka, isShown: ({ pipelines }) => pipelines.some(({ consuming }) => consuming) },
+  {
+    title: 'Messages',
+    Body: Messages,
+    isShown: ({ parity, pipelines }) => parity !== undefined || pipelines.some(({ publishing }) => publishing),
+  },
+  {
+    title: 'Shipping',
+    Body: Shipping,
+    isShown: ({ shipping, pipelines }) => shipping !== undefined || pipelines.some(({ receiving }) => receiving),
+  },
 ];
+
+/** Each gets a tab, and the digit of its place. */
+export const viewsFor = (status: AgentStatus): View[] =>
+  VIEWS.filter(({ isShown }) => isShown?.(status) ?? status.pipelines.length > 0);

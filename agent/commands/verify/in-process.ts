@@ -1,20 +1,18 @@
-import type { Logger } from '../../../src/change/runtime.ts';
 import { State } from '../../../src/state/state.ts';
 import { loadConfig } from '../../config/config.ts';
 import { operatorName } from '../../control/client.ts';
 import { OfflineVerify } from '../../pipeline/offline.ts';
-import { nowMs, systemRuntime } from '../../system-runtime.ts';
+import { nowMs, SILENT, systemRuntime } from '../../system-runtime.ts';
 import type { Verifier } from './verify.ts';
-
-/** The report says all that the engine would log. */
-const SILENT: Logger = { debug() {}, info() {}, warn() {}, error() {} };
 
 /** Holds the state folder, as an agent would, until it is disposed of. */
 export function inProcess(file: string): Verifier {
   const config = loadConfig(file, process.env);
   const state = State.open(config.stateDir, nowMs);
   const runs = new Map(
-    config.pipelines.map((one) => [one.settings.name, new OfflineVerify(one, state, systemRuntime(SILENT))]),
+    config.pipelines.flatMap((one) =>
+      'targets' in one ? [[one.settings.name, new OfflineVerify(one, state, systemRuntime(SILENT))]] : [],
+    ),
   );
   return {
     isAgent: false,

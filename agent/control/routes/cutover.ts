@@ -4,12 +4,10 @@ import { Fault } from '../../../src/change/fault.ts';
 import { Gate } from '../../../src/change/gate.ts';
 import { keyId } from '../../../src/change/key.ts';
 import { STAGES } from '../../../src/change/settings.ts';
-import { forceSyncRecord } from '../../../src/cutover/force-sync.ts';
 import { parseKey, showKey } from '../../../src/cutover/typed-keys.ts';
 import type { Agent } from '../../agent.ts';
 import { moveStage } from '../../cutover/move.ts';
 import { cutoverOverview } from '../../cutover/overview.ts';
-import { inAllStores } from '../../cutover/shards.ts';
 import type { Supervisor } from '../../pipeline/supervisor.ts';
 import { suggest } from '../../text/nearest.ts';
 import type { ComparedFinding, CutoverStatus, MoveResult, OldFinding, OwnFinding } from '../api/cutover.ts';
@@ -50,11 +48,7 @@ export function addCutoverRoutes(app: Hono, agent: Agent): void {
   });
   app.post('/pipelines/:name/force-sync', async (c) => {
     const { on } = parse(z.strictObject({ on: z.boolean() }), await jsonBody(c));
-    return act(agent, c, `Turned forceSync ${on ? 'on' : 'off'}.`, async (supervisor) =>
-      inAllStores(supervisor, () => {
-        for (const { store } of supervisor.shards) forceSyncRecord(store).update({ on });
-      }),
-    );
+    return act(agent, c, `Turned forceSync ${on ? 'on' : 'off'}.`, (runner) => runner.setForceSync(on));
   });
   app.post('/pipelines/:name/cutover/compare', async (c) => {
     const { findings } = parse(compareBody, await jsonBody(c));

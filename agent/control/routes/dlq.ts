@@ -18,7 +18,7 @@ import {
   SEARCH_LIMIT,
 } from '../api/dlq.ts';
 import { type ActionResult, PAGE_LIMIT } from '../api.ts';
-import { act, jsonBody, parse, userOf } from '../requests.ts';
+import { actOnCopy, jsonBody, parse, userOf } from '../requests.ts';
 import { describeAction, perform } from './dlq/actions.ts';
 import { findPage, nextBatch, requireEntry, scopeOf } from './dlq/selection.ts';
 import { detailOf, entryView, recordOf } from './dlq/views.ts';
@@ -111,7 +111,7 @@ export function addDlqRoutes(app: Hono, agent: Agent): void {
 
   for (const word of ['on', 'off']) {
     app.post(`/pipelines/:name/repair/${word}`, (c) =>
-      act(agent, c, `Turned automatic repair ${word}.`, async ({ shards }) =>
+      actOnCopy(agent, c, `Turned automatic repair ${word}.`, async ({ shards }) =>
         dlq.transaction(() => {
           for (const { store } of shards) repairDocument(store).update({ on: word === 'on' });
         }),

@@ -2,7 +2,6 @@ import type { Context, Hono } from 'hono';
 import { z } from 'zod';
 import type { Agent } from '../../agent.ts';
 import { parseExactJson } from '../../cutover/exact-json.ts';
-import { forceSync } from '../../cutover/sync.ts';
 import { LONGEST_SYNC_TIMEOUT_MS, MOST_SYNC_KEYS, SYNC_TIMEOUT_MS, type SyncResult } from '../api/force-sync.ts';
 import type { ErrorBody } from '../api.ts';
 import { badRequest, parse } from '../requests.ts';
@@ -21,8 +20,8 @@ const syncBody = z
 export function addForceSyncRoutes(app: Hono, agent: Agent): void {
   app.post('/pipelines/:name/sync', async (c) => {
     const { table, key = {}, keys = [key], timeout_ms } = parse(syncBody, await exactBody(c));
-    const result = await agent.steer(c.req.param('name'), (supervisor) =>
-      forceSync(supervisor, { table, keys, timeoutMs: timeout_ms }, c.req.raw.signal),
+    const result = await agent.control(c.req.param('name'), (runner) =>
+      runner.sync({ table, keys, timeoutMs: timeout_ms }, c.req.raw.signal),
     );
     const parked = result.rows.find(({ outcome }) => outcome === 'parked');
     if (!parked) return c.json<SyncResult>(result);

@@ -4,7 +4,7 @@ import { SweepLedger } from '../../../src/verify/sweep-ledger.ts';
 import type { Agent } from '../../agent.ts';
 import { chooseTables, verifyReport, verifyShard } from '../../pipeline/verify.ts';
 import type { VerifyReport } from '../api/sweep.ts';
-import { act, jsonBody, parse, userOf } from '../requests.ts';
+import { actOnCopy, jsonBody, parse, userOf } from '../requests.ts';
 
 // Strict, since a misspelt `table` would otherwise sweep, or repair, every table.
 const sweepBody = z.strictObject({ table: z.string().min(1).nullable().default(null) });
@@ -15,7 +15,7 @@ const scopeOf = (table: string | null) => (table === null ? 'every table' : `tab
 export function addSweepRoutes(app: Hono, agent: Agent): void {
   app.post('/pipelines/:name/sweep', async (c) => {
     const { table } = parse(sweepBody, await jsonBody(c));
-    return act(agent, c, `Started to sweep ${scopeOf(table)}.`, async ({ shards }) => {
+    return actOnCopy(agent, c, `Started to sweep ${scopeOf(table)}.`, async ({ shards }) => {
       const starts = shards.map((shard) =>
         shard.withRun(c.req.raw.signal, async ({ parts }, signal) =>
           parts.sweeper.request(await chooseTables(parts, table, signal)),
@@ -29,7 +29,7 @@ export function addSweepRoutes(app: Hono, agent: Agent): void {
 
   app.post('/pipelines/:name/sweep/cancel', async (c) => {
     parse(z.strictObject({}), await jsonBody(c));
-    return act(agent, c, 'Cancelled the sweep.', async ({ shards }) => {
+    return actOnCopy(agent, c, 'Cancelled the sweep.', async ({ shards }) => {
       for (const { pipeline, store } of shards) (pipeline?.parts.sweeper ?? new SweepLedger(store)).cancel();
     });
   });

@@ -1,5 +1,5 @@
 import { Fault } from '../../change/fault.ts';
-import type { Finding } from '../../change/finding.ts';
+import { distinctFindings, type Finding } from '../../change/finding.ts';
 import { Naming } from '../../change/naming.ts';
 import { selectTables } from '../../change/selection.ts';
 import type { PipelineSettings } from '../../change/settings.ts';
@@ -17,8 +17,9 @@ import { hasLease, inspectTargetPrivileges } from './target-privileges.ts';
 import { inspectTargetServer } from './target-server.ts';
 
 export interface PreflightInput {
-  readonly source: MysqlAddress;
-  readonly target: MysqlAddress;
+  /** Null for a side that is no MySQL server. */
+  readonly source: MysqlAddress | null;
+  readonly target: MysqlAddress | null;
   readonly settings: PipelineSettings;
   /** Whether any table is in a stage that writes. */
   readonly writes: boolean;
@@ -82,8 +83,8 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
     source: selection,
     target: { ...selection, rulesFor: (table: string) => selection.rulesFor(toSource(table)) },
   };
-  const open = (role: Role) =>
-    ask(role, () => openSide(role, input[role], selections[role], scope.signal).then(requireVersion));
+  const open = (role: Role, address = input[role]) =>
+    address && ask(role, () => openSide(role, address, selections[role], scope.signal).then(requireVersion));
 
   const [source, target] = await Promise.all([open('source'), open('target')]);
   const hasRun = (target && (await ask('target', () => hasLease(target, settings.name)))) ?? false;
@@ -111,4 +112,20 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
     await inspect('target', () => inspectOldTool(target, settings.oldTool));
   }
   return [...findings.source, ...findings.target];
+}
+
+export interface Servers extends Omit<PreflightInput, Role> {
+  readonly sources: readonly MysqlAddress[];
+  readonly targets: readonly MysqlAddress[];
+}
+
+/** Inspects every server at least once, each beside one of the other side if that has any. */
+export async function inspectPairs({ sources, targets, ...rest }: Servers, signal: AbortSignal): Promise<Finding[]> {
+  const pairs = Array.from({ length: Math.max(sources.length, targets.length) }, (_, index) => ({
+    source: sources[index % sources.length] ?? null,
+    target: targets[index % targets.length] ?? null,
+  }));
+  return distinctFindings(
+    (await Promise.all(pairs.map((pair) => inspectServers({ ...pair, ...rest }, signal)))).flat(),
+  );
 }

@@ -10,7 +10,7 @@ import {
   type SchemaColumn,
   type TableSchema,
 } from '../../change/table.ts';
-import type { Bytes, Row } from '../../change/value.ts';
+import { type Bytes, type Row, unfitCause } from '../../change/value.ts';
 import type { ServerFacts } from '../connection.ts';
 import { exactText } from '../key-sql.ts';
 import { quoteName } from '../sql.ts';
@@ -80,6 +80,8 @@ export class TableStatements {
       const value = row[index] as Bytes | null;
       // The server would turn some NULLs into the next id or the present time.
       if (value === null && !target.nullable) throw rowFault(`Column '${target.name}' cannot be null on the target.`);
+      const unfit = value && unfitCause(value);
+      if (unfit) throw rowFault(`Column '${target.name}' has no exact value: ${unfit}`);
       sql += separator + (value === null ? 'NULL' : literal(value));
       separator = ',';
     }

@@ -1,10 +1,10 @@
-import type { ChangeLog } from '../../src/change/change-log.ts';
-import type { Runtime } from '../../src/change/runtime.ts';
-import type { Shard } from '../../src/change/settings.ts';
-import type { MysqlAddress } from '../../src/mysql/address.ts';
-import { MysqlChangeLog } from '../../src/mysql/binlog/mysql-change-log.ts';
-import { Pool } from '../../src/mysql/pool.ts';
-import { SharedLog } from '../../src/replicate/shared-log.ts';
+import type { ChangeLog } from '../../../src/change/change-log.ts';
+import type { Runtime } from '../../../src/change/runtime.ts';
+import type { Shard } from '../../../src/change/settings.ts';
+import type { MysqlAddress } from '../../../src/mysql/address.ts';
+import { MysqlChangeLog } from '../../../src/mysql/binlog/mysql-change-log.ts';
+import { Pool } from '../../../src/mysql/pool.ts';
+import { SharedLog } from '../../../src/replicate/shared-log.ts';
 
 const ROLES = ['stream', 'delayed', 'spare'] as const;
 export type ReaderRole = (typeof ROLES)[number];

@@ -1,0 +1,2 @@
+/** Of a pipeline that reads its changes from Kafka. */
+export type ConsumingStatus = Record<string, never>;

@@ -1,0 +1,1 @@
+export type ParityStatus = Record<string, never>;

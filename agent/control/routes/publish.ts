@@ -1,0 +1,4 @@
+import type { Hono } from 'hono';
+import type { Agent } from '../../agent.ts';
+
+export function addPublishRoutes(_app: Hono, _agent: Agent): void {}

@@ -1,0 +1,4 @@
+import type { AgentStatus } from '../control/api.ts';
+import type { Metric } from '../http/metric.ts';
+
+export const CONSUMING_METRICS: readonly Metric<AgentStatus>[] = [];

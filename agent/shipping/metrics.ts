@@ -1,0 +1,4 @@
+import type { AgentStatus } from '../control/api.ts';
+import type { Metric } from '../http/metric.ts';
+
+export const SHIPPING_METRICS: readonly Metric<AgentStatus>[] = [];

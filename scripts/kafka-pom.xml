@@ -1,0 +1,30 @@
+<!-- The Java programs that tests and benchmarks run beside Tandem. install-kafka.sh copies each profile's jars. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>tandem</groupId>
+  <artifactId>test-servers</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+  <properties>
+    <kafka.version>4.3.1</kafka.version>
+    <debezium.version>3.7.1.Final</debezium.version>
+  </properties>
+  <profiles>
+    <profile>
+      <id>kafka</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>${kafka.version}</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-tools</artifactId><version>${kafka.version}</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>${kafka.version}</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-mirror</artifactId><version>${kafka.version}</version></dependency>
+        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>debezium</id>
+      <dependencies>
+        <dependency><groupId>io.debezium</groupId><artifactId>debezium-connector-mysql</artifactId><version>${debezium.version}</version></dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+</project>

@@ -1,0 +1,3 @@
+export interface MongoAddress {
+  readonly database: string;
+}
