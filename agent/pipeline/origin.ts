@@ -8,7 +8,7 @@ import type { Shard } from '../../src/change/settings.ts';
 import type { MysqlAddress } from '../../src/mysql/address.ts';
 import type { Outage } from '../../src/mysql/outage.ts';
 import type { Pool } from '../../src/mysql/pool.ts';
-import type { CheckPorts, SourcePorts } from '../../src/replicate/ports.ts';
+import type { CheckPorts, SourcePorts, UnaidedPorts } from '../../src/replicate/ports.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
 import type { Breaker } from '../../src/verify/breaker.ts';
@@ -30,6 +30,8 @@ export interface Run {
   readonly signal: AbortSignal;
   /** Null when the changes go to a topic. */
   readonly targetPool: Pool | null;
+  /** Left out when the changes go to a topic. */
+  readonly target?: TargetSide;
 }
 
 /** The database that a run writes. `catalog` and `rows` take the source's names. */
@@ -48,12 +50,15 @@ export interface OriginPorts {
   readonly check: Pick<CheckPorts, 'delayedLog' | 'spareLog' | 'source' | 'sourceDigests'>;
   editorFor(target: TargetSide): SchemaEditor;
   oldToolOf?(target: TargetSide): OldToolStamps | undefined;
+  readonly unaided?: UnaidedPorts;
 }
 
 /** Where a pipeline's rows and changes come from. It outlives a run, and connects only on demand. */
 export interface Origin {
   /** For people to read. It holds no password. */
   readonly label: string;
+  /** Only where there is no source to ask: how an operator starts over, as a sentence. */
+  readonly withoutSource?: { readonly startOver: string };
   /** One for each source database. */
   readonly breakers: readonly Breaker[];
   /** Has each breaker probe its database until the signal aborts. */

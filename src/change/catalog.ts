@@ -36,3 +36,14 @@ export interface SchemaEditor {
     mirrored: readonly string[],
   ): Promise<{ views: string[]; failures: string[] }>;
 }
+
+/** Changes the target's tables by logged statements alone. Tables are named as the source names them. */
+export interface StatementRunner extends Pick<SchemaEditor, 'complete' | 'drop' | 'truncate'> {
+  /** Why the statement cannot be run on the target so that it does what it did on the source, or null. */
+  obstacleTo(change: SchemaChange): Promise<string | null>;
+  run(change: SchemaChange): Promise<void>;
+  /** Runs what the statement does to wanted views. Gives a sentence if the target refuses. */
+  runOnViews(change: SchemaChange, wants: (view: string) => boolean): Promise<string | null>;
+  /** Of the tables' definitions, and with `rows` of their contents. It first waits for a statement that still runs. */
+  fingerprint(tables: readonly string[], rows: boolean): Promise<string>;
+}

@@ -13,6 +13,8 @@ export interface WholeChange {
   readonly after: Row | null;
   /** The commit time by the source's clock, as exactly as the log has it. */
   readonly timeUs: number;
+  /** It was made with foreign key checks off, so it reached no dependent row. */
+  readonly skipsCascades?: true;
 }
 
 /** A change that was logged without some of its cells, which are undefined. */
@@ -22,6 +24,7 @@ export interface PartialChange {
   readonly before: readonly (Value | undefined)[] | null;
   readonly after: readonly (Value | undefined)[] | null;
   readonly timeUs: number;
+  readonly skipsCascades?: true;
 }
 
 export type Change = WholeChange | PartialChange;

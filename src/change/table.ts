@@ -80,6 +80,9 @@ export interface ForeignKey {
   /** Whether the server changes the child's rows by itself: CASCADE, SET NULL or SET DEFAULT. */
   readonly actsOnDelete: boolean;
   readonly actsOnUpdate: boolean;
+  /** Set where it acts by SET NULL. */
+  readonly nullsOnDelete?: true;
+  readonly nullsOnUpdate?: true;
   /** For a child that takes its shard from the parent: the parent's column whose change moves the child. */
   readonly shardColumn?: string;
 }

@@ -1,4 +1,4 @@
-import type { Catalog, SchemaEditor } from '../change/catalog.ts';
+import type { Catalog, SchemaEditor, StatementRunner } from '../change/catalog.ts';
 import type { ChangeLog } from '../change/change-log.ts';
 import type { Digests } from '../change/digests.ts';
 import type { OldToolStamps } from '../change/old-tool.ts';
@@ -6,6 +6,7 @@ import type { RowStore } from '../change/row-store.ts';
 import type { Sink } from '../change/sink.ts';
 import type { SnapshotSource } from '../change/snapshot-source.ts';
 import type { Breakers } from '../verify/breaker.ts';
+import type { Problem } from './status.ts';
 
 /** One of the databases that a source merges. */
 export interface SourceMember {
@@ -48,10 +49,19 @@ export interface CheckPorts {
   readonly breakers: Breakers;
 }
 
+/** For a log with no source to ask. The source's catalog and rows are then the target's own. */
+export interface UnaidedPorts {
+  /** Whether every reading from a position gives the same changes, in the order in which the source made them. */
+  readonly isTotallyOrdered: boolean;
+  readonly statements: StatementRunner;
+  notices(): readonly Problem[];
+}
+
 export interface Ports {
   readonly source: SourcePorts;
   readonly target: TargetPorts;
   readonly check: CheckPorts;
   /** Only with `old_tool.stamp_column`. */
   readonly oldTool?: OldToolStamps | undefined;
+  readonly unaided?: UnaidedPorts | undefined;
 }

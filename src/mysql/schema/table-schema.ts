@@ -94,6 +94,8 @@ function toForeignKeys(facts: TableFacts): ForeignKey[] {
       parentColumns: parts.map((part) => text(part[6])),
       actsOnDelete: acts(onDelete),
       actsOnUpdate: acts(onUpdate),
+      ...(onDelete === 'SET NULL' && { nullsOnDelete: true as const }),
+      ...(onUpdate === 'SET NULL' && { nullsOnUpdate: true as const }),
     };
   });
 }
