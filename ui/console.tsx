@@ -9,7 +9,7 @@ import { useKeyboard } from './hooks/use-keyboard.ts';
 import { type Bindings, listBindings } from './keys.ts';
 import { headline, titleRow } from './parts/header.ts';
 import { Help } from './parts/help.tsx';
-import { BODY_TOP, footerHeight, Page } from './parts/page.tsx';
+import { BODY_TOP, footerHeight } from './parts/page.tsx';
 import { keyCap } from './parts/question.tsx';
 import { Rows } from './parts/rows.tsx';
 import { LayerContext, type Session, SessionContext } from './session.ts';
@@ -26,7 +26,7 @@ export interface ConsoleOptions {
 const LEAST_COLUMNS = 64;
 const LEAST_ROWS = 18;
 const SAID_FOR_MS = 8000;
-const NO_VIEW: View = { title: '', Body: () => <Page rows={[['No pipeline is running.']]} keys={{}} /> };
+const READ_ONLY_NOTE = 'Read-only: no key changes anything.';
 
 /** The frame around a view: tabs, headline, dialog and messages. */
 export function Console({ client, options }: { readonly client: ControlClient; readonly options: ConsoleOptions }) {
@@ -41,7 +41,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
   const viewIndex = Math.max(0, titles.indexOf(viewTitle));
   const setViewIndex = (index: number) => showView(titles[index] ?? viewTitle);
   // It opens on what needs a person.
-  const [pipelineName, selectPipeline] = useState(status.alerts[0]?.pipeline);
+  const [wantedName, selectPipeline] = useState(status.alerts[0]?.pipeline);
   const [dialog, setDialog] = useState<{ readonly element: ReactElement | null; readonly serial: number }>();
   const [said, setSaid] = useState<Span | null>(null);
   const keyboard = useKeyboard((why) => setSaid(why === null ? null : toned('warning', `Not now: ${why}`)));
@@ -54,14 +54,18 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     return () => clearTimeout(timer ?? undefined);
   }, [said]);
 
-  // An agent answers a moment before it has pipelines. No view about one is drawn then.
-  const pipeline = (status.pipelines.find(({ name }) => name === pipelineName) ??
+  const troubled = [...new Set(status.alerts.map((alert) => alert.pipeline))];
+  const names = [...status.pipelines.map(({ name }) => name), ...troubled];
+  const selectedName = names.find((name) => name === wantedName) ?? names[0] ?? null;
+  // With no pipelines, no view about one is drawn.
+  const pipeline = (status.pipelines.find(({ name }) => name === selectedName) ??
     status.pipelines[0]) as PipelineStatus;
   const session: Session = {
     client,
     status,
     epoch,
     blocked: readOnly ? 'This console is read-only.' : stale && 'The agent does not answer.',
+    selectedName,
     pipeline,
     selectPipeline,
     showView,
@@ -69,8 +73,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     say: (text, tone = 'plain') => setSaid(toned(tone, text)),
   };
 
-  const troubled = [...new Set(status.alerts.map((alert) => alert.pipeline))];
-  const isAttended = titles[viewIndex] === 'Overview' && troubled.includes(pipeline.name);
+  const attended = titles[viewIndex] === 'Overview' ? troubled.indexOf(selectedName ?? '') : -1;
   const turnView = (by: number) => ({ run: () => setViewIndex((viewIndex + by + views.length) % views.length) });
   const quit = { hint: host?.quitLabel ?? 'detach', run: () => exit() };
   const commonKeys: Bindings = {
@@ -80,7 +83,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     attend: {
       why: troubled.length === 0 && 'Nothing needs a person.',
       run() {
-        selectPipeline(troubled[isAttended ? (troubled.indexOf(pipeline.name) + 1) % troubled.length : 0]);
+        selectPipeline(troubled[(attended + 1) % troubled.length]);
         setViewIndex(0);
       },
     },
@@ -96,9 +99,10 @@ export function Console({ client, options }: { readonly client: ControlClient; r
   const width = Math.max(columns, LEAST_COLUMNS);
   const height = Math.max(rows, LEAST_ROWS) - BODY_TOP - 1 - footerHeight(width);
   const layer = { width, height, keyboard, isStale: stale !== null };
-  const { title, Body } = views[viewIndex] ?? NO_VIEW;
+  const { title, Body } = views[viewIndex] as View;
+  const note = readOnly ? READ_ONLY_NOTE : (host?.notes[title] ?? '');
   let advice: Row = troubled.length > 0 ? [keyCap('attend'), ' shows why'] : [];
-  if (isAttended) advice = remedyWords(session);
+  if (attended >= 0) advice = remedyWords(session);
   const top = [
     titleRow(status, titles, viewIndex, readOnly, width),
     headline(link, dialog?.element ? [] : advice, width),
@@ -117,7 +121,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
           <LayerContext key={dialog?.serial} value={{ ...layer, isActive: fits, commonKeys: { quit } }}>
             {dialog?.element}
           </LayerContext>
-          <Rows rows={[[said ?? dim(host?.notes[title] ?? '')]]} top={BODY_TOP + height} width={width} />
+          <Rows rows={[[said ?? dim(note)]]} top={BODY_TOP + height} width={width} />
         </SessionContext>
       </Box>
     </Box>

@@ -9,10 +9,10 @@ export interface KeyEntry {
 
 /** The one table of keys: for dispatch, the footer, the help and docs/console.md. */
 export const KEYS = {
-  view: { keys: [...'123456789'], label: '1-9', help: 'Go to that view' },
+  view: { keys: [...'123456789'], label: '1 2 3…', help: 'Go to the view with that number' },
   nextView: { keys: ['tab'], label: 'Tab', help: 'Go to the next view' },
   previousView: { keys: ['shiftTab'], label: 'Shift-Tab', help: 'Go to the previous view' },
-  attend: { keys: ['!'], label: '!', help: 'Show the next pipeline that needs a person' },
+  attend: { keys: ['!'], label: '!', help: 'Show the next thing that needs a person' },
   move: { keys: ['upArrow', 'downArrow', 'k', 'j'], label: '↑↓', help: 'Move by a row; also k and j' },
   page: { keys: ['pageUp', 'pageDown'], label: 'PgUp PgDn', help: 'Move by a screen' },
   jump: { keys: ['home', 'end', 'g', 'G'], label: 'Home End', help: 'Move to the first or last row; also g and G' },

@@ -14,7 +14,9 @@ export interface Session {
   readonly epoch: number;
   /** Why nothing may be changed now. */
   readonly blocked: string | null;
-  /** The one that the views are about. */
+  /** What the Overview has selected: a pipeline, or a feed or parity check that needs a person. */
+  readonly selectedName: string | null;
+  /** The selected one, or else the first. A view that is also shown with no pipelines must not read it then. */
   readonly pipeline: PipelineStatus;
   selectPipeline(name: string): void;
   showView(title: string): void;

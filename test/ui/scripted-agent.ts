@@ -32,7 +32,7 @@ export const pipeline = (name: string, facts: Partial<PipelineStatus> = {}): Pip
     },
   ],
   lag_by_stage: { capture: { p50_ms: 1, p99_ms: 4 }, queue: { p50_ms: 0, p99_ms: 2 }, apply: { p50_ms: 2, p99_ms: 9 } },
-  breakers: [],
+  breakers: [{ side: 'target', database: 'db2', state: 'closed', errors: 0, last_error: null, next_probe_ms: null }],
   checks: {
     enabled: true,
     delay_ms: 120_000,
@@ -60,6 +60,8 @@ export class ScriptedAgent {
   frozen = false;
   /** The path of every change that was asked for. */
   readonly posts: string[] = [];
+  /** What these paths answer, in place of the usual. */
+  readonly answers: Record<string, unknown> = {};
   #status: AgentStatus;
   readonly #streams = new Set<ServerResponse>();
   readonly #ticker = setInterval(() => this.#send(), 250);
@@ -70,20 +72,24 @@ export class ScriptedAgent {
     this.#send();
   });
 
-  static async start(pipelines: PipelineStatus[]) {
+  static async start(pipelines: PipelineStatus[], rest: Partial<AgentStatus> = {}) {
     const agent = new ScriptedAgent();
-    agent.report(pipelines);
+    agent.report(pipelines, rest);
     await once(agent.#server.listen(agent.socket), 'listening');
     return agent;
   }
 
-  report(pipelines: PipelineStatus[]) {
+  /** `rest` is for `shipping` and `parity`; its alerts follow those of the pipelines. */
+  report(pipelines: PipelineStatus[], rest: Partial<AgentStatus> = {}) {
     const alerts = pipelines.flatMap(({ name, problem }) => (problem ? [{ pipeline: name, ...problem }] : []));
-    this.#status = { version: '1.2.3', pid: 1, config: '/etc/tandem.yaml', uptime_ms: 200_000, alerts, pipelines };
+    const about = { version: '1.2.3', pid: 1, config: '/etc/tandem.yaml', uptime_ms: 200_000 };
+    this.#status = { ...about, ...rest, alerts: [...alerts, ...(rest.alerts ?? [])], pipelines };
     this.#send();
   }
 
   #answer(path: string) {
+    const [route] = path.split('?');
+    if (route in this.answers) return this.answers[route];
     const wave = Array.from({ length: 900 }, (_, at) =>
       at > 400 && at < 500 ? null : 50 + Math.round(40 * Math.sin(at / 60)),
     );

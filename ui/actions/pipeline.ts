@@ -19,8 +19,14 @@ const asking = (session: Session, hint: string, question: () => Question): Bindi
   run: () => ask(session, question()),
 });
 
+const purgeWords = (leftMs: number) => (leftMs > 0 ? `in ${formatDuration(leftMs)}` : 'at any moment');
+
 const scopeOf = ({ name, tables }: PipelineStatus, table: string | null) =>
   table === null ? `${name} (${plural(tables.length, 'table')})` : `table ${table} of ${name}`;
+
+/** In place of a key that needs a target that can be read back. It stays out of the footer. */
+export const notForTopics = ({ name, publishing }: PipelineStatus, what: string): Binding | undefined =>
+  publishing && { why: `${name} publishes to a topic, so it has no ${what}.`, run() {} };
 
 export function pauseKey(session: Session): Binding {
   const { client, pipeline } = session;
@@ -32,7 +38,7 @@ export function pauseKey(session: Session): Binding {
   }
   const effects = [
     'Its target falls behind until you resume it, also across restarts. forceSync still works.',
-    ...(log_left_ms === null ? [] : [`The source may purge the log that it needs in ${formatDuration(log_left_ms)}.`]),
+    ...(log_left_ms === null ? [] : [`The source may purge the log that it needs ${purgeWords(log_left_ms)}.`]),
   ];
   return asking(session, 'pause', () => yesOrNo(`Pause ${name}?`, effects, 'pause', () => client.pause(name)));
 }
@@ -40,6 +46,8 @@ export function pauseKey(session: Session): Binding {
 export function sweepKey(session: Session, table: string | null): Binding {
   const { client, pipeline } = session;
   const { name, state, sweep } = pipeline;
+  const refusal = notForTopics(pipeline, 'sweep');
+  if (refusal) return refusal;
   if (sweep.running) {
     const effects = ['What it has found stays in the DLQ.'];
     return asking(session, 'stop sweep', () =>
@@ -57,10 +65,12 @@ export function sweepKey(session: Session, table: string | null): Binding {
 
 export function resyncKey(session: Session, table: string | null): Binding {
   const { client, pipeline } = session;
-  const effects = [
-    `Every row is copied again in place, over what ${pipeline.target} holds.`,
-    'Target rows that the source lacks are DELETED. Nothing is truncated.',
-  ];
+  const effects = pipeline.publishing
+    ? [`Every row is published again to ${pipeline.publishing.topic}, and each of its consumers gets them all.`]
+    : [
+        `Every row is copied again in place, over what ${pipeline.target} holds.`,
+        'Target rows that the source lacks are DELETED. Nothing is truncated.',
+      ];
   const stage = pipeline.tables.find(({ name }) => name === table)?.stage;
   return {
     ...asking(session, 'resync', () =>
@@ -137,12 +147,14 @@ export function toggleKeys(session: Session): Bindings {
         setForceSync(client, name, !force_sync.on),
       ),
     ),
-    repair: asking(session, `repair ${mend}`, () =>
-      yesOrNo(`Turn automatic repair ${mend} for ${name}?`, repairEffects, `turn it ${mend}`, () =>
-        steerRepair(client, name, mend),
+    repair:
+      notForTopics(pipeline, 'repair') ??
+      asking(session, `repair ${mend}`, () =>
+        yesOrNo(`Turn automatic repair ${mend} for ${name}?`, repairEffects, `turn it ${mend}`, () =>
+          steerRepair(client, name, mend),
+        ),
       ),
-    ),
-    approve: {
+    approve: notForTopics(pipeline, 'repair') ?? {
       hint: repair.braked.length > 0 ? 'approve' : undefined,
       why: repair.braked.length === 0 && 'No repair waits for approval.',
       run: () =>

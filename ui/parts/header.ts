@@ -4,6 +4,18 @@ import { bold, dim, type Row, type Tone, widthOf } from '../draw/text.ts';
 import { roughly } from '../draw/words.ts';
 import type { AgentLink } from '../hooks/use-agent.ts';
 
+/** The brackets say which is shown where there are no styles. */
+const tabs = (titles: readonly string[], shown: number, margin: string, gap: string): Row =>
+  titles.flatMap(
+    (title, at): Row => [
+      at > 0 ? gap : '',
+      ...(at === shown
+        ? [bold(`[${at + 1} ${title}]`, 'busy')]
+        : [dim(`${margin}${at + 1}`), title && ` ${title}${margin}`]),
+    ],
+  );
+
+/** Where room is short the facts about the agent go first, then the gaps, and last the other views' names. */
 export function titleRow(
   status: AgentStatus,
   titles: readonly string[],
@@ -11,19 +23,26 @@ export function titleRow(
   readOnly: boolean,
   width: number,
 ): Row {
-  const tabs = titles.flatMap((title, at): Row => {
-    // The brackets say which is shown where there are no styles.
-    if (at === shown) return [{ ...bold(`[${at + 1} ${title}]`, 'busy') }];
-    return [dim(` ${at + 1} `), `${title} `];
-  });
+  const roomy = tabs(titles, shown, ' ', '');
   const mode = readOnly ? [bold('read-only', 'warning')] : [];
-  const left = [...(width < 80 ? [] : [bold('Tandem'), ' ']), ...tabs];
+  const digits = tabs(
+    titles.map((title, at) => (at === shown ? title : '')),
+    shown,
+    '',
+    ' ',
+  );
+  const fits = (row: Row) => widthOf(row) <= width;
+  const branded = [bold('Tandem'), ' ', ...roomy];
+  const left = fits([...branded, ' ', ...mode])
+    ? branded
+    : ([roomy, tabs(titles, shown, '', ' ')].find(fits) ?? digits);
   const up = `${status.version}  up ${roughly(status.uptime_ms)}`;
   const about = [`${status.config}  ${up}`, up].map((text) => [dim(text), ...(readOnly ? ['  ', ...mode] : [])]);
-  return spread(left, about.find((row) => widthOf([...left, ...row]) + 2 <= width) ?? mode, width);
+  return spread(left, [...about, mode].find((row) => fits([...left, '  ', ...row])) ?? [], width);
 }
 
-function verdict({ status: { alerts, pipelines }, stale }: AgentLink): readonly [Tone, string, string] {
+function verdict({ status, stale }: AgentLink): readonly [Tone, string, string] {
+  const { alerts, pipelines, shipping, parity } = status;
   if (stale?.problem?.code === 'permission_denied') return ['bad', 'STALE', stale.problem.message];
   if (stale)
     return ['warning', 'STALE', `The agent does not answer. Figures are ${roughly(stale.silentMs)} old. Reconnecting.`];
@@ -33,9 +52,12 @@ function verdict({ status: { alerts, pipelines }, stale }: AgentLink): readonly 
   const parked = pipelines.reduce((sum, { dlq }) => sum + dlq.open, 0);
   const drills = pipelines.filter(({ drills }) => drills.length > 0).length;
   const facts = [
-    `${pipelines.length === 1 ? 'Pipeline' : 'Pipelines'}: ${states.join(', ') || 'none'}.`,
+    (pipelines.length > 0 || !(shipping || parity)) &&
+      `${pipelines.length === 1 ? 'Pipeline' : 'Pipelines'}: ${states.join(', ') || 'none'}.`,
     drills > 0 && `${plural(drills, 'drill')} running.`,
     parked > 0 && `${formatCount(parked)} in the DLQ.`,
+    pipelines.length === 0 && shipping && 'Shipping runs.',
+    pipelines.length === 0 && parity && 'Parity checks run.',
   ];
   return ['good', 'OK', `Nobody is needed. ${facts.filter(Boolean).join(' ')}`];
 }

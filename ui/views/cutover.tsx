@@ -1,9 +1,9 @@
 import { type CutoverTable, cutoverStatus, type GateStatus, type Wave } from '../../agent/control/api/cutover.ts';
 import { type PipelineStatus, plural, STAGES, type Stage } from '../../agent/control/api.ts';
 import { copyKey } from '../actions/clipboard.ts';
-import { sweepKey, syncEvidence, toggleKeys, turnKey } from '../actions/pipeline.ts';
+import { notForTopics, sweepKey, syncEvidence, toggleKeys, turnKey } from '../actions/pipeline.ts';
 import { gateRow, type Scope, shadowKey, stepKeys } from '../actions/stages.ts';
-import { type Column, field, nameWidth, rule, stretch, table } from '../draw/layout.ts';
+import { type Column, field, nameWidth, paragraph, rule, stretch, table } from '../draw/layout.ts';
 import { bold, dim, pad, type Row, toned } from '../draw/text.ts';
 import { coarsely, matches, onOff, problemRows, stateWord, toggleWords } from '../draw/words.ts';
 import { useFilter } from '../hooks/use-filter.ts';
@@ -101,6 +101,25 @@ function gateRows({ wave, table }: Line, width: number): Row[] {
 }
 
 export function Cutover() {
+  return useSession().pipeline.publishing ? <OfTopic /> : <Waves />;
+}
+
+function OfTopic() {
+  const session = useSession();
+  const { pipeline } = session;
+  const { width } = useLayer();
+  const { forceSync, repair } = toggleKeys(session);
+  const stages = notForTopics(pipeline, 'stages');
+  const why = `${pipeline.name} publishes to a topic, which cannot be read back by key. It has no stages, old-tool shadow or repair. Use those on the pipeline that consumes the topic.`;
+  return (
+    <Page
+      rows={[rule(pipeline.name, width), ...toggleRows(pipeline).slice(0, 1), [], ...paragraph(why, width)]}
+      keys={{ turn: turnKey(session), forceSync, repair, shadow: stages, promote: stages, stepBack: stages }}
+    />
+  );
+}
+
+function Waves() {
   const session = useSession();
   const { client, pipeline } = session;
   const { width, height } = useLayer();

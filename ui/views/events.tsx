@@ -2,7 +2,7 @@ import { latestEvents } from '../../agent/control/api/history.ts';
 import { type AgentEvent, PAGE_LIMIT, plural } from '../../agent/control/api.ts';
 import { copyKey } from '../actions/clipboard.ts';
 import { field, nameWidth, rule, stretch, type Table, table } from '../draw/layout.ts';
-import { dim } from '../draw/text.ts';
+import { dim, type Row } from '../draw/text.ts';
 import { actor, clock, matches, problemRows } from '../draw/words.ts';
 import { useFilter } from '../hooks/use-filter.ts';
 import { useList } from '../hooks/use-list.ts';
@@ -12,8 +12,9 @@ import { Page } from '../parts/page.tsx';
 import { useLayer, useSession } from '../session.ts';
 
 const DETAIL_HEIGHT = 3;
+const MOST_LATEST = 20;
 
-export function eventTable(events: readonly AgentEvent[], width: number): Table<AgentEvent> {
+function eventTable(events: readonly AgentEvent[], width: number): Table<AgentEvent> {
   const widest = (name: (event: AgentEvent) => string | null, least: number) =>
     nameWidth([...new Set(events.map((event) => name(event) ?? ''))], least, width < 100 ? 10 : 24);
   const isToday = ({ time_ms }: AgentEvent) => new Date(time_ms).toDateString() === new Date().toDateString();
@@ -22,12 +23,22 @@ export function eventTable(events: readonly AgentEvent[], width: number): Table<
   return table<AgentEvent>(
     [
       { title: 'TIME', width: timeWidth, cell: ({ time_ms }) => dim(clock(time_ms).slice(-timeWidth)) },
-      { title: 'PIPELINE', width: widest(({ pipeline }) => pipeline, 8), cell: ({ pipeline }) => pipeline ?? '' },
+      { title: 'ABOUT', width: widest(({ pipeline }) => pipeline, 8), cell: ({ pipeline }) => pipeline ?? '' },
       { title: 'WHO', width: widest(({ user }) => user, 6), cell: actor },
       { title: 'WHAT', cell: ({ message }) => message },
     ],
     width,
   );
+}
+
+/** For the room that is left under another view's rows. */
+export function useLatestEvents(height: number): Row[] {
+  const { client } = useSession();
+  const { width } = useLayer();
+  const events = useQuery(height > 3 ? 'events' : null, (signal) => latestEvents(client, MOST_LATEST, signal)).data;
+  if (!events?.length) return [];
+  const { row } = eventTable(events, width);
+  return [[], rule('Latest events', width), ...events.slice(0, height - 2).map((event) => row(event))];
 }
 
 const inWords = ({ time_ms, pipeline, user, message }: AgentEvent) =>
@@ -46,6 +57,7 @@ export function Events() {
     selected ? field(selected.user ?? 'Tandem', selected.message, room, 'plain', mostLines) : [];
   const open = () => selected && session.showDialog(<Notice title={clock(selected.time_ms)} body={whole} />);
   const lines = shown.map((event) => row(event, event === selected ? 'here' : 'none'));
+  if (data && !selected) lines.push([dim(filter.text === '' ? '  Nothing has happened yet.' : '  Nothing matches.')]);
   return (
     <Page
       rows={[

@@ -19,7 +19,7 @@ import { useList } from '../hooks/use-list.ts';
 import { type Body, Notice } from '../parts/dialog.tsx';
 import { Page } from '../parts/page.tsx';
 import { useLayer, useSession } from '../session.ts';
-import { activityRows, checkRow } from './overview/summary.ts';
+import { activityRows, checkRow, topicRow } from './overview/summary.ts';
 
 const HAVE_OWN_ROWS = ['shard_down', 'breaker_open'];
 
@@ -124,7 +124,13 @@ const quietBreakersOf = (breakers: readonly BreakerStatus[], first: number): Sec
   details: (_, width) => breakers.flatMap(({ side, database }) => field(side, `${database}: closed`, width)),
 });
 
-const tablesOf = (items: readonly TableStatus[], first: number): Section<TableStatus> => ({
+const STAGE_COLUMNS: readonly Column<TableStatus>[] = [
+  { title: 'STAGE', width: 7, cell: ({ stage }) => stateWord(stage) },
+  { title: 'WAVE', width: 7, cell: ({ wave }) => `${wave}` },
+];
+
+/** A topic has neither stages nor columns of its own. */
+const tablesOf = (items: readonly TableStatus[], first: number, isTopic: boolean): Section<TableStatus> => ({
   kind: 'Table',
   items,
   name: ({ name }) => name,
@@ -132,22 +138,21 @@ const tablesOf = (items: readonly TableStatus[], first: number): Section<TableSt
   columns: [
     { title: 'TABLE', width: first, cell: ({ name }) => name },
     { title: 'STATE', width: 11, cell: ({ state }) => stateWord(state) },
-    { title: 'STAGE', width: 7, cell: ({ stage }) => stateWord(stage) },
-    { title: 'WAVE', width: 7, cell: ({ wave }) => `${wave}` },
+    ...(isTopic ? [] : STAGE_COLUMNS),
     {
-      title: 'SCHEMA DRIFT',
+      title: isTopic ? 'PROBLEM' : 'SCHEMA DRIFT',
       cell: ({ problem, drift }) => (problem ? toned('bad', problem.message) : toned('warning', drift.join(' '))),
     },
   ],
   details: ({ state, stage, wave, problem, drift }, width) => [
-    ...field('State', `${state}, in stage ${stage}, wave ${wave}`, width),
+    ...field('State', isTopic ? state : `${state}, in stage ${stage}, wave ${wave}`, width),
     ...(problem ? problemRows(problem, width) : []),
-    ...(drift.length > 0 ? drift : ['none']).flatMap((sentence) => field('Drift', sentence, width)),
+    ...(drift.length > 0 || isTopic ? drift : ['none']).flatMap((sentence) => field('Drift', sentence, width)),
   ],
 });
 
 function flowRows(pipeline: PipelineStatus, isTall: boolean): Row[] {
-  const { lag_by_stage, batch_cap, queued_bytes, changes_total, position, source } = pipeline;
+  const { lag_by_stage, batch_cap, queued_bytes, changes_total, position, source, publishing } = pipeline;
   const percentile = (label: string, which: 'p50_ms' | 'p99_ms') =>
     labelled(
       label,
@@ -157,7 +162,14 @@ function flowRows(pipeline: PipelineStatus, isTall: boolean): Row[] {
       ]),
     );
   const batches = `up to ${plural(batch_cap, 'row')}, ${formatBytes(queued_bytes)} queued, ${formatCount(changes_total)} applied`;
-  const rows = [percentile('Lag p50', 'p50_ms'), percentile('Lag p99', 'p99_ms'), labelled('Batch', [batches])];
+  // Zeros would read as no lag at all.
+  const isMeasured = Object.values(lag_by_stage).some(({ p99_ms }) => p99_ms > 0);
+  const rows = [
+    ...(isMeasured
+      ? [percentile('Lag p50', 'p50_ms'), percentile('Lag p99', 'p99_ms')]
+      : [labelled('Lag p50', [dim('no recent change was timed')]), labelled('Lag p99', [dim('-')])]),
+    publishing ? topicRow(publishing) : labelled('Batch', [batch_cap > 0 ? batches : dim('-')]),
+  ];
   return isTall
     ? [...rows, checkRow(pipeline), labelled('Source', [source]), labelled('Position', [position ?? 'none yet'])]
     : rows;
@@ -195,7 +207,7 @@ export function Pipeline() {
     isQuiet && !isTall && breakers.length > 2
       ? linesOf(quietBreakersOf(breakers, first), filter.text, width)
       : linesOf(breakersOf(breakers, first), filter.text, width),
-    linesOf(tablesOf(pipeline.tables, first), filter.text, width),
+    linesOf(tablesOf(pipeline.tables, first, pipeline.publishing !== undefined), filter.text, width),
   ];
   const lines = sections.flatMap((some) =>
     isTall && some.length > 0 ? [{ part: null, draw: () => [] }, ...some] : some,

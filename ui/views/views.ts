@@ -18,11 +18,11 @@ export interface View {
 }
 
 const VIEWS: readonly View[] = [
-  { title: 'Overview', Body: Overview },
+  { title: 'Overview', Body: Overview, isShown: () => true },
   { title: 'Pipeline', Body: Pipeline },
   { title: 'DLQ', Body: Dlq },
   { title: 'Cutover', Body: Cutover },
-  { title: 'Events', Body: Events },
+  { title: 'Events', Body: Events, isShown: () => true },
   { title: 'Kafka', Body: Kafka, isShown: ({ pipelines }) => pipelines.some(({ consuming }) => consuming) },
   {
     title: 'Messages',
@@ -39,3 +39,12 @@ const VIEWS: readonly View[] = [
 /** Each gets a tab, and the digit of its place. */
 export const viewsFor = (status: AgentStatus): View[] =>
   VIEWS.filter(({ isShown }) => isShown?.(status) ?? status.pipelines.length > 0);
+
+export const digitOf = (title: string, status: AgentStatus): string =>
+  String(viewsFor(status).findIndex((view) => view.title === title) + 1);
+
+/** The views of what the agent runs besides pipelines. */
+export const serviceViews = (status: AgentStatus) => [
+  ...(status.parity ? [{ digit: digitOf('Messages', status), serves: 'shows the parity checks' }] : []),
+  ...(status.shipping ? [{ digit: digitOf('Shipping', status), serves: 'shows the feeds' }] : []),
+];

@@ -1,9 +1,10 @@
+import type { PublishingStatus } from '../../../agent/control/api/publish.ts';
 import {
-  type Alert,
   formatBytes,
   formatCount,
   formatDuration,
   type PipelineStatus,
+  type Problem,
   plural,
 } from '../../../agent/control/api.ts';
 import { syncEvidence } from '../../actions/pipeline.ts';
@@ -12,14 +13,14 @@ import { dim, type Row } from '../../draw/text.ts';
 import { ago, progressWords, roughly, toggleWords } from '../../draw/words.ts';
 
 /** Why it needs a person. Where room is short the end of the problem goes, and the next step stays. */
-export function troubleRows(pipeline: PipelineStatus, alerts: readonly Alert[], width: number, height: number): Row[] {
-  const [first = pipeline.problem, ...others] = alerts;
+export function troubleRows(problems: readonly Problem[], width: number, height: number, rest = 'in Pipeline'): Row[] {
+  const [first, ...others] = problems;
   if (!first) return [];
   const next = field('Next', first.next, width, 'warning', Math.max(1, height - 2));
   const cause = field('Problem', first.message, width, 'bad', Math.max(1, height - next.length));
   const room = Math.min(3, height - cause.length - next.length);
   const also = others.slice(0, Math.max(0, room)).map(({ message }, at, { length }) => {
-    const more = at === length - 1 && others.length > length ? `(${others.length - length} more in Pipeline) ` : '';
+    const more = at === length - 1 && others.length > length ? `(${others.length - length} more ${rest}) ` : '';
     return labelled(at === 0 ? 'Also' : '', [dim(more), message], 'warning');
   });
   return [...cause, ...next, ...also];
@@ -51,7 +52,21 @@ export function activityRows(
   return rows;
 }
 
-export function checkRow({ checks }: PipelineStatus): Row {
+const ROLES: Readonly<Record<PublishingStatus['role'], string>> = {
+  leader: 'this agent publishes',
+  standby: 'this agent stands by',
+  joining: 'finding out which agent publishes',
+  off: 'publishing is off',
+};
+
+export const topicRow = ({ topic, role, messages_total }: PublishingStatus): Row =>
+  labelled('Topic', [
+    `${topic}: ${ROLES[role]}`,
+    role === 'leader' ? `, ${plural(messages_total, 'message')} so far` : '',
+  ]);
+
+export function checkRow({ checks, publishing }: PipelineStatus): Row {
+  if (publishing) return labelled('Checks', ['none: a topic has no checks, sweep, repair or stages']);
   if (!checks.enabled) return labelled('Checks', ['off']);
   const { matched, mismatched, inconclusive, unverified, delay_ms, behind_ms } = checks;
   const counts = Object.entries({ matched, mismatched, inconclusive, unverified })
@@ -61,27 +76,30 @@ export function checkRow({ checks }: PipelineStatus): Row {
   return labelled('Checks', [counts.join(', '), dim(`; delay ${formatDuration(delay_ms)}${late}`)]);
 }
 
+const logRow = (leftMs: number): Row =>
+  labelled('Log', [leftMs > 0 ? `kept by the source for another ${roughly(leftMs)}` : 'may be purged at any moment']);
+
 /** The most telling first, since a small screen shows only some. */
 export function factRows(pipeline: PipelineStatus): Row[] {
-  const { source, target, sweep, repair, force_sync, dlq, log_left_ms, tables } = pipeline;
+  const { source, target, sweep, repair, force_sync, dlq, log_left_ms, tables, publishing } = pipeline;
   const { last } = sweep;
+  const swept = last
+    ? `${plural(last.differences, 'difference')} in ${plural(last.rows, 'row')}, ${ago(last.ended_ms)}`
+    : 'not yet';
   const states = [...Map.groupBy(tables, ({ state }) => state)].map(([state, { length }]) => `${length} ${state}`);
   const drifting = tables.filter(({ drift }) => drift.length > 0).length;
   return [
-    checkRow(pipeline),
-    labelled('Swept', [
-      last
-        ? `${plural(last.differences, 'difference')} in ${plural(last.rows, 'row')}, ${ago(last.ended_ms)}`
-        : 'not yet',
-    ]),
+    ...(publishing ? [topicRow(publishing), checkRow(pipeline)] : [checkRow(pipeline), labelled('Swept', [swept])]),
     labelled('Tables', [states.join(', ') || 'none yet', drifting > 0 ? `; columns differ in ${drifting}` : '']),
     labelled('DLQ', [
       dlq.open === 0 ? 'empty' : `${plural(dlq.open, 'row')}, the oldest for ${roughly(dlq.oldest_age_ms ?? 0)}`,
     ]),
-    labelled('Repair', [...toggleWords(repair), `, ${plural(repair.repaired, 'row')} repaired`]),
+    ...(publishing
+      ? []
+      : [labelled('Repair', [...toggleWords(repair), `, ${plural(repair.repaired, 'row')} repaired`])]),
     labelled('forceSync', [...toggleWords(force_sync), `, ${syncEvidence(force_sync)}`]),
     labelled('Source', [source]),
     labelled('Target', [target]),
-    ...(log_left_ms === null ? [] : [labelled('Log', [`kept by the source for another ${roughly(log_left_ms)}`])]),
+    ...(log_left_ms === null ? [] : [logRow(log_left_ms)]),
   ];
 }
