@@ -1,3 +1,4 @@
+import { createSecureContext } from 'node:tls';
 import { type KafkaAddress, SASL_MECHANISMS } from '../../src/kafka/address.ts';
 import { alternatives } from '../text/nearest.ts';
 import { type Fields, parsed, scalar } from './fields.ts';
@@ -48,5 +49,11 @@ function tlsOf({ options }: UrlParts, folder: string): KafkaAddress['tls'] {
   const hasFiles = TLS_OPTIONS.some((option) => options.has(option));
   const { mode, ...files } = parseTls(options, folder, hasFiles ? 'verify_identity' : 'disabled');
   if (mode === 'preferred') throw new BadValue("cannot have ssl-mode=preferred: a broker's port has TLS or has not.");
-  return mode === 'disabled' ? null : { mode, ...files };
+  if (mode === 'disabled') return null;
+  try {
+    createSecureContext(files);
+  } catch {
+    throw new BadValue('has an ssl-cert and ssl-key that are no pair, or a key that needs a passphrase.');
+  }
+  return { mode, ...files };
 }

@@ -1,18 +1,14 @@
 import { connect as connectPlainly, isIP, type Socket } from 'node:net';
 import { connect as connectSecurely } from 'node:tls';
 import { type ISocketFactoryArgs, Kafka, type KafkaConfig, logLevel } from 'kafkajs';
-import RequestQueue from 'kafkajs/src/network/requestQueue/index.js';
 import type { Logger } from '../change/runtime.ts';
 import type { KafkaAddress } from './address.ts';
-import './codecs.ts';
+import { PORT_HAS_TLS } from './errors.ts';
+import './wire/mend-kafkajs.ts';
 
 const KEEP_ALIVE_MS = 10_000;
-const SCHEDULE = RequestQueue.prototype.scheduleCheckPendingRequests;
-
-// With nothing to wait for, kafkajs would arm a negative timer again and again, and so poll every millisecond.
-RequestQueue.prototype.scheduleCheckPendingRequests = function () {
-  if (this.pending.length > 0 || this.throttledUntil > Date.now()) SCHEDULE.call(this);
-};
+/** How a TLS alert starts. As the length of an answer it would be over 300 MB. */
+const TLS_ALERT = Buffer.from([0x15, 0x03]);
 
 /**
  * A client whose connections all end with the signal, whatever kafkajs is waiting for. It retries only briefly, so
@@ -28,14 +24,14 @@ export function kafkaClient(
   const cut = () => {
     for (const socket of sockets) socket.destroy(new Error('the connection was closed'));
   };
-  address.outage?.connections.add(cut);
+  if (!signal.aborted) address.outage?.connections.add(cut);
   signal.addEventListener('abort', () => {
     address.outage?.connections.delete(cut);
     cut();
   });
   return new Kafka({
     clientId: 'tandem',
-    brokers: [...address.brokers],
+    brokers: address.brokers.map(hideIpv6),
     ...(address.sasl && { sasl: { ...address.sasl } as NonNullable<KafkaConfig['sasl']> }),
     connectionTimeout: 5000,
     retry: { retries: 3, initialRetryTime: 100, maxRetryTime: 1000, factor: 0.2, multiplier: 2 },
@@ -52,8 +48,18 @@ export function kafkaClient(
   });
 }
 
-function openSocket({ host, port, onConnect }: ISocketFactoryArgs, tls: KafkaAddress['tls']): Socket {
-  if (!tls) return connectPlainly({ host, port }, onConnect);
+/** kafkajs ends a host at its first colon, so an IPv6 address passes through it with semicolons. */
+const hideIpv6 = (broker: string) => broker.replace(/^\[(.*)\]/, (_, host: string) => host.replaceAll(':', ';'));
+
+function openSocket({ host: given, port, onConnect }: ISocketFactoryArgs, tls: KafkaAddress['tls']): Socket {
+  const host = given.replaceAll(';', ':');
+  if (!tls) {
+    const socket = connectPlainly({ host, port }, onConnect);
+    return socket.once('data', (bytes: Buffer) => {
+      if (!TLS_ALERT.equals(bytes.subarray(0, 2))) return;
+      socket.destroy(Object.assign(new Error('the port expects TLS'), { code: PORT_HAS_TLS }));
+    });
+  }
   const { mode, ...files } = tls;
   return connectSecurely(
     {

@@ -1,7 +1,54 @@
 declare module 'kafkajs/src/network/requestQueue/index.js' {
-  export default class RequestQueue {
-    pending: unknown[];
-    throttledUntil: number;
-    scheduleCheckPendingRequests(): void;
+  interface SocketRequest {
+    sentAt: number;
+    requestTimeout: number;
+    timeoutRequest(): void;
   }
+  export default class RequestQueue {
+    pending: SocketRequest[];
+    inflight: Map<number, SocketRequest>;
+    enforceRequestTimeout: boolean;
+    scheduleCheckPendingRequests(): void;
+    scheduleRequestTimeoutCheck(): void;
+    sendSocketRequest(request: SocketRequest): void;
+  }
+}
+
+declare module 'kafkajs/src/protocol/decoder.js' {
+  export default class Decoder {
+    constructor(buffer: Buffer);
+    readInt16(): number;
+    readInt32(): number;
+    readInt64(): bigint;
+    readString(): string;
+    readBytes(): Buffer | null;
+    readArray<T>(item: () => T): T[];
+  }
+}
+
+declare module 'kafkajs/src/protocol/requests/fetch/v4/decodeMessages.js' {
+  export default function decodeMessages(decoder: object): Promise<unknown[]>;
+}
+
+declare module 'kafkajs/src/protocol/requests/fetch/v11/response.js' {
+  const response: { decode(payload: Buffer): Promise<unknown> };
+  export default response;
+}
+
+declare module 'lz4js' {
+  const lz4: {
+    /** Gives the end of what it wrote, also where that is past the end of `out`. */
+    decompressBlock(packed: Buffer, out: Buffer, start: number, length: number, outStart: number): number;
+  };
+  export default lz4;
+}
+
+declare module 'lz4js/xxh32.js' {
+  const xxh32: { hash(seed: number, bytes: Buffer, start: number, length: number): number };
+  export default xxh32;
+}
+
+declare module 'snappyjs' {
+  const snappy: { compress(bytes: Buffer): Buffer; uncompress(packed: Buffer, maxBytes: number): Buffer };
+  export default snappy;
 }

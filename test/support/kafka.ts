@@ -91,6 +91,7 @@ export class Broker extends Cluster {
   static async start(
     settings: (port: number, controllerPort: number) => Record<string, unknown> = () => ({}),
     tuning = QUICK_JAVA,
+    formatArgs: string[] = [],
   ): Promise<Broker> {
     const [port, controllerPort] = [await freePort(), await freePort()];
     const broker = new Broker(port);
@@ -117,7 +118,7 @@ export class Broker extends Cluster {
       ...settings(port, controllerPort),
     });
     const clusterId = `A${randomBytes(16).toString('base64url').slice(1)}`;
-    const format = ['format', '--cluster-id', clusterId, '--config', broker.#properties];
+    const format = ['format', '--cluster-id', clusterId, '--config', broker.#properties, ...formatArgs];
     execFileSync(tool('java'), [...javaArgs('kafka.tools.StorageTool'), ...format], { stdio: 'pipe' });
     await broker.launch();
     return broker;
