@@ -63,6 +63,8 @@ export interface SchemaColumn extends Column {
   readonly generated: boolean;
   /** Whether an insert may leave the column out. */
   readonly optional: boolean;
+  /** The default as information_schema shows it. Absent where there is none, or it is not known. */
+  readonly defaultText?: Bytes;
 }
 
 export interface UniqueKey {

@@ -33,6 +33,16 @@ export const quoteJson = (bytes: Bytes): Bytes => JSON.stringify(bytes);
 
 export const unquoteJson = (text: Bytes): Bytes => String(JSON.parse(text));
 
+/** MySQL prints the same digits as JavaScript, but turns to an exponent at other sizes and always shows a fraction. */
+export function printDouble(number: number): Bytes {
+  if (Number.isInteger(number) && Math.abs(number) < 1e15) return Object.is(number, -0) ? '-0.0' : `${number}.0`;
+  const size = Math.abs(number);
+  if (size >= 1e-6 && !Number.isInteger(number)) return `${number}`;
+  const [mantissa = '', exponent] = number.toExponential().split('e');
+  if (size >= 1e15 || size < 1e-15) return `${mantissa}e${Number(exponent)}`;
+  return `${number < 0 ? '-' : ''}0.${'0'.repeat(-Number(exponent) - 1)}${mantissa.replace(/[-.]/g, '')}`;
+}
+
 /** MySQL's parser makes whole numbers from here on unsigned. */
 export const FIRST_UNSIGNED = 2 ** 32;
 

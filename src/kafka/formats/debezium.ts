@@ -1,0 +1,93 @@
+import { ConnectMessages, type ConnectSchema } from './connect-schema.ts';
+import { debeziumCells } from './debezium-cells.ts';
+import { JsonObject, textOf } from './json.ts';
+import { type Decoded, type FormatOptions, type MessageChange, type TableLookup, Unreadable } from './message.ts';
+import { type TableReader, tableReaders } from './table-reader.ts';
+
+type Reader = TableReader<ConnectSchema | null>;
+
+const UNWANTED: Decoded = { kind: 'nothing', reason: 'unwanted' };
+
+export class DebeziumReader {
+  readonly #values = new ConnectMessages();
+  readonly #keys = new ConnectMessages();
+  readonly #readerOf: (database: string | null, table: string | null) => Reader | null;
+
+  constructor(lookup: TableLookup, options: FormatOptions) {
+    this.#readerOf = tableReaders(lookup, debeziumCells(options));
+  }
+
+  readonly read = (value: Buffer, brokerTimeUs: number, key: Buffer | null): Decoded => {
+    const { schema, payload } = this.#values.read(value);
+    if (payload === null) return { kind: 'nothing', reason: 'tombstone' };
+    if (!(payload instanceof JsonObject)) throw new Unreadable('its payload is not a JSON object');
+    const op = payload.text('op');
+    const source = payload.object('source') ?? new JsonObject();
+    const timeMs = source.positive('ts_ms') ?? payload.positive('ts_ms');
+    const timeUs = source.positive('ts_us') ?? (timeMs ? timeMs * 1000 : brokerTimeUs);
+    if (op === null) return otherMessage(payload, source, timeUs);
+    if (op === 'm') return { kind: 'nothing', reason: 'marker' };
+    const reader = this.#readerOf(source.text('db'), source.text('table'));
+    if (reader === null) return UNWANTED;
+    if (op === 't') return { kind: 'truncate', table: reader.schema.name, timeUs };
+
+    const [before, after] = [payload.object('before'), payload.get('after')];
+    let change: MessageChange;
+    if (op === 'c' || op === 'r')
+      change = reader.change(op === 'c' ? 'insert' : 'snapshot', after, null, schema, timeUs);
+    else if (op === 'u') change = reader.change('update', after, before, schema, timeUs);
+    else if (op !== 'd') throw reader.unreadable(`it has the unknown op ${JSON.stringify(op.slice(0, 40))}`);
+    else if (before || !key) change = reader.change('delete', before, null, schema, timeUs);
+    else change = this.#deleteByKey(reader, key, timeUs);
+    return rowChanges(reader, change, op === 'r', source);
+  };
+
+  /** Debezium names a topic, and a key's schema, PREFIX.DATABASE.TABLE. */
+  readTombstone(key: Buffer, timeUs: number, topic: string): Decoded {
+    const { schema, payload } = this.#keys.read(key);
+    if (!(payload instanceof JsonObject)) throw new Unreadable('it is a tombstone whose key is not a row');
+    const path = payload.text('__dbz__physicalTableIdentifier') ?? schema?.name?.replace(/\.Key$/, '') ?? topic;
+    const [, database = null, table] = /\.([^.]+)\.([^.]+)$/.exec(path.slice(-512)) ?? [];
+    if (table === undefined) throw new Unreadable('it is a tombstone whose delete is gone, and it names no table');
+    const reader = this.#readerOf(database, table);
+    if (reader === null) return UNWANTED;
+    // Under any other key, the row may have come back in another partition.
+    const named = payload.keys.filter((name) => !textOf(name).startsWith('__dbz__'));
+    if (named.length !== reader.schema.primaryKey.length) {
+      throw reader.unreadable('it is a tombstone whose delete is gone, and its key is not the primary key');
+    }
+    const change = { ...reader.change('delete', payload, null, schema, timeUs), doubt: 'only a tombstone is left' };
+    return { ...rowChanges(reader, change, false, new JsonObject()), unknownColumns: [] };
+  }
+
+  #deleteByKey(reader: Reader, key: Buffer, timeUs: number): MessageChange {
+    try {
+      const { schema, payload } = this.#keys.read(key);
+      return reader.change('delete', payload, null, schema, timeUs);
+    } catch (error) {
+      if (!(error instanceof Unreadable)) throw error;
+      throw reader.unreadable(`it is a delete with no row, and its key does not serve: ${error.message}`);
+    }
+  }
+}
+
+const rowChanges = (reader: Reader, change: MessageChange, snapshot: boolean, source: JsonObject) => ({
+  kind: 'changes' as const,
+  table: reader.schema.name,
+  changes: [change],
+  snapshot,
+  unknownColumns: reader.unknownColumns,
+  place: { file: source.text('file'), offset: source.positive('pos'), gtid: source.text('gtid') },
+});
+
+function otherMessage(payload: JsonObject, source: JsonObject, timeUs: number): Decoded {
+  const sql = payload.text('ddl');
+  if (sql !== null) return { kind: 'schema', database: payload.text('databaseName') || null, sql, timeUs };
+  const status = payload.get('status');
+  const isMarker = (status === 'BEGIN' || status === 'END') && payload.get('event_count') !== undefined;
+  if (isMarker) return { kind: 'nothing', reason: 'marker' };
+  if (payload.keys.length > 0 && payload.keys.every((key) => /^ts_[mun]s$/.test(key))) {
+    return { kind: 'nothing', reason: 'heartbeat' };
+  }
+  throw new Unreadable("it has no op, so it is not Debezium's whole envelope", source.text('table'));
+}

@@ -1,0 +1,67 @@
+import { isUtf8 } from 'node:buffer';
+import { canalReader } from './canal.ts';
+import { DebeziumReader } from './debezium.ts';
+import { maxwellReader } from './maxwell.ts';
+import {
+  type Decoded,
+  type FormatOptions,
+  type MessageFormat,
+  type RawMessage,
+  type TableLookup,
+  Unreadable,
+} from './message.ts';
+
+export const MAX_MESSAGE_BYTES = 64 * 2 ** 20;
+
+const BYTE_ORDER_MARK = Buffer.from('\ufeff');
+
+/** Reads the messages of one format. No message makes it throw. Keep it: it caches what messages have in common. */
+export interface MessageDecoder {
+  decode(message: RawMessage): Decoded;
+  /**
+   * For a tombstone on a compacted topic whose delete may be gone, as when the offset before it is missing. Gives that
+   * delete, if the key and the topic's name tell the row.
+   */
+  decodeLoneTombstone(message: RawMessage, topic: string): Decoded;
+}
+
+export function messageDecoder(
+  format: MessageFormat,
+  lookup: TableLookup,
+  options: FormatOptions = {},
+): MessageDecoder {
+  const debezium = format === 'debezium' ? new DebeziumReader(lookup, options) : null;
+  const read = debezium?.read ?? (format === 'maxwell' ? maxwellReader(lookup) : canalReader(lookup, options));
+  const timeUs = ({ timestamp }: RawMessage) => Math.max(0, Number(timestamp) * 1000 || 0);
+  return {
+    decode(message) {
+      const { key, value } = message;
+      if (value === null) return TOMBSTONE;
+      return guarded(() => read(jsonBytes(value), timeUs(message), key));
+    },
+    decodeLoneTombstone(message, topic) {
+      const { key } = message;
+      return debezium && key
+        ? guarded(() => debezium.readTombstone(jsonBytes(key), timeUs(message), topic))
+        : TOMBSTONE;
+    },
+  };
+}
+
+const TOMBSTONE: Decoded = { kind: 'nothing', reason: 'tombstone' };
+
+function guarded(read: () => Decoded): Decoded {
+  try {
+    return read();
+  } catch (error) {
+    if (!(error instanceof Unreadable)) throw error;
+    return { kind: 'unreadable', cause: error.message, table: error.table };
+  }
+}
+
+function jsonBytes(value: Buffer): Buffer {
+  if (value.length > MAX_MESSAGE_BYTES) throw new Unreadable(`it is larger than ${MAX_MESSAGE_BYTES / 2 ** 20} MiB`);
+  if (value[0] === 0) throw new Unreadable("it is not JSON, and starts as a schema registry's Avro or Protobuf does");
+  if (!isUtf8(value)) throw new Unreadable('it is not JSON in UTF-8');
+  return value[0] === 0xef && BYTE_ORDER_MARK.equals(value.subarray(0, 3)) ? value.subarray(3) : value;
+}

@@ -1,0 +1,73 @@
+import type { WholeChange } from '../../change/change-log.ts';
+import type { TableSchema } from '../../change/table.ts';
+
+export const MESSAGE_FORMATS = ['debezium', 'maxwell', 'canal'] as const;
+
+export type MessageFormat = (typeof MESSAGE_FORMATS)[number];
+
+/** A kafkajs message is one. Headers are not needed: Debezium's key change is a delete and an insert. */
+export interface RawMessage {
+  readonly key: Buffer | null;
+  readonly value: Buffer | null;
+  /** Kafka's, in milliseconds. It serves when the message has no time of its own. */
+  readonly timestamp?: string;
+}
+
+/**
+ * Gives the source's schema if there is a source, else the target's, and the same object for as long as the table
+ * stays the same. Undefined means that the table is wanted but not known.
+ */
+export type TableLookup = (database: string | null, table: string) => TableSchema | 'unwanted' | undefined;
+
+export interface FormatOptions {
+  /** False if no column holds a date with a zero part. Debezium sends one as NULL, so otherwise that is doubtful. */
+  readonly zeroDates?: boolean;
+  /** The zone that Canal runs in, such as Asia/Seoul. Without it a TIMESTAMP is read as UTC, and is doubtful. */
+  readonly timeZone?: string;
+}
+
+/**
+ * Its shape is the schema itself when the message has every column, and otherwise has only those that it has. The
+ * cells of the primary key are never unfit.
+ */
+export interface MessageChange extends WholeChange {
+  /** Why a cell is only the likeliest reading. Where there is a source, the row should be read from there. */
+  readonly doubt: string | null;
+}
+
+/** Where the source logged the change, as far as the message says. */
+export interface SourcePlace {
+  readonly file: string | null;
+  readonly offset: number | null;
+  readonly gtid: string | null;
+}
+
+export interface RowChanges {
+  readonly kind: 'changes';
+  readonly table: string;
+  readonly changes: readonly MessageChange[];
+  /** The rows come from a snapshot or bootstrap, not from the log. */
+  readonly snapshot: boolean;
+  /** Columns of the message that the schema lacks, and that were left out. The schema may be out of date. */
+  readonly unknownColumns: readonly string[];
+  readonly place: SourcePlace;
+}
+
+export type Decoded =
+  | RowChanges
+  | { readonly kind: 'truncate'; readonly table: string; readonly timeUs: number }
+  /** Given for every database and table, since a rename may swap an unwanted table for a wanted one. */
+  | { readonly kind: 'schema'; readonly database: string | null; readonly sql: string; readonly timeUs: number }
+  | { readonly kind: 'nothing'; readonly reason: 'tombstone' | 'heartbeat' | 'marker' | 'unwanted' }
+  /** `cause` is a clause: "it is not JSON". */
+  | { readonly kind: 'unreadable'; readonly cause: string; readonly table: string | null };
+
+/** Thrown while a message is read, and never past its decoder. */
+export class Unreadable extends Error {
+  readonly table: string | null;
+
+  constructor(cause: string, table: string | null = null) {
+    super(cause);
+    this.table = table;
+  }
+}
