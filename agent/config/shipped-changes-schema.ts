@@ -1,10 +1,61 @@
+import { unescape as percentDecode } from 'node:querystring';
 import { z } from 'zod';
-import type { Fields } from './fields.ts';
+import { type Fields, PIPELINE_NAME, section } from './fields.ts';
+import { keyFileSchema, pemFileSchema } from './shipping-key-file.ts';
+
+export const SHIPPED_MODES = ['both', 'download', 'import'] as const;
 
 export interface ShippedChanges {
   readonly kind: 'shipped';
+  /** Ends in the feed's name. */
+  readonly url: string;
+  readonly feed: string;
+  readonly keyFile: string;
+  readonly mode: (typeof SHIPPED_MODES)[number];
+  /** Where segments wait for their import. Null is a folder within the state. */
+  readonly folder: string | null;
+  /** What the server calls this site. Null is the machine's name and the pipeline's. */
+  readonly site: string | null;
+  readonly pollMs: number;
+  /** PEM text. */
+  readonly ca: string | null;
 }
 
-export function shippedChangesSchema(_field: Fields): z.ZodType<ShippedChanges> {
-  return z.never('is not supported.');
+function feedUrlSchema(field: Fields) {
+  return field.text.transform((text, context) => {
+    const url = URL.parse(text.trim());
+    const path = url?.pathname.replace(/\/+$/, '') ?? '';
+    const feed = percentDecode(path.split('/').at(-1) ?? '');
+    const hasMore = url && (url.username || url.password || url.search || url.hash);
+    if (url && /^https?:$/.test(url.protocol) && PIPELINE_NAME.test(feed) && !hasMore)
+      return { url: url.origin + path, feed };
+    context.addIssue({ code: 'custom', message: 'must be http://HOST:PORT/FEED, or the same with https.' });
+    return z.NEVER;
+  });
+}
+
+export function shippedChangesSchema(field: Fields): z.ZodType<ShippedChanges> {
+  return section({
+    shipped: feedUrlSchema(field),
+    key_file: keyFileSchema(field),
+    mode: field.choice(SHIPPED_MODES).default('both'),
+    folder: field.path.optional(),
+    site: field.text.refine((name) => name.length <= 200, 'must have at most 200 characters.').optional(),
+    poll: field.durationMs.refine((ms) => ms >= 50, 'must be at least 50ms.').default(1000),
+    ca_file: pemFileSchema(field).optional(),
+  })
+    .refine(({ shipped, ca_file }) => !ca_file || shipped.url.startsWith('https:'), {
+      path: ['ca_file'],
+      error: 'needs an https:// URL in shipped.',
+    })
+    .transform(({ shipped, key_file, mode, folder, site, poll, ca_file }) => ({
+      kind: 'shipped',
+      ...shipped,
+      keyFile: key_file,
+      mode,
+      folder: folder ?? null,
+      site: site ?? null,
+      pollMs: poll,
+      ca: ca_file ?? null,
+    }));
 }

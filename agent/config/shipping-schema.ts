@@ -1,9 +1,89 @@
 import { z } from 'zod';
-import type { Fields } from './fields.ts';
+import type { MysqlAddress } from '../../src/mysql/address.ts';
+import { type Fields, NAME, named, section } from './fields.ts';
+import { listenSchema } from './http-schema.ts';
+import { keyFileSchema, pemFileSchema } from './shipping-key-file.ts';
+
+export interface FeedConfig {
+  readonly name: string;
+  readonly source: MysqlAddress;
+  readonly keyFile: string;
+  /** Names or globs. */
+  readonly tables: readonly string[];
+  readonly retentionMs: number;
+  readonly maxBytes: number | null;
+  readonly segmentBytes: number;
+  readonly segmentAgeMs: number;
+  /** 0 for no schedule. Null lets Tandem choose. */
+  readonly hashEveryMs: number | null;
+  readonly lockTimeoutMs: number;
+  readonly serverId: number | null;
+}
 
 /** Plain data, so two can be compared. */
-export type ShippingConfig = Record<string, never>;
+export interface ShippingConfig {
+  readonly host: string;
+  readonly port: number;
+  /** PEM text. */
+  readonly tls: { readonly cert: string; readonly key: string } | null;
+  readonly feeds: readonly FeedConfig[];
+}
 
-export function shippingSchema(_field: Fields): z.ZodType<ShippingConfig> {
-  return z.never('is not supported.');
+const DAY_MS = 86_400_000;
+
+/** `512KiB`, `4 MB`, `1.5g`. Each unit is a power of 1024. */
+function sizeSchema(field: Fields) {
+  return field.text.transform((text, context) => {
+    const [, amount, unit = ''] =
+      /^(\d{1,15}(?:\.\d+)?) ?(?:b|([kmgt])(?:i?b)?)$/.exec(text.trim().toLowerCase()) ?? [];
+    const bytes = Math.round(Number(amount) * 1024 ** (unit ? 'kmgt'.indexOf(unit) + 1 : 0));
+    if (bytes >= 1024) return bytes;
+    context.addIssue({ code: 'custom', message: 'must be a size of at least 1KiB, such as 512KiB, 4MiB or 20GiB.' });
+    return z.NEVER;
+  });
+}
+
+function feedSchema(field: Fields) {
+  const example = 'must be a list of tables or globs. Leave it out to ship all tables.';
+  const within = (most: string, mostMs: number) =>
+    field.durationMs.refine((ms) => ms > 0 && ms <= mostMs, `must be above zero and at most ${most}.`);
+  return section({
+    source: field.url,
+    key_file: keyFileSchema(field),
+    tables: z.array(field.text, example).min(1, example).default(['*']),
+    retention: field.durationMs.refine((ms) => ms >= 1000, 'must be at least 1s.').default(7 * DAY_MS),
+    max_size: sizeSchema(field).optional(),
+    segment_size: sizeSchema(field).default(8 * 2 ** 20),
+    segment_age: within('1h', 3_600_000).default(2000),
+    hash_every: field.durationMs
+      .refine((ms) => ms === 0 || ms >= 1000, 'must be at least 1s, or 0 for never.')
+      .optional(),
+    lock_timeout: within('1d', DAY_MS).default(10_000),
+    server_id: field.integer(1, 2 ** 32 - 1).optional(),
+  }).transform(
+    (given): Omit<FeedConfig, 'name'> => ({
+      source: given.source,
+      keyFile: given.key_file,
+      tables: given.tables,
+      retentionMs: given.retention,
+      maxBytes: given.max_size ?? null,
+      segmentBytes: given.segment_size,
+      segmentAgeMs: given.segment_age,
+      hashEveryMs: given.hash_every ?? null,
+      lockTimeoutMs: given.lock_timeout,
+      serverId: given.server_id ?? null,
+    }),
+  );
+}
+
+export function shippingSchema(field: Fields): z.ZodType<ShippingConfig> {
+  return section({
+    listen: listenSchema(field),
+    tls: section({ cert_file: pemFileSchema(field), key_file: pemFileSchema(field) }).optional(),
+    feeds: named(NAME, feedSchema(field), "a map from each feed's name to its source and key_file"),
+  }).transform(({ listen, tls, feeds }) => ({
+    ...listen,
+    tls: tls ? { cert: tls.cert_file, key: tls.key_file } : null,
+    feeds: [...feeds].map(([name, feed]) => ({ name, ...feed })),
+  }));
 }

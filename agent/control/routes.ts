@@ -16,6 +16,7 @@ import { addHealthRoutes } from './routes/health.ts';
 import { addHistoryRoutes } from './routes/history.ts';
 import { addParityRoutes } from './routes/parity.ts';
 import { addPublishRoutes } from './routes/publish.ts';
+import { addShippingRoutes } from './routes/shipping.ts';
 import { addSweepRoutes } from './routes/sweep.ts';
 import { watchAgent } from './watch.ts';
 
@@ -26,6 +27,7 @@ const STATUS_BY_CODE: Readonly<Record<string, ContentfulStatusCode>> = {
   bad_request: 400,
   unknown_pipeline: 404,
   unknown_route: 404,
+  unknown_feed: 404,
   entry_unknown: 404,
   unknown_table: 404,
   unknown_wave: 404,
@@ -68,6 +70,7 @@ export function controlRoutes(agent: Agent): Hono {
   for (const add of [
     addDlqRoutes,
     addSweepRoutes,
+    addShippingRoutes,
     addDrillRoutes,
     addForceSyncRoutes,
     addCutoverRoutes,

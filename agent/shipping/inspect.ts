@@ -1,7 +1,81 @@
+import { createSecureContext } from 'node:tls';
+import { asFault } from '../../src/change/fault.ts';
+import type { Finding } from '../../src/change/finding.ts';
+import { Scope } from '../../src/change/waiting.ts';
+import { Pool } from '../../src/mysql/pool.ts';
+import { inspectServers } from '../../src/mysql/preflight/preflight.ts';
+import { MysqlCatalog } from '../../src/mysql/schema/mysql-catalog.ts';
+import { problemOf } from '../../src/replicate/status.ts';
 import type { NamedInspection } from '../commands/check.ts';
-import type { ShippingConfig } from '../config/shipping-schema.ts';
+import { fieldsFor, section } from '../config/fields.ts';
+import { settingsFields, settingsOf } from '../config/settings-schema.ts';
+import type { FeedConfig, ShippingConfig } from '../config/shipping-schema.ts';
+import { listenerUnusable } from './serve/listener.ts';
+import { keyColumns } from './serve/point.ts';
+import { asTableRules, Sieve } from './serve/sieve.ts';
+
+const errorOf = (error: unknown): Finding => ({ level: 'error', ...problemOf(asFault(error)), sql: null });
+
+/** A feed needs of its source what a mirror's first start does. */
+export function inspectFeedServer(config: FeedConfig, signal: AbortSignal): Promise<Finding[]> {
+  const usual = section(settingsFields(fieldsFor({ env: {}, folder: '' }))).parse({ schema: 'mirror' });
+  const settings = settingsOf(config.name, { ...usual, tables: asTableRules(config.tables) });
+  return inspectServers({ source: config.source, target: null, settings, writes: true }, signal);
+}
+
+async function inspectFeed(config: FeedConfig): Promise<NamedInspection> {
+  using scope = new Scope();
+  const { name } = config;
+  const findings = await inspectFeedServer(config, scope.signal);
+  if (findings.some(({ level }) => level === 'error')) return { name, findings };
+  const schemas = await new MysqlCatalog(new Pool(config.source, 1, scope.signal)).describe();
+  const sieve = new Sieve(config.tables, schemas, { owed: [], withheld: [] });
+  const warn = (code: string, message: string, next: string) =>
+    findings.push({ level: 'warning', code, message, next, sql: null });
+  for (const schema of schemas.values().filter((table) => sieve.isOurs(table.name))) {
+    const { name: table, unsupported } = schema;
+    if (unsupported) {
+      const message = `Table ${table} cannot be shipped: ${unsupported}.`;
+      findings.push({
+        level: 'error',
+        code: 'table_unsupported',
+        message,
+        next: 'Leave it out of `tables`.',
+        sql: null,
+      });
+    } else if (keyColumns(schema).length === 0) {
+      const next = `Add one, or name its identifying columns as \`tables.${table}.key\` at each site.`;
+      warn('table_has_no_key', `Table ${table} has no primary key and no NOT NULL unique key.`, next);
+    }
+  }
+  for (const parent of new Set(
+    [...schemas.values()].flatMap(({ foreignKeys }) => foreignKeys.map((key) => key.parent)),
+  )) {
+    const children = sieve.blindDependents(parent).join(', ');
+    const message = `A cascade from ${parent} reaches ${children} from outside the feed, so each one ships all of those rows again.`;
+    if (children)
+      warn('cascade_from_outside', message, 'Add the tables on its way to `tables`, if sites may have them.');
+  }
+  if (sieve.tables.length === 0) warn('no_tables', `Feed ${name} has no table yet.`, 'Check its source and `tables`.');
+  return { name, tables: sieve.tables, findings };
+}
+
+function inspectTls(config: ShippingConfig): Finding[] {
+  try {
+    if (config.tls) createSecureContext(config.tls);
+    return [];
+  } catch (cause) {
+    return [errorOf(listenerUnusable(config, cause as Error))];
+  }
+}
 
 /** What `check` reports. */
-export async function inspectShipping(_config: ShippingConfig, _only: string | undefined): Promise<NamedInspection[]> {
-  return [];
+export function inspectShipping(config: ShippingConfig, only: string | undefined): Promise<NamedInspection[]> {
+  const feeds = config.feeds.filter(({ name }) => only === undefined || name === only);
+  return Promise.all(
+    feeds.map(async (feed) => {
+      const found = await inspectFeed(feed).catch((error) => ({ name: feed.name, findings: [errorOf(error)] }));
+      return { ...found, findings: [...inspectTls(config), ...found.findings] };
+    }),
+  );
 }

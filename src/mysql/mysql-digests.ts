@@ -33,10 +33,10 @@ const HASH_DIGITS = 16;
 
 /** Keys are read as everywhere else, so that they name the same rows. Their cells are in the hash too. */
 export class MysqlDigests implements Digests {
-  readonly #pool: Pool;
-  readonly #catalog: Catalog;
+  readonly #pool: Pick<Pool, 'use'>;
+  readonly #catalog: Pick<Catalog, 'tables'>;
 
-  constructor(pool: Pool, catalog: Catalog) {
+  constructor(pool: Pick<Pool, 'use'>, catalog: Pick<Catalog, 'tables'>) {
     this.#pool = pool;
     this.#catalog = catalog;
   }

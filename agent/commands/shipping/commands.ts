@@ -1,4 +1,45 @@
-import type { Command } from 'commander';
-import type { Action } from '../options.ts';
+import { type Command, Option } from 'commander';
+import { steerFeed } from '../../control/api/shipping.ts';
+import type { GlobalOptions } from '../command.ts';
+import { type Action, once } from '../options.ts';
+import { steer } from '../steer.ts';
+import { keygen } from './keygen.ts';
 
-export function addShippingCommands(_program: Command, _action: Action): void {}
+export function addShippingCommands(program: Command, action: Action): void {
+  program
+    .command('keygen')
+    .description('make a shipping key')
+    .argument('<file>')
+    .option('--rotate', 'add a new key to the file, and keep the others')
+    .addOption(new Option('--retire', 'remove every key from the file but the newest').conflicts('rotate'))
+    .action(action(keygen));
+
+  const feed = program.command('feed').description('steer a feed that this agent serves to remote sites');
+  feed
+    .command('hash')
+    .description('hash the tables now, for every site to compare')
+    .argument('<feed>')
+    .action(
+      action((options: GlobalOptions, name: string) => steer(options, (client) => steerFeed(client, name, 'hash'))),
+    );
+  feed
+    .command('recopy')
+    .description("copy tables to every site again; this also passes a gap in the source's log")
+    .argument('<feed>')
+    .option('--table <name>', 'only this table', once)
+    .action(
+      action((options: GlobalOptions & { readonly table?: string }, name: string) =>
+        steer(options, (client) => steerFeed(client, name, 'recopy', { table: options.table })),
+      ),
+    );
+  feed
+    .command('forget')
+    .description('stop showing a site that is shut down')
+    .argument('<feed>')
+    .argument('<site>')
+    .action(
+      action((options: GlobalOptions, name: string, site: string) =>
+        steer(options, (client) => steerFeed(client, name, 'forget', { site })),
+      ),
+    );
+}

@@ -20,6 +20,8 @@ export interface AssemblerParts {
   readonly tables: TableIds;
   readonly judge: StatementJudge;
   readonly spoolDir: string;
+  /** While this says so, no batch holds more than one transaction. */
+  readonly isStepping?: (() => boolean) | undefined;
 }
 
 interface OpenTransaction {
@@ -205,7 +207,13 @@ export class Assembler implements Disposable {
     };
     this.#open = null;
     if (rows !== this.#rows || repeated) this.#rows[Symbol.dispose]();
-    return this.batcher.add({ timeUs, rows, schemaChanges, unloggedRows, advance });
+    const due = this.batcher.add({ timeUs, rows, schemaChanges, unloggedRows, advance });
+    return due ?? (this.#parts.isStepping?.() ? this.#flushed() : null);
+  }
+
+  async *#flushed(): AsyncGenerator<LogBatch> {
+    const batch = this.batcher.flush();
+    if (batch) yield batch;
   }
 
   #refuse(type: number): void {

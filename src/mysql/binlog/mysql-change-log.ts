@@ -32,6 +32,8 @@ export interface MysqlChangeLogOptions {
   /** Where large transactions wait for their commit. */
   readonly spoolDir: string;
   readonly log: Logger;
+  /** For a reader that must stop at an exact position: while this says so, it gets one transaction at a time. */
+  readonly isStepping?: () => boolean;
 }
 
 /** The binlog of a running MySQL or MariaDB server. */
@@ -127,6 +129,7 @@ export class MysqlChangeLog implements ChangeLog {
       tables: new TableIds({ layouts: this.#layouts, dialect, nameOf, wants }),
       judge: new StatementJudge({ database, server, dialect, foldsCase, findRelays: relays }),
       spoolDir: this.#options.spoolDir,
+      isStepping: this.#options.isStepping,
     };
   }
 

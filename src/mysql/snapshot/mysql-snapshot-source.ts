@@ -11,6 +11,11 @@ import { openMariadbViews, openMysqlViews, type Readers, withGtids } from './ope
 import { unlessDenied } from './privileges.ts';
 import { Scanner } from './scanner.ts';
 
+export interface MysqlSnapshot extends Snapshot {
+  /** Connections that see what the scans see. */
+  readonly readers: Pick<Pool, 'use'>;
+}
+
 /** Reads a MySQL or MariaDB database as of one place in its binlog. */
 export class MysqlSnapshotSource implements SnapshotSource {
   readonly #pool: Pool;
@@ -24,7 +29,7 @@ export class MysqlSnapshotSource implements SnapshotSource {
     this.#catalog = catalog;
   }
 
-  async open(request: SnapshotRequest, signal: AbortSignal): Promise<Snapshot> {
+  async open(request: SnapshotRequest, signal: AbortSignal): Promise<MysqlSnapshot> {
     // Every connection, and so every lock and view, ends with this scope.
     const scope = new Scope(signal, this.#pool.signal);
     try {
@@ -52,6 +57,7 @@ export class MysqlSnapshotSource implements SnapshotSource {
         position: positionOf(await withGtids(first, place), restart),
         exact,
         timeUs,
+        readers: scanner,
         scan: (shape, after) => scanner.scan(shape, after),
         [Symbol.asyncDispose]: async () => {
           await lock?.release();

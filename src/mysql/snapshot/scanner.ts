@@ -55,6 +55,16 @@ export class Scanner {
     }
   }
 
+  /** Lends a connection for other reads of the same view. */
+  async use<T>(work: (reader: Connection) => Promise<T>): Promise<T> {
+    const reader = await this.#borrow();
+    try {
+      return await work(reader);
+    } finally {
+      await this.#giveBack(reader);
+    }
+  }
+
   async #borrow(): Promise<Connection> {
     const { readers, signal } = this.#parts;
     const allLost = () => readers.every(({ wire }) => !wire.isOpen);

@@ -1,0 +1,22 @@
+import { Fault } from '../../src/change/fault.ts';
+import { type FeedKey, feedKey, type KeyRing } from '../../src/shipping/keys.ts';
+import { BadValue } from '../config/mistake.ts';
+import { readKeyFile } from '../config/shipping-key-file.ts';
+
+const REREAD_MS = 1000;
+
+/** Follows the file, so a key is added or retired with no restart. A file that cannot be read lets nobody in. */
+export function keyRingOf(path: string, feed: string): KeyRing {
+  let known: { keys: readonly FeedKey[]; readMs: number } | null = null;
+  return () => {
+    if (known && performance.now() - known.readMs < REREAD_MS) return known.keys;
+    try {
+      known = { keys: readKeyFile(path).map((secret) => feedKey(secret, feed)), readMs: performance.now() };
+      return known.keys;
+    } catch (error) {
+      if (!(error instanceof BadValue)) throw error;
+      const message = `The key file ${path} ${error.message}.`;
+      throw new Fault({ kind: 'transient', code: 'key_unreadable', message, next: 'Put the key file back.' });
+    }
+  };
+}

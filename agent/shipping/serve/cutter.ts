@@ -1,0 +1,147 @@
+import type { LogBatch, Position } from '../../../src/change/change-log.ts';
+import type { Runtime } from '../../../src/change/runtime.ts';
+import { Scope, Wakeup } from '../../../src/change/waiting.ts';
+import type { Place } from '../../../src/shipping/segment/records.ts';
+import type { FeedRecord, FeedStore } from '../../../src/state/shipping-store.ts';
+import { LogWriter } from './log-writer.ts';
+import type { Orders } from './orders.ts';
+import type { Shelf } from './shelf.ts';
+import type { Sieve } from './sieve.ts';
+import type { FeedSource } from './source.ts';
+import { Stops } from './stops.ts';
+
+/** A point is opened only when the reader is about to reach it. */
+const CAUGHT_UP_MS = 5000;
+
+export interface CutterParts {
+  readonly source: FeedSource;
+  readonly store: FeedStore;
+  readonly shelf: Shelf;
+  readonly sieve: Sieve;
+  readonly orders: Orders;
+  readonly runtime: Runtime;
+  /** Hears each batch, and how many of its changes are shipped. */
+  readonly onBatch: (batch: LogBatch, shipped: number) => void;
+}
+
+/** One run of a feed: cuts the source's log into segments, from the recorded position until something fails. */
+export class Cutter {
+  readonly parts: CutterParts;
+  readonly #writer: LogWriter;
+  readonly #stops: Stops;
+  readonly #moved = new Wakeup();
+  #position: Position;
+  /** The end of the last transaction that touched the feed. A point must not lie before it. */
+  #touched: Position;
+  /** Up to here everything is in sealed segments, and nothing is owed. */
+  #level: Position | null = null;
+  #waiters = 0;
+  /** False in the middle of a transaction, or of a write. */
+  #isAtRest = true;
+  #isInTransaction = false;
+  #hasViews = true;
+  #owesViews = false;
+
+  constructor(parts: CutterParts, position: Position) {
+    const { source, store, shelf, runtime } = parts;
+    this.parts = parts;
+    this.#writer = new LogWriter(source.config, store, shelf, runtime);
+    this.#stops = new Stops(parts, this.#writer, (change) => this.#cut(change));
+    this.#position = this.#touched = position;
+  }
+
+  /** Whether the next segment has been begun, or is owed. */
+  get isMaking(): boolean {
+    return this.#writer.isOpen || this.parts.sieve.owed.size > 0;
+  }
+
+  async run(stop: AbortSignal): Promise<never> {
+    const { source, sieve } = this.parts;
+    await using _writer = this.#writer;
+    using scope = new Scope(stop);
+    try {
+      // A copy of every table may follow, or the config may have changed.
+      this.#owesViews = sieve.withheld.size > 0;
+      await this.#cut();
+      for await (const batch of source.log.read(this.#position, sieve.wants, scope.signal)) {
+        this.#isAtRest = false;
+        await this.#take(batch, scope.signal);
+        if (!batch.resumable) continue;
+        await this.#betweenTransactions(batch, scope.signal);
+        this.#isAtRest = true;
+      }
+      throw new Error('a log ends only by throwing');
+    } catch (error) {
+      scope.abort(error);
+      // What was read before the source went away should not wait for its return.
+      if (this.#isAtRest) await this.#cut().catch(() => {});
+      await this.#stops.ended();
+      throw error;
+    }
+  }
+
+  /** Returns once all that the source has committed by now is in sealed segments. */
+  async flush(signal: AbortSignal): Promise<void> {
+    const { log } = this.parts.source;
+    const head = await log.head();
+    this.#waiters++;
+    await this.#moved
+      .until(() => this.#level !== null && log.covers(this.#level, head), signal)
+      .finally(() => this.#waiters--);
+  }
+
+  async #take(batch: LogBatch, signal: AbortSignal): Promise<void> {
+    const { source, sieve, runtime, onBatch } = this.parts;
+    const { schemaChange, unloggedRows, position } = batch;
+    const touches = batch.changes.length > 0 || schemaChange !== null || unloggedRows !== null;
+    const point = this.#stops.position;
+    if (touches && point !== null && !source.log.covers(point, position)) await this.#stops.arrive(signal);
+    if (touches) this.#touched = position;
+    if (unloggedRows) {
+      runtime.log.warn({ code: 'rows_unlogged' }, `${unloggedRows} The feed copies every table again.`);
+      sieve.owe(sieve.tables);
+    }
+    if (schemaChange) {
+      sieve.learn(await source.catalog.describe());
+      if (sieve.statement(schemaChange)) {
+        const effects = schemaChange.effects.map((effect) =>
+          effect.action === 'alter' ? { refilled: [], ...effect } : effect,
+        );
+        await this.#writer.addNote({ is: 'statement', change: { ...schemaChange, effects } });
+      }
+      // A view that needs a new column could not be made before now.
+      this.#owesViews ||= schemaChange.changesViews || schemaChange.database !== null || this.#hasViews;
+    }
+    const shipped = sieve.rows(batch.changes);
+    if (shipped.length > 0 || (this.#isInTransaction && batch.resumable)) {
+      await this.#writer.addChanges(shipped, batch.resumable, batch.ageMs);
+      this.#isInTransaction = !batch.resumable;
+    }
+    onBatch(batch, shipped.length);
+  }
+
+  async #betweenTransactions({ position, ageMs }: LogBatch, signal: AbortSignal): Promise<void> {
+    const { source, sieve } = this.parts;
+    this.#position = position;
+    const point = this.#stops.position;
+    if (point === null && ageMs < CAUGHT_UP_MS) await this.#stops.open(this.#touched, signal);
+    const opened = this.#stops.position;
+    if (opened !== null && source.log.covers(position, opened)) await this.#stops.arrive(signal);
+    await this.#stops.addSums();
+    if (this.#owesViews && sieve.withheld.size === 0) {
+      const note = await source.describeDatabase(sieve.isOurs);
+      await this.#writer.addNote(note);
+      [this.#owesViews, this.#hasViews] = [false, note.views.length > 0];
+    }
+    if (this.#writer.isDue || (this.#waiters > 0 && this.#writer.isOpen && ageMs < CAUGHT_UP_MS)) await this.#cut();
+    if (!this.#writer.isOpen && sieve.owed.size === 0) this.#level = position;
+    this.#moved.notify();
+  }
+
+  async #cut(change: Partial<FeedRecord> = {}): Promise<Place> {
+    const progress = { ...this.parts.sieve.record, ...change, position: this.#position };
+    const tip = await this.#writer.cut(progress);
+    if (progress.owed.length === 0 && !this.#owesViews) this.#level = progress.position;
+    return tip;
+  }
+}

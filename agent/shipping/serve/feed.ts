@@ -1,0 +1,184 @@
+import { asFault, Fault } from '../../../src/change/fault.ts';
+import { backoffMs } from '../../../src/change/retries.ts';
+import type { Runtime } from '../../../src/change/runtime.ts';
+import { Scope } from '../../../src/change/waiting.ts';
+import { refusalFor } from '../../../src/replicate/admission.ts';
+import { QUIET_MS } from '../../../src/replicate/progress.ts';
+import { explainDisk } from '../../../src/shipping/faults.ts';
+import type { KeyRing } from '../../../src/shipping/keys.ts';
+import { FeedStore } from '../../../src/state/shipping-store.ts';
+import type { FeedConfig } from '../../config/shipping-schema.ts';
+import type { ServiceContext } from '../../service.ts';
+import { inspectFeedServer } from '../inspect.ts';
+import { keyRingOf } from '../key-ring.ts';
+import { Cutter } from './cutter.ts';
+import { Orders } from './orders.ts';
+import { Shelf } from './shelf.ts';
+import { Sieve, selectedBy } from './sieve.ts';
+import { Sites } from './sites.ts';
+import { FeedSource } from './source.ts';
+
+/** Far above the ids that people give their servers. */
+const FIRST_SERVER_ID = 2 ** 31;
+const TIDY_EVERY_MS = 1000;
+const AFTER_STOP_MS = 10_000;
+
+/** One feed. Whatever becomes of its source, it serves the segments that it has. */
+export class Feed {
+  readonly config: FeedConfig;
+  readonly store: FeedStore;
+  readonly shelf: Shelf;
+  readonly sites: Sites;
+  readonly orders: Orders;
+  readonly keys: KeyRing;
+  readonly runtime: Runtime;
+  readonly totals = { changes: 0, sentBytes: 0, refused: 0 };
+  cutter: Cutter | null = null;
+  trouble: Fault | null = null;
+  /** For people to read. */
+  position: string | null = null;
+  readonly #stateFolder: string;
+  #heard: { readonly atMs: number; readonly ageMs: number } | null = null;
+  #nap = new AbortController();
+
+  constructor(config: FeedConfig, { state, runtime }: ServiceContext) {
+    this.config = config;
+    this.runtime = runtime;
+    this.#stateFolder = state.folder;
+    this.store = new FeedStore(state.database, config.name);
+    this.shelf = new Shelf(config, this.store, state.folder, runtime);
+    this.sites = new Sites(this.store, runtime);
+    this.orders = new Orders(config, this.store, this.shelf.folder, runtime);
+    this.keys = keyRingOf(config.keyFile, config.name);
+  }
+
+  /** It grows while nothing is heard from the source. */
+  get lagMs(): number | null {
+    if (!this.#heard) return null;
+    const silenceMs = this.runtime.nowMs() - this.#heard.atMs;
+    return Math.round(this.#heard.ageMs + (silenceMs > QUIET_MS ? silenceMs : 0));
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    await Promise.all([this.#keepCutting(signal), this.#keepTidy(signal)]);
+  }
+
+  orderHashes(): void {
+    this.orders.isHashOrdered = true;
+    this.orders.hash.hurry();
+  }
+
+  /** After a gap in the source's log, the feed goes on from the present, and no site needs a person. */
+  recopy(table: string | null): void {
+    const sieve = this.cutter?.parts.sieve;
+    const refuse = (code: string, message: string, next: string) => new Fault({ kind: 'fatal', code, message, next });
+    if (this.trouble?.kind === 'gap' && table === null) {
+      this.store.update({ position: null });
+      this.#nap.abort();
+    } else if (!sieve || this.trouble) {
+      const { message = '', next = 'Try again.' } = this.trouble ?? {};
+      throw refuse('not_running', `Feed ${this.config.name} is not running. ${message}`, next);
+    } else if (table !== null && !sieve.tables.includes(table)) {
+      throw refuse('unknown_table', `Feed ${this.config.name} has no table ${table}.`, 'Check the name.');
+    } else {
+      sieve.owe(table === null ? sieve.tables : [table]);
+      this.store.update({ owed: [...new Set([...this.store.record.owed, ...sieve.owed])] });
+    }
+    this.orders.mend.hurry();
+  }
+
+  /** In a feed's words: it has no `resume`, as it tries again by itself. */
+  explain(error: unknown): Fault {
+    const fault = asFault(explainDisk(error, this.shelf.folder));
+    const next = fault.next
+      .replaceAll('`tandem resync PIPELINE`', `\`tandem feed recopy ${this.config.name}\``)
+      .replace(/(,? then|\. Then) run `tandem resume( PIPELINE)?`/, '. The feed tries again by itself');
+    return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
+  }
+
+  async #keepCutting(signal: AbortSignal): Promise<void> {
+    for (let failures = 0; ; failures++) {
+      const onProgress = () => {
+        if (this.trouble) this.runtime.log.info({}, 'Recovered');
+        [failures, this.trouble] = [0, null];
+      };
+      const fault = this.explain(await this.#runOnce(onProgress, signal).catch((error: unknown) => error));
+      this.cutter = null;
+      if (signal.aborted) return;
+      const { code, next, message, kind, cause } = fault;
+      const mayPass = kind === 'transient' || kind === 'schema';
+      const stack = code === 'internal' && cause instanceof Error ? { stack: cause.stack } : {};
+      if (this.trouble?.code !== code) this.runtime.log[mayPass ? 'warn' : 'error']({ code, next, ...stack }, message);
+      this.trouble = fault;
+      this.#nap = new AbortController();
+      using nap = new Scope(signal, this.#nap.signal);
+      // Another try would evict the other reader again.
+      const stopMs = code === 'server_id_clash' ? Number.POSITIVE_INFINITY : AFTER_STOP_MS;
+      await this.runtime.sleep(mayPass ? backoffMs(failures, this.runtime) : stopMs, nap.signal).catch(() => {});
+    }
+  }
+
+  async #runOnce(onProgress: () => void, signal: AbortSignal): Promise<never> {
+    const { config, store, shelf, orders, runtime } = this;
+    using life = new Scope(signal);
+    await shelf.removeUnrecorded();
+    const refusal = refusalFor(await inspectFeedServer(config, life.signal));
+    if (refusal) throw refusal;
+    if (store.record.serverId === null)
+      store.update({ serverId: FIRST_SERVER_ID + Math.floor(runtime.random() * 2 ** 30), startedMs: runtime.nowMs() });
+    const serverId = config.serverId ?? (store.record.serverId as number);
+    const source = new FeedSource(config, serverId, this.#stateFolder, runtime, life.signal);
+    const { sieve, position } = await this.#admit(source, life.signal);
+    const onBatch: Cutter['parts']['onBatch'] = (batch, shipped) => {
+      this.#heard = { atMs: runtime.nowMs(), ageMs: batch.ageMs };
+      this.totals.changes += shipped;
+      this.position = source.log.describe(batch.position);
+      // A run that cannot write its segments reads the same batches each time.
+      if (this.trouble?.code !== 'segments_unwritable' || store.record.position !== position) onProgress();
+    };
+    this.cutter = new Cutter({ source, store, shelf, sieve, orders, runtime, onBatch }, position);
+    return await this.cutter.run(life.signal);
+  }
+
+  /** Finds where to read from, and what the feed owes for a gap or for tables that are new to it. */
+  async #admit(source: FeedSource, signal: AbortSignal): Promise<{ sieve: Sieve; position: string }> {
+    const { config, store, shelf } = this;
+    const { sourceName, tip, patterns, position: saved } = store.record;
+    if (saved !== null && sourceName !== config.source.database) {
+      throw new Fault({
+        kind: 'gap',
+        code: 'source_changed',
+        message: `Feed ${config.name} was cut from database ${sourceName}, not ${config.source.database}.`,
+        next: 'Correct the config, or copy every table again with `tandem resync PIPELINE`.',
+      });
+    }
+    const position = saved ?? (await source.snapshots.start(config.lockTimeoutMs, signal)).position;
+    const sieve = new Sieve(config.tables, await source.catalog.describe(), store.record);
+    const wasOurs = saved === null ? () => false : selectedBy(patterns);
+    if (tip)
+      sieve.owe(
+        sieve.tables.filter((table) => !wasOurs(table)),
+        'withheld',
+      );
+    if (saved === null || `${patterns}` !== `${config.tables}`) {
+      await shelf.removeSnapshots(() => true);
+      store.update({ ...sieve.record, position, sourceName: config.source.database, patterns: config.tables });
+    }
+    return { sieve, position };
+  }
+
+  async #keepTidy(signal: AbortSignal): Promise<void> {
+    for (let hasFailed = false; !signal.aborted; ) {
+      await this.runtime.sleep(TIDY_EVERY_MS, signal).catch(() => {});
+      try {
+        await this.shelf.purge(this.orders.neededSequence);
+        this.sites.save();
+        hasFailed = false;
+      } catch (error) {
+        const { code, message, next } = this.explain(error);
+        if (!hasFailed) this.runtime.log.warn({ code, next }, message);
+        hasFailed = true;
+      }
+    }
+  }
+}

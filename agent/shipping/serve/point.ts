@@ -1,0 +1,163 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Schemas } from '../../../src/change/catalog.ts';
+import type { Position, WholeChange } from '../../../src/change/change-log.ts';
+import { Fault, isFault } from '../../../src/change/fault.ts';
+import type { Runtime } from '../../../src/change/runtime.ts';
+import { DEFAULT_RULES } from '../../../src/change/settings.ts';
+import { columnIndex, type TableSchema } from '../../../src/change/table.ts';
+import type { Bytes } from '../../../src/change/value.ts';
+import type { Connection } from '../../../src/mysql/connection.ts';
+import type { Script } from '../../../src/mysql/ddl/script.ts';
+import { MysqlDigests } from '../../../src/mysql/mysql-digests.ts';
+import { withoutOption } from '../../../src/mysql/schema/clause-edits.ts';
+import { readExactDefinition } from '../../../src/mysql/schema/exact-definition.ts';
+import { renderDefinition, type TableDefinition } from '../../../src/mysql/schema/table-definition.ts';
+import { wantedDefinition } from '../../../src/mysql/schema/wanted-definition.ts';
+import type { MysqlSnapshot } from '../../../src/mysql/snapshot/mysql-snapshot-source.ts';
+import { quoteName } from '../../../src/mysql/sql.ts';
+import { chooseKey } from '../../../src/replicate/table-fit.ts';
+import type { TableSum } from '../../../src/shipping/segment/records.ts';
+import type { SegmentWriter } from '../../../src/shipping/segment/writer.ts';
+import { hashedTableOf, sumTable, unhashed } from '../../../src/shipping/table-sum.ts';
+import type { FeedSource } from './source.ts';
+
+/** NO_AUTO_VALUE_ON_ZERO, ALLOW_INVALID_DATES and NO_ENGINE_SUBSTITUTION, under which any definition is accepted. */
+const LAX_MODE = String((1n << 19n) | (1n << 25n) | (1n << 30n));
+const NO_NEEDS = { stamp: { commitTime: null, appliedTime: null }, key: null };
+
+export const keyColumns = (schema: TableSchema): readonly string[] => {
+  const key = chooseKey(schema, DEFAULT_RULES);
+  return 'code' in key ? [] : key;
+};
+
+const unsteady = (cause: string): Fault =>
+  new Fault({
+    kind: 'transient',
+    code: 'point_unsteady',
+    message: `The source could not be read at an exact position: ${cause}.`,
+    next: 'Tandem keeps trying. If this lasts, look for endless schema changes or XA transactions.',
+  });
+
+export interface PointRequest {
+  /** Picks the tables that can be hashed. */
+  readonly isOurs: (table: string) => boolean;
+  /** Those of them that can be copied too. */
+  readonly copies: (table: string) => boolean;
+  /** The point must not lie before this. */
+  readonly notBefore: Position;
+}
+
+/** The feed's tables, with their definitions, as of one exact position in the source's log. */
+export class Point implements AsyncDisposable {
+  readonly position: Position;
+  readonly schemas: Schemas;
+  readonly #source: FeedSource;
+  readonly #view: MysqlSnapshot;
+  readonly #scripts: ReadonlyMap<string, string>;
+
+  private constructor(source: FeedSource, view: MysqlSnapshot, schemas: Schemas, scripts: ReadonlyMap<string, string>) {
+    this.position = view.position;
+    this.schemas = schemas;
+    this.#source = source;
+    this.#view = view;
+    this.#scripts = scripts;
+  }
+
+  /** Definitions cannot be read as of a position, so they are read before and after it, and must not differ. */
+  static async open(source: FeedSource, request: PointRequest, signal: AbortSignal): Promise<Point> {
+    const { catalog, pool, snapshots, log, config } = source;
+    const ours = (all: Schemas) =>
+      new Map([...all].filter(([name, { unsupported }]) => request.isOurs(name) && !unsupported));
+    const schemas = ours(await catalog.describe());
+    const tables = [...schemas.keys()];
+    const readScripts = () => pool.use((connection) => scriptsOf(connection, tables.filter(request.copies)));
+    const scripts = await readScripts();
+    const view = await snapshots.open(
+      { tables, locking: 'minimal', lockTimeoutMs: config.lockTimeoutMs, readers: 1 },
+      signal,
+    );
+    try {
+      if (!view.exact) throw unsteady('XA transactions kept committing');
+      if (!log.covers(view.position, request.notBefore)) throw unsteady('logged commits were not visible yet');
+      if (!isDeepStrictEqual([schemas, scripts], [ours(catalog.tables), await readScripts()]))
+        throw unsteady('a table was being altered');
+      return new Point(source, view, schemas, scripts);
+    } catch (error) {
+      await view[Symbol.asyncDispose]();
+      throw error;
+    }
+  }
+
+  /** Fills a segment with a table's definition and all of its rows. */
+  async copy(table: string, writer: SegmentWriter, onRows: (rows: number) => void): Promise<void> {
+    const schema = this.schemas.get(table);
+    writer.addNote({ is: 'copy', table, script: this.#scripts.get(table) ?? null });
+    if (!schema) return;
+    const key = keyColumns(schema).map((name) => columnIndex(schema, name));
+    const shape = { ...schema, key: key.length > 0 ? key : [0], copied: [...schema.columns.keys()], routing: [] };
+    const { timeUs } = this.#view;
+    for await (const rows of this.#view.scan(shape, null, 0)) {
+      await writer.addChanges(
+        rows.map((after): WholeChange => ({ whole: true, shape, before: null, after, timeUs })),
+        true,
+      );
+      onRows(rows.length);
+    }
+  }
+
+  /** Uses one connection, and rests for as long as it has worked. */
+  async sums(tables: readonly TableSchema[], salt: string, runtime: Runtime, signal: AbortSignal): Promise<TableSum[]> {
+    const digests = new MysqlDigests(this.#view.readers, { tables: this.schemas });
+    let restedMs = runtime.nowMs();
+    const rest = async () => {
+      await runtime.sleep(runtime.nowMs() - restedMs, signal);
+      restedMs = runtime.nowMs();
+    };
+    const altered = (name: string) => unhashed(name, 'it was altered on the source while it was hashed');
+    const sums: TableSum[] = [];
+    for (const schema of tables) {
+      if (!schema.transactional) sums.push(unhashed(schema.name, 'its engine cannot be read as of one moment'));
+      else {
+        const summing = { digests, salt, hashed: hashedTableOf(schema), schema, key: keyColumns(schema), rest };
+        sums.push(
+          await sumTable(summing).catch((error) =>
+            isFault(error, 'schema') ? altered(schema.name) : Promise.reject(error),
+          ),
+        );
+      }
+    }
+    const now = await this.#source.catalog.describe();
+    return sums.map((sum) => (now.get(sum.name) === this.schemas.get(sum.name) ? sum : altered(sum.name)));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.#view[Symbol.asyncDispose]();
+  }
+}
+
+async function scriptsOf(connection: Connection, tables: readonly string[]): Promise<Map<string, string>> {
+  const { flavor, version } = connection.server;
+  const scripts = new Map<string, string>();
+  for (const table of tables) {
+    const definition = await readExactDefinition(connection, table);
+    if (!definition) throw unsteady('a table was being dropped');
+    const sql = createStatement(table, definition);
+    const script: Script = {
+      action: 'run',
+      sql,
+      sqlMode: LAX_MODE,
+      clientCharset: 'utf8mb4',
+      timeZone: '+00:00',
+      flavor,
+      version,
+    };
+    scripts.set(table, JSON.stringify(script));
+  }
+  return scripts;
+}
+
+/** The next AUTO_INCREMENT value moves with every insert, and the rows bring it along. */
+function createStatement(table: string, printed: TableDefinition): Bytes {
+  const { clauses, options } = wantedDefinition(table, printed, NO_NEEDS, null);
+  return `CREATE TABLE ${quoteName(table)} ${renderDefinition({ clauses, options: withoutOption(options, 'AUTO_INCREMENT') })}`;
+}

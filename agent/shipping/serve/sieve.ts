@@ -1,0 +1,151 @@
+import type { Schemas } from '../../../src/change/catalog.ts';
+import type { Change, SchemaChange, TableEffect, WholeChange } from '../../../src/change/change-log.ts';
+import { selectTables } from '../../../src/change/selection.ts';
+import { DEFAULT_RULES } from '../../../src/change/settings.ts';
+import { columnIndex, type ForeignKey } from '../../../src/change/table.ts';
+import { parseScript } from '../../../src/mysql/ddl/script.ts';
+import type { FeedRecord } from '../../../src/state/shipping-store.ts';
+
+export const asTableRules = (patterns: readonly string[]) =>
+  patterns.map((pattern) => ({ pattern, rules: DEFAULT_RULES }));
+
+/** Leaves out the working copies of online schema changes: the table is copied once it has been swapped in. */
+export function selectedBy(patterns: readonly string[]): (table: string) => boolean {
+  const { rulesFor } = selectTables({ tables: asTableRules(patterns), schema: 'manual' });
+  const known = new Map<string, boolean>();
+  return (table) => {
+    if (known.size > 100_000) known.clear();
+    if (!known.has(table)) known.set(table, rulesFor(table) !== null);
+    return known.get(table) === true;
+  };
+}
+
+const tablesOf = (effect: TableEffect): string[] => [
+  effect.table,
+  ...(effect.action === 'rename' ? [effect.from] : effect.action === 'create' && effect.like ? [effect.like] : []),
+];
+
+/**
+ * Decides what of the binlog goes into a feed. A site has no source to ask, so whatever changes the feed's tables in a
+ * way that a site cannot follow makes them owed: they are copied into the log at a later position.
+ */
+export class Sieve {
+  readonly owed: Set<string>;
+  /** Owed tables that a site cannot even keep up with meanwhile. Their changes are left out. */
+  readonly withheld: Set<string>;
+  readonly #isSelected: (table: string) => boolean;
+  #schemas: Schemas = new Map();
+  /** By parent: the foreign keys through which the server changes rows with no row event. */
+  #cascades = new Map<string, ForeignKey[]>();
+  readonly #blind = new Map<string, readonly string[]>();
+
+  constructor(
+    patterns: readonly string[],
+    schemas: Schemas,
+    { owed, withheld }: Pick<FeedRecord, 'owed' | 'withheld'>,
+  ) {
+    this.#isSelected = selectedBy(patterns);
+    this.learn(schemas);
+    this.owed = new Set(owed.filter(this.#isSelected));
+    this.withheld = new Set(withheld.filter(this.#isSelected));
+  }
+
+  get record(): Pick<FeedRecord, 'owed' | 'withheld'> {
+    return { owed: [...this.owed], withheld: [...this.withheld] };
+  }
+
+  /** Of the feed's tables, as last learnt. */
+  get tables(): string[] {
+    return [...this.#schemas.values()]
+      .filter(({ name, unsupported }) => !unsupported && this.isOurs(name))
+      .map(({ name }) => name);
+  }
+
+  /** Another database's table is `database.table`, which a glob would take. */
+  readonly isOurs = (table: string): boolean =>
+    this.#isSelected(table) && (!table.includes('.') || this.#schemas.has(table));
+
+  readonly wants = (table: string): boolean => this.isOurs(table) || this.blindDependents(table).length > 0;
+
+  learn(schemas: Schemas): void {
+    const keys = [...schemas.values()].flatMap(({ foreignKeys }) => foreignKeys);
+    const acting = keys.filter(({ actsOnDelete, actsOnUpdate }) => actsOnDelete || actsOnUpdate);
+    this.#schemas = schemas;
+    this.#cascades = Map.groupBy(acting, ({ parent }) => parent);
+    this.#blind.clear();
+  }
+
+  owe(tables: Iterable<string>, how: 'shipped meanwhile' | 'withheld' = 'shipped meanwhile'): void {
+    for (const table of tables) {
+      this.owed.add(table);
+      if (how === 'withheld') this.withheld.add(table);
+    }
+  }
+
+  paid(table: string): void {
+    this.owed.delete(table);
+    this.withheld.delete(table);
+  }
+
+  /** The feed's tables that a cascade from this one reaches by way of a table that sites lack. */
+  blindDependents(table: string): readonly string[] {
+    if (!this.#cascades.has(table)) return [];
+    const found = this.#blind.get(table) ?? this.#dependents(table, !this.isOurs(table));
+    this.#blind.set(table, found);
+    return found;
+  }
+
+  rows(changes: readonly Change[]): WholeChange[] {
+    const shipped: WholeChange[] = [];
+    for (const change of changes) {
+      const { name } = change.shape;
+      const isOurs = this.isOurs(name);
+      if (isOurs && !change.whole) this.owe([name], 'withheld');
+      const ships = isOurs && change.whole && !this.withheld.has(name);
+      if (ships) shipped.push(change);
+      if (this.#mayCascade(change)) this.owe(ships ? this.blindDependents(name) : this.#dependents(name, true));
+    }
+    return shipped;
+  }
+
+  /** Whether sites are to get this statement. One that names any other table would tell of it, and could not run. */
+  statement({ effects, database, script }: SchemaChange): boolean {
+    if (database === 'dropped') return true;
+    const named = effects.flatMap(tablesOf);
+    const changed = effects.flatMap((effect) => (effect.action === 'create' ? [effect.table] : tablesOf(effect)));
+    if (!changed.some(this.isOurs)) return false;
+    const ships =
+      parseScript(script).action === 'run' && named.every((table) => this.isOurs(table) && !this.withheld.has(table));
+    if (!ships) this.owe(changed.filter(this.isOurs), 'withheld');
+    for (const effect of ships ? effects : []) {
+      // A site may compute other values, or replay no statement at all.
+      if (effect.action === 'rename' || (effect.action === 'alter' && effect.changes !== 'nothing'))
+        this.owe([effect.table]);
+    }
+    return ships;
+  }
+
+  #mayCascade({ shape, before, after }: Change): boolean {
+    const keys = before && this.#cascades.get(shape.name);
+    if (!keys) return false;
+    if (!after) return keys.some(({ actsOnDelete }) => actsOnDelete);
+    const isChanged = (at: number) => at === -1 || (after[at] !== undefined && after[at] !== before[at]);
+    return keys.some(
+      (key) => key.actsOnUpdate && key.parentColumns.some((name) => isChanged(columnIndex(shape, name))),
+    );
+  }
+
+  #dependents(table: string, isBlind: boolean): string[] {
+    const [seeing, blind] = [new Set<string>(), new Set<string>()];
+    const visit = (parent: string, unseen: boolean) => {
+      for (const { child } of this.#cascades.get(parent) ?? []) {
+        const reached = unseen || !this.isOurs(child) ? blind : seeing;
+        if (reached.has(child)) continue;
+        reached.add(child);
+        visit(child, reached === blind);
+      }
+    };
+    visit(table, isBlind);
+    return [...blind].filter(this.isOurs);
+  }
+}

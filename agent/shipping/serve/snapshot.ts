@@ -1,0 +1,77 @@
+import { randomBytes } from 'node:crypto';
+import type { Runtime } from '../../../src/change/runtime.ts';
+import type { Place } from '../../../src/shipping/segment/records.ts';
+import type { Sealed, SegmentWriter } from '../../../src/shipping/segment/writer.ts';
+import { hashedTableOf } from '../../../src/shipping/table-sum.ts';
+import type { FeedStore } from '../../../src/state/shipping-store.ts';
+import { plural } from '../../text/quantities.ts';
+import type { Point } from './point.ts';
+import { newChain, type Shelf } from './shelf.ts';
+import type { FeedSource } from './source.ts';
+
+export const newSalt = (): string => randomBytes(8).toString('hex');
+
+export interface SnapshotOrder {
+  readonly point: Point;
+  /** The segment of the log that ends at the point. */
+  readonly joins: Place;
+  readonly madeMs: number;
+  readonly isOurs: (name: string) => boolean;
+  readonly tell: (doing: string) => void;
+}
+
+interface SnapshotParts {
+  readonly source: FeedSource;
+  readonly store: FeedStore;
+  readonly shelf: Shelf;
+  readonly runtime: Runtime;
+}
+
+/** Writes a chain of its own: a list of the tables, a segment for each, and their hashes. Only a whole one is served. */
+export async function makeSnapshot(
+  { source, store, shelf, runtime }: SnapshotParts,
+  { point, joins, madeMs, isOurs, tell }: SnapshotOrder,
+  signal: AbortSignal,
+): Promise<void> {
+  const chain = newChain();
+  const sealed: Sealed[] = [];
+  const append = async (fill: (writer: SegmentWriter) => Promise<void>) => {
+    await using writer = await shelf.begin(sealed.at(-1) ?? chain, { madeMs, dueMs: madeMs });
+    await fill(writer);
+    sealed.push(await writer.seal());
+  };
+  try {
+    const schemas = [...point.schemas.values()];
+    const database = await source.describeDatabase(isOurs);
+    await append(async (writer) => {
+      const estimates = await source.catalog.estimateRows();
+      writer.addNote({ is: 'tables', tables: schemas.map(({ name }) => ({ name, rows: estimates.get(name) ?? 0 })) });
+    });
+    for (const [index, { name }] of schemas.entries()) {
+      let done = 0;
+      const onRows = (rows: number) => {
+        done += rows;
+        tell(`Taking a snapshot: table ${index + 1} of ${schemas.length}, ${name}, ${plural(done, 'row')}.`);
+      };
+      await append((writer) => point.copy(name, writer, onRows));
+    }
+    tell('Taking a snapshot: hashing its tables.');
+    await append(async (writer) => {
+      const salt = newSalt();
+      writer.addNote(database);
+      if (source.config.hashEveryMs !== 0) {
+        writer.addNote({ is: 'hash_point', salt, tables: schemas.map(hashedTableOf) });
+        writer.addNote({ is: 'hash_sums', salt, sums: await point.sums(schemas, salt, runtime, signal) });
+      }
+      writer.addNote({ is: 'join', after: joins });
+    });
+    const bytes = sealed.reduce((total, segment) => total + segment.bytes, 0);
+    store.update(
+      { snapshots: [...store.record.snapshots, { chain, madeMs, joins: joins.sequence, bytes }] },
+      { add: sealed },
+    );
+  } catch (error) {
+    await shelf.removeFiles(chain);
+    throw error;
+  }
+}

@@ -1,0 +1,150 @@
+import { randomBytes } from 'node:crypto';
+import http, { type IncomingMessage } from 'node:http';
+import https from 'node:https';
+import { Fault } from '../change/fault.ts';
+import type { Runtime } from '../change/runtime.ts';
+import { wrongKey } from './faults.ts';
+import type { KeyRing } from './keys.ts';
+import { ANSWER_HEADER, type Answer, checkAnswer, REFUSED_HEADER, signRequest, type Verdict } from './protocol.ts';
+import { proxyFor } from './proxy.ts';
+
+const SILENCE_MS = 30_000;
+const STALE_REQUEST = 403;
+
+export interface FeedAddress {
+  /** Ends in the feed's name. */
+  readonly url: string;
+  readonly feed: string;
+  /** PEM text, for a server whose certificate no public authority has signed. */
+  readonly ca: string | null;
+  readonly site: string;
+}
+
+export interface Asking {
+  readonly after?: string | undefined;
+  readonly since?: number | undefined;
+  readonly doubt?: 1 | undefined;
+  readonly imported?: number | undefined;
+  readonly hashes?: Verdict | undefined;
+}
+
+/** Disposing of it ends a body that has not been read to its end. */
+export interface Reply extends Disposable {
+  readonly answer: Answer;
+  readonly body: AsyncIterable<Buffer>;
+}
+
+/** Asks a feed, and believes only what the feed has signed. */
+export class FeedClient implements Disposable {
+  readonly address: FeedAddress;
+  /** The server's clock less this machine's. */
+  skewMs = 0;
+  readonly #keys: KeyRing;
+  readonly #runtime: Runtime;
+  readonly #proxy: URL | null;
+  readonly #agent: http.Agent;
+
+  constructor(address: FeedAddress, keys: KeyRing, env: NodeJS.ProcessEnv, runtime: Runtime) {
+    const url = new URL(address.url);
+    this.address = address;
+    this.#keys = keys;
+    this.#runtime = runtime;
+    this.#proxy = proxyFor(url, env);
+    const proxyEnv = this.#proxy ? { HTTP_PROXY: this.#proxy.href, HTTPS_PROXY: this.#proxy.href } : {};
+    const { Agent } = url.protocol === 'https:' ? https : http;
+    this.#agent = new Agent({ keepAlive: true, timeout: SILENCE_MS, proxyEnv, ...(address.ca && { ca: address.ca }) });
+  }
+
+  /** `from` asks for the rest of a segment, if it is still the one with that tag. */
+  async ask(
+    verb: 'next' | 'head',
+    asking: Asking,
+    signal: AbortSignal,
+    from: { readonly tag: string; readonly offset: number } | null = null,
+  ): Promise<Reply> {
+    const range = from ? { range: `bytes=${from.offset}-`, 'if-range': `"${from.tag}"` } : {};
+    for (let attempt = 1; ; attempt++) {
+      const reply = await this.#exchange(verb, asking, range, signal);
+      if (reply.answer.status !== STALE_REQUEST) return reply;
+      reply[Symbol.dispose]();
+      if (attempt > 1) throw this.#unreachable('requests arrive too late');
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.#agent.destroy();
+  }
+
+  async #exchange(verb: string, asking: Asking, range: object, signal: AbortSignal): Promise<Reply> {
+    const keys = this.#keys();
+    const nonce = randomBytes(16).toString('hex');
+    const time = Math.round(this.#runtime.nowMs() + this.skewMs);
+    const given = Object.entries({ ...asking, site: this.address.site, time, nonce });
+    const query = new URLSearchParams(
+      given.flatMap(([name, value]): [string, string][] => (value === undefined ? [] : [[name, `${value}`]])),
+    );
+    const headers = { authorization: signRequest(keys, verb, query), 'cache-control': 'no-store', ...range };
+    const response = await this.#send(`${this.address.url}/${verb}?${query}`, headers, signal);
+    const answer = checkAnswer(keys, nonce, String(response.headers[ANSWER_HEADER]));
+    if (!answer) {
+      response.destroy();
+      const ids = keys.map(({ id }) => id).join(',');
+      throw this.#unsigned(response.statusCode, response.headers[REFUSED_HEADER] === ids ? ids : null);
+    }
+    this.skewMs = answer.nowMs - this.#runtime.nowMs();
+    return {
+      answer,
+      body: this.#read(response, signal),
+      [Symbol.dispose]: () => void (response.complete ? response.resume() : response.destroy()),
+    };
+  }
+
+  #send(url: string, headers: http.OutgoingHttpHeaders, signal: AbortSignal): Promise<IncomingMessage> {
+    const { get } = url.startsWith('https:') ? https : http;
+    return new Promise((resolve, reject) => {
+      const request = get(url, { agent: this.#agent, headers, signal, timeout: SILENCE_MS }, resolve);
+      request.on('timeout', () => request.destroy(new Error(`it said nothing for ${SILENCE_MS / 1000} s`)));
+      request.on('error', (error) => reject(signal.aborted ? signal.reason : this.#broken(error)));
+    });
+  }
+
+  async *#read(response: IncomingMessage, signal: AbortSignal): AsyncGenerator<Buffer> {
+    try {
+      yield* response;
+    } catch {
+      throw signal.aborted ? signal.reason : this.#unreachable('a download was cut off');
+    }
+  }
+
+  #unsigned(status: number | undefined, refusedIds: string | null): Fault {
+    const { url, feed } = this.address;
+    if (status === 401 && refusedIds) return wrongKey(`The key is wrong: ${url} does not accept key ${refusedIds}.`);
+    if (status === 407) return this.#unreachable('the proxy wants another user or password');
+    if (status !== 404) return this.#unreachable(`an answer with status ${status} is not signed by the feed`);
+    return new Fault({
+      kind: 'transient',
+      code: 'feed_unknown',
+      message: `There is no feed ${feed} at ${url}.`,
+      next: "Check the URL against shipping.feeds in the server's config.",
+    });
+  }
+
+  #broken({ code = '', message }: NodeJS.ErrnoException): Fault {
+    if (!/CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code)) return this.#unreachable(message.trim() || code);
+    return new Fault({
+      kind: 'transient',
+      code: 'feed_untrusted',
+      message: `The certificate of ${this.address.url} cannot be trusted: ${message}.`,
+      next: 'Set changes.ca_file to the authority that signed it, and use a host name that it lists.',
+    });
+  }
+
+  #unreachable(cause: string): Fault {
+    return new Fault({
+      kind: 'transient',
+      code: 'feed_unreachable',
+      message: `Cannot reach ${this.address.url}${this.#proxy ? ` through the proxy ${this.#proxy.host}` : ''}: ${cause}.`,
+      next: 'Tandem keeps trying. If this lasts, check the URL, the proxy variables and the server.',
+    });
+  }
+}

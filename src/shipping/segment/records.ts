@@ -1,0 +1,119 @@
+import { z } from 'zod';
+
+// A stored format. A field can be added only with a default, and a record's code never changes its meaning.
+
+const names = z.array(z.string()).readonly();
+
+const column = z.object({
+  name: z.string(),
+  kind: z.enum([
+    ...(['integer', 'bit', 'year', 'decimal', 'float', 'double', 'date', 'time', 'datetime', 'timestamp'] as const),
+    ...(['text', 'binary', 'geometry', 'enum', 'set', 'json'] as const),
+  ]),
+  charset: z.string().nullable(),
+  maxBytes: z.number(),
+  scale: z.number(),
+  padded: z.boolean(),
+  labels: names,
+});
+
+export const shape = z.object({ name: z.string(), columns: z.array(column).readonly(), primaryKey: names });
+
+const definedColumn = column.extend({
+  type: z.string(),
+  collation: z.string().nullable(),
+  nullable: z.boolean(),
+  generated: z.boolean(),
+  optional: z.boolean(),
+});
+
+const effect = z.discriminatedUnion('action', [
+  z.object({ action: z.literal('create'), table: z.string(), like: z.string().nullable() }),
+  z.object({ action: z.enum(['drop', 'truncate']), table: z.string() }),
+  z.object({ action: z.literal('rename'), table: z.string(), from: z.string() }),
+  z.object({
+    action: z.literal('alter'),
+    table: z.string(),
+    changes: z.enum(['nothing', 'values', 'rows']),
+    retyped: z.union([names, z.literal('all')]),
+    refilled: names.default([]),
+    droppedConstraints: names,
+  }),
+]);
+
+export const CHAIN_ID = /^[\da-f]{16}$/;
+export const HASH = /^[\da-f]{64}$/;
+
+/** Names one segment. A feed's log is one chain, and each of its snapshots is another. */
+export const place = z.object({
+  chain: z.string().regex(CHAIN_ID),
+  sequence: z.int().min(1),
+  hash: z.string().regex(HASH),
+});
+export type Place = Readonly<z.infer<typeof place>>;
+
+export const header = z.object({
+  feed: z.string(),
+  chain: z.string().regex(CHAIN_ID),
+  sequence: z.int().min(1),
+  /** The hash of the segment before it. Null for the first of a chain. */
+  previous: z.string().nullable(),
+  /** By the server's clock. In a snapshot it is the moment that the snapshot shows. */
+  madeMs: z.number(),
+  /** When a feed that is not behind would have finished it. */
+  dueMs: z.number(),
+  /** Random, so that a hash never repeats and tells nothing of the rows. */
+  salt: z.string(),
+});
+export type Header = Readonly<z.infer<typeof header>>;
+
+const hashedTable = z.object({ name: z.string(), columns: z.array(definedColumn).readonly() });
+export type HashedTable = Readonly<z.infer<typeof hashedTable>>;
+
+/** `sum` is null where the table could not be hashed, and `why` then says why. */
+export const tableSum = z.object({
+  name: z.string(),
+  rows: z.number(),
+  sum: z.string().nullable(),
+  why: z.string().nullable(),
+});
+export type TableSum = Readonly<z.infer<typeof tableSum>>;
+
+/** What a segment holds beside rows. */
+export const note = z.discriminatedUnion('is', [
+  z.object({
+    is: z.literal('statement'),
+    change: z.object({
+      summary: z.string(),
+      effects: z.array(effect).readonly(),
+      database: z.enum(['dropped', 'altered']).nullable(),
+      changesViews: z.boolean(),
+      script: z.string(),
+    }),
+  }),
+  /** The rest of the segment is every row that the table has here. A null `script` says that there is no such table. */
+  z.object({ is: z.literal('copy'), table: z.string(), script: z.string().nullable() }),
+  /** Starts a snapshot: the tables that follow, and roughly how many rows they have. */
+  z.object({ is: z.literal('tables'), tables: z.array(z.object({ name: z.string(), rows: z.number() })).readonly() }),
+  /** Every view of the feed, and the default collation of its database. */
+  z.object({
+    is: z.literal('database'),
+    collation: z.string().nullable(),
+    views: z.array(z.object({ name: z.string(), definition: z.string(), collation: z.string(), names })).readonly(),
+  }),
+  /** The source's tables were hashed as they are here. The sums follow, perhaps many segments later. */
+  z.object({
+    is: z.literal('hash_point'),
+    salt: z.string().regex(/^[\da-z]+$/),
+    tables: z.array(hashedTable).readonly(),
+  }),
+  z.object({ is: z.literal('hash_sums'), salt: z.string(), sums: z.array(tableSum).readonly() }),
+  /** Ends a snapshot, which shows the source as it was after this segment of the log. */
+  z.object({ is: z.literal('join'), after: place }),
+]);
+export type Note = z.infer<typeof note>;
+export type NoteOf<Kind extends Note['is']> = Extract<Note, { is: Kind }>;
+
+/** A record is one of these, the length of its body in four bytes, and the body. */
+export const CODE = { end: 0, header: 1, shape: 2, changes: 3, lastChanges: 4, note: 5 } as const;
+export const RECORD_HEAD_BYTES = 5;
