@@ -4,6 +4,7 @@ import { Fault } from '../../src/change/fault.ts';
 import type { PipelineConfig } from '../config/config.ts';
 import { fieldsFor, PIPELINE_NAME, PIPELINE_NAME_RULE } from '../config/fields.ts';
 import { BadValue } from '../config/mistake.ts';
+import { parseMongoUrl } from '../config/mongo-url.ts';
 import { parseMysqlUrl } from '../config/mysql-url.ts';
 import { pipelineSchema } from '../config/pipeline-schema.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
@@ -26,9 +27,12 @@ const CANNOT_LOOK = [
   'login_refused',
   'tls_failed',
   'database_missing',
+  'not_replica_set',
   'server_unavailable',
   'internal',
 ];
+
+const KEY_VARIABLE = 'SOURCE_KEY_PASSWORD';
 
 export async function init(options: InitOptions): Promise<Exit> {
   const file = options.config ?? DEFAULT_CONFIG;
@@ -53,7 +57,7 @@ export async function init(options: InitOptions): Promise<Exit> {
   }
   const filled = first.filledTables.length > 0;
   const { findings, tables } = filled ? await inspect(pipelineWith('verify'), false) : first;
-  write(file, starterConfig({ name, source: source.url, target: target.url, tables, filled }));
+  write(file, starterConfig({ name, source: source.url, target: target.url, tables, filled, isMongo: source.isMongo }));
 
   const variables = Object.keys({ ...source.secrets, ...target.secrets });
   const flag = options.config === undefined ? '' : ` -c ${commandLine(file)}`;
@@ -76,15 +80,22 @@ export async function init(options: InitOptions): Promise<Exit> {
 function prepareUrl(side: 'source' | 'target', given: string, file: string) {
   const variable = `${side.toUpperCase()}_PASSWORD`;
   try {
-    const { database, password } = parseMysqlUrl(given, { env: process.env, folder: '.' });
-    const { url, moved } = withPasswordVariable(given.trim(), variable, process.env);
+    const surroundings = { env: process.env, folder: '.' };
+    const isMongo = side === 'source' && fieldsFor(surroundings).schemeOf(given)?.startsWith('mongodb') === true;
+    const { database, password, tls } = (isMongo ? parseMongoUrl : parseMysqlUrl)(given, surroundings);
+    const { url: rest, moved } = withPasswordVariable(given.trim(), variable, process.env);
+    const secrets: Record<string, string | undefined> = moved ? { [variable]: password || process.env[variable] } : {};
+    const url = rest.replace(/(?<=[?&]tlsCertificateKeyFilePassword=)(?!\$\{)[^&]+/i, `\${${KEY_VARIABLE}}`);
+    if (url !== rest && 'passphrase' in tls) secrets[KEY_VARIABLE] = String(tls.passphrase);
     // Paths were typed relative to this folder, and the file's are relative to its own.
-    const anchored = url.replace(/(?<=[?&]ssl[-_](?:ca|cert|key)=)[^/$&][^&]*/gi, (path) =>
-      resolve(dirname(file)) === process.cwd()
-        ? path
-        : `${encodeURI(process.cwd()).replace(/[$&]/g, encodeURIComponent)}/${path}`,
+    const anchored = url.replace(
+      /(?<=[?&](?:ssl[-_](?:ca|cert|key)|tls(?:CA|CertificateKey)File)=)[^/$&][^&]*/gi,
+      (path) =>
+        resolve(dirname(file)) === process.cwd()
+          ? path
+          : `${encodeURI(process.cwd()).replace(/[$&]/g, encodeURIComponent)}/${path}`,
     );
-    return { url: anchored, database, secrets: moved ? { [variable]: password || process.env[variable] } : {} };
+    return { url: anchored, database, secrets, isMongo };
   } catch (error) {
     throw error instanceof BadValue ? badOption(`--${side} ${error.message}`) : error;
   }

@@ -51,8 +51,8 @@ export function createProgram(finish: (exit: Exit) => void): Command {
   program
     .command('init')
     .description('look at both servers and write a commented config file')
-    .requiredOption('--source <url>', 'mysql://USER:PASSWORD@HOST:PORT/DATABASE')
-    .requiredOption('--target <url>', 'the same, for the copy')
+    .requiredOption('--source <url>', 'mysql://USER:PASSWORD@HOST:PORT/DATABASE, or mongodb://…')
+    .requiredOption('--target <url>', 'the mysql:// URL of the copy')
     .option('--name <name>', "the pipeline's name (default: the source database's)")
     .action(action(async (options: never) => (await import('./init.ts')).init(options)));
   program

@@ -6,6 +6,7 @@ import { byForm, type Fields, section } from './fields.ts';
 import { publisherSchema } from './publisher-schema.ts';
 import { settingsFields, settingsOf } from './settings-schema.ts';
 import { databaseListSchema, type GivenSource, sameDatabase, sourceSchema } from './source-schema.ts';
+import { rulesConflicts } from './tables-schema.ts';
 
 const NO_SOURCE: GivenSource = { sources: [], mongo: null };
 
@@ -37,7 +38,7 @@ function conflicts({
   schema,
   tables,
 }: Given): [path: string[], message: string][] {
-  const found: [string[], string][] = [];
+  const found = rulesConflicts(tables, mongo !== null);
   if (sources.some((from) => target.some((to) => sameDatabase(from, to))))
     found.push([['target'], 'is the same database as the source. Name another one.']);
   if (changes && (mongo || sources.length > 1))

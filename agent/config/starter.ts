@@ -8,6 +8,7 @@ interface Starter {
   readonly tables: readonly string[];
   /** Whether the target already holds rows. */
   readonly filled: boolean;
+  readonly isMongo?: boolean;
 }
 
 const scalar = (text: string) => stringify(text, { lineWidth: 0, blockQuote: false }).trimEnd();
@@ -19,7 +20,7 @@ const FILLED = `
 `;
 
 /** The file that `init` writes. Each commented setting is valid once its # is removed. */
-export function starterConfig({ name, source, target, tables, filled }: Starter): string {
+export function starterConfig({ name, source, target, tables, filled, isMongo }: Starter): string {
   const example = visible(JSON.stringify(tables[0] ?? 'orders'));
   return `# Test this file with \`tandem check\`, then start with \`tandem run\`.
 # \${NAME} is read from the environment. Paths are relative to this file.
@@ -38,6 +39,10 @@ pipelines:
     source: ${scalar(source)}
     target: ${scalar(target)}
 ${filled ? FILLED : ''}
+${isMongo ? mongoSettings(example) : mysqlSettings(example)}`;
+}
+
+const mysqlSettings = (example: string) => `\
     # Names or globs. Default: every table.
     # tables: [${example}]
 
@@ -50,4 +55,11 @@ ${filled ? FILLED : ''}
     # Connections that write at once. 1 keeps each transaction whole.
     # lanes: 4
 `;
-}
+
+const mongoSettings = (example: string) => `\
+    # Each collection becomes a table of _id and doc. "columns" adds typed ones. Default: every collection.
+    # tables: { ${example}: { columns: { address.city: text } }, "*": {} }
+
+    # "manual" creates missing tables and never drops one. "mirror" also follows drops and renames.
+    # schema: manual
+`;

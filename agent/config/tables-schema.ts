@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { DEFAULT_RULES, type ShardBy, type TableRules } from '../../src/change/settings.ts';
+import { DEFAULT_RULES, type PipelineSettings, type ShardBy, type TableRules } from '../../src/change/settings.ts';
 import { utf8Bytes } from '../../src/change/value.ts';
+import { columnsSchema } from './columns-schema.ts';
 import { isPlainMap } from './document.ts';
 import { byForm, type Fields, named, section } from './fields.ts';
 
@@ -54,6 +55,7 @@ function rulesSchema(field: Fields) {
         'gives two columns one name.',
       )
       .optional(),
+    columns: columnsSchema(field).default([]),
   })
     .refine(
       ({ key = [], ignore_columns }) => {
@@ -70,6 +72,7 @@ function rulesSchema(field: Fields) {
         wave: rules.wave,
         rename: rules.rename ?? null,
         renameColumns: [...(rules.rename_columns ?? [])],
+        columns: rules.columns,
       }),
     );
 }
@@ -85,4 +88,21 @@ export function tablesSchema(field: Fields) {
     .min(1, `must be ${example}.`)
     .transform((patterns) => patterns.map((pattern) => ({ pattern, rules: DEFAULT_RULES })));
   return byForm((input) => (Array.isArray(input) ? asList : asMap)).default([{ pattern: '*', rules: DEFAULT_RULES }]);
+}
+
+/** The rules that this kind of source cannot follow. */
+export function rulesConflicts(
+  tables: PipelineSettings['tables'],
+  isMongo: boolean,
+): [path: string[], message: string][] {
+  return tables.flatMap(({ pattern, rules: { columns, key, shardBy } }) => {
+    const found: [string[], string][] = [];
+    const refuse = (path: string[], message: string) => found.push([['tables', pattern, ...path], message]);
+    if (!isMongo && columns.length > 0)
+      refuse(['columns'], "is only for a MongoDB source. To leave a table's columns out, use ignore_columns.");
+    if (isMongo && key && String(key) !== '_id') refuse(['key'], 'cannot be set for a collection, whose key is _id.');
+    if (isMongo && shardBy?.parent)
+      refuse(['shard_by', 'table'], 'cannot be set for a collection. Name one of its own columns.');
+    return found;
+  });
 }

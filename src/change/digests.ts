@@ -32,6 +32,11 @@ export interface HashedRow {
 
 /** Hashes the `copied` columns of rows on the server, so that it shares no decoder with the stream. */
 export interface Digests {
+  /**
+   * Set where Tandem reads the rows and hashes them itself, for a server that cannot. Such hashes equal only others
+   * that are made so. There are no sums, and a range has no upper end.
+   */
+  readonly readsRows?: true;
   /** The key that ends this many rows of the range, or null if it has fewer. */
   boundary(shape: KeyedShape, range: KeyRange, rows: number): Promise<Key | null>;
   /** Null if the server cannot tell within the time. */

@@ -18,6 +18,32 @@ export interface ShardBy {
   readonly bounds: readonly string[];
 }
 
+export const MAPPED_TYPES = [
+  'int',
+  'bigint',
+  'decimal',
+  'double',
+  'boolean',
+  'datetime',
+  'varchar',
+  'text',
+  'blob',
+  'objectid',
+  'uuid',
+  'json',
+] as const;
+
+/** A typed column that is filled from a document. */
+export interface MappedColumn {
+  /** Field names and array indexes, with dots between. */
+  readonly path: string;
+  readonly name: string;
+  readonly type: (typeof MAPPED_TYPES)[number];
+  /** A varchar's characters, or a decimal's digits; otherwise 0. */
+  readonly size: number;
+  readonly scale: number;
+}
+
 export interface TableRules {
   readonly key: readonly string[] | null;
   readonly ignoreColumns: readonly string[];
@@ -27,6 +53,8 @@ export interface TableRules {
   /** The table's name on the target, if it differs. */
   readonly rename: string | null;
   readonly renameColumns: readonly (readonly [source: string, target: string])[];
+  /** Only for a source of documents. */
+  readonly columns: readonly MappedColumn[];
 }
 
 export const DEFAULT_RULES: TableRules = {
@@ -36,6 +64,7 @@ export const DEFAULT_RULES: TableRules = {
   wave: 1,
   rename: null,
   renameColumns: [],
+  columns: [],
 };
 
 export interface StampColumns {

@@ -33,8 +33,19 @@ export interface StoredKey {
   readonly onSource: boolean;
 }
 
+/** Each typed key's first reading that either side has, or else its likeliest. */
+async function chooseReadings({ source, target }: Ports, shape: KeyedShape, typed: readonly Key[]): Promise<Key[]> {
+  const readings = typed.map((key) => source.members[0]?.rows.readings?.(shape, key) ?? [key]);
+  const doubtful = readings.filter(({ length }) => length > 1).flat();
+  const sides = doubtful.length > 0 ? [source.rows, target.rows] : [];
+  const held = await Promise.all(sides.map((side) => side.read(narrowShape(shape, []), doubtful)));
+  const ids = new Set(held.flat().map(keyId));
+  return readings.map((keys) => keys.find((key) => ids.has(keyId(key))) ?? (keys[0] as Key));
+}
+
 /** Each key as it is stored, where a collation calls another spelling equal. The source's spelling wins. */
-export async function storedKeys(ports: Ports, shape: KeyedShape, keys: readonly Key[]): Promise<StoredKey[]> {
+export async function storedKeys(ports: Ports, shape: KeyedShape, given: readonly Key[]): Promise<StoredKey[]> {
+  const keys = await chooseReadings(ports, shape, given);
   const exact = new Set((await ports.source.rows.read(narrowShape(shape, []), keys)).map(keyId));
   const stored = keys.map((key): StoredKey => ({ key, onSource: exact.has(keyId(key)) }));
   const columns = pick(shape.columns, shape.key);

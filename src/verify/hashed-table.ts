@@ -19,6 +19,7 @@ import {
 import type { Ports } from '../replicate/ports.ts';
 import type { Router } from '../replicate/router.ts';
 import type { Comparison } from './comparison.ts';
+import { ReadDigests } from './sweep-reads.ts';
 
 export interface HashingParts {
   readonly ports: Ports;
@@ -30,6 +31,8 @@ export interface Side {
   readonly isSource: boolean;
   readonly digests: Digests;
   readonly shape: KeyedShape;
+  /** Hashes no column. */
+  readonly bareShape: KeyedShape;
   readonly schema: TableSchema;
 }
 
@@ -48,7 +51,9 @@ const ABSENT = '';
 export const newSalt = (runtime: Runtime): string =>
   [0, 1].map(() => Math.floor(runtime.random() * 36 ** 7).toString(36)).join('');
 
-/** One table's compared columns, as each server hashes them for itself. */
+const readsRows = ({ check }: Ports): boolean => check.sourceDigests.some((digests) => digests.readsRows);
+
+/** One table's compared columns, as each server hashes them for itself. If one cannot, all are read and hashed here. */
 export class HashedTable {
   readonly name: string;
   /** The sources that have the table, then the target. */
@@ -56,6 +61,7 @@ export class HashedTable {
   readonly #parts: HashingParts;
   readonly #comparison: Comparison;
   readonly #recipe: Recipe;
+  readonly #readsRows: boolean;
 
   /** `takes` narrows the hash to some of the compared columns. */
   constructor(
@@ -65,9 +71,11 @@ export class HashedTable {
     takes: (definitions: readonly SchemaColumn[]) => boolean = () => true,
   ) {
     const { source, target, check } = parts.ports;
+    this.#readsRows = readsRows(parts.ports);
+    const targetDigests = this.#readsRows ? new ReadDigests(check.target) : check.targetDigests;
     const databases = [
       ...check.sourceDigests.map((digests, at) => ({ isSource: true, digests, catalog: source.members[at]?.catalog })),
-      { isSource: false, digests: check.targetDigests, catalog: target.catalog },
+      { isSource: false, digests: targetDigests, catalog: target.catalog },
     ].flatMap(({ catalog, ...database }) => {
       const schema = catalog?.tables.get(shape.name);
       return schema ? [{ ...database, schema }] : [];
@@ -76,10 +84,10 @@ export class HashedTable {
     const columns = comparison.shape.columns.filter((column) => takes(definitionsOf(column)));
     const copied = columns.map((column) => shape.columns.indexOf(column));
     this.name = shape.name;
-    this.sides = databases.map((side) => ({
-      ...side,
-      shape: { ...shape, copied, routing: side.isSource ? shape.routing : [] },
-    }));
+    this.sides = databases.map((side) => {
+      const bareShape = { ...shape, copied: [], routing: side.isSource ? shape.routing : [] };
+      return { ...side, shape: { ...bareShape, copied }, bareShape };
+    });
     this.#parts = parts;
     this.#comparison = comparison;
     this.#recipe = { salt, definitions: columns.map(definitionsOf) };
@@ -90,8 +98,9 @@ export class HashedTable {
     return new Set(this.sides.map(({ isSource }) => isSource)).size === 2;
   }
 
-  get isSharded(): boolean {
-    return this.#parts.router.ruleFor(this.name) !== null;
+  /** A shard's share has no sum on the source. */
+  get hasSums(): boolean {
+    return !this.#readsRows && this.#parts.router.ruleFor(this.name) === null;
   }
 
   /** Whether a range of keys means the same rows on every side. */
@@ -100,7 +109,7 @@ export class HashedTable {
       const columns = pick(shape.columns, pick(shape.key, keyOrder(shape, schema)));
       return JSON.stringify(columns.map(({ name }) => [name, sorting(findColumn(schema, name))]));
     });
-    return new Set(orders).size === 1;
+    return !this.#readsRows && new Set(orders).size === 1;
   }
 
   /** What was found, and where a walk stands, mean something only while this stays the same. */
@@ -114,8 +123,8 @@ export class HashedTable {
     return Promise.all(this.sides.map(({ digests, shape }) => digests.sum(shape, this.#recipe, range, limitMs)));
   }
 
-  async list({ digests, shape }: Side, range: KeyRange, limit: number): Promise<HashedRow[]> {
-    return this.#respelt(await digests.list(shape, this.#recipe, range, limit));
+  async list(side: Side, range: KeyRange, limit: number): Promise<HashedRow[]> {
+    return this.#respelt(await side.digests.list(this.#shapeFor(side, side), this.#recipe, range, limit));
   }
 
   /** Leaves out a source's rows that are another shard's. */
@@ -128,7 +137,7 @@ export class HashedTable {
   async holdings(keys: readonly Key[], listed?: { side: Side; rows: readonly HashedRow[] }): Promise<Holding[]> {
     const held = await Promise.all(
       this.sides.map(async (side) => {
-        const rows = side === listed?.side ? listed.rows : await this.#find(side, keys);
+        const rows = side === listed?.side ? listed.rows : await this.#find(side, keys, listed?.side);
         const places = await this.#places(side, rows);
         return rows.map(({ key, hash }, at) => ({ id: keyId(key), side, hash, here: places[at] }));
       }),
@@ -148,8 +157,14 @@ export class HashedTable {
     });
   }
 
-  async #find({ digests, shape }: Side, keys: readonly Key[]): Promise<HashedRow[]> {
-    return keys.length === 0 ? [] : this.#respelt(await digests.find(shape, this.#recipe, keys));
+  async #find(side: Side, keys: readonly Key[], listed: Side | undefined): Promise<HashedRow[]> {
+    if (keys.length === 0) return [];
+    return this.#respelt(await side.digests.find(this.#shapeFor(side, listed), this.#recipe, keys));
+  }
+
+  /** The target is listed only for rows that no source has for it. Keys tell that, and spare reading every row twice. */
+  #shapeFor({ shape, bareShape }: Side, listed: Side | undefined): KeyedShape {
+    return this.#readsRows && listed?.isSource === false ? bareShape : shape;
   }
 
   #respelt(rows: readonly HashedRow[]): HashedRow[] {
@@ -183,6 +198,8 @@ export async function unequalHashes(
   keys: readonly Key[],
   salt: string,
 ): Promise<Map<string, string>> {
+  // Hashes of what Tandem reads would tell nothing more.
+  if (readsRows(parts.ports)) return new Map();
   const table = new HashedTable(parts, comparable, salt, (all) => new Set(all.map(storage)).size === 1);
   const holdings = table.hasBothSides ? await table.holdings(keys) : [];
   return new Map(

@@ -49,7 +49,7 @@ const SUM_LIMIT_MS = 5000;
  *
  * Where all sides sort keys alike, one leg walks them together. Otherwise each has a leg of its own. Ranges then
  * overlap on the other sides, but they still cover every row there, so equal sums throughout prove the tables equal.
- * A shard's share has no sum on the source, so a sharded table is only listed.
+ * A table that has no sums is only listed.
  */
 export class Walk {
   readonly #table: HashedTable;
@@ -61,7 +61,7 @@ export class Walk {
   constructor(table: HashedTable, runtime: Runtime) {
     this.#table = table;
     this.#runtime = runtime;
-    this.#sumsServe = !table.isSharded;
+    this.#sumsServe = table.hasSums;
   }
 
   /** Rests between stretches, so as to be busy for the share of its time that `load` gives. */

@@ -21,6 +21,8 @@ export interface PreflightInput {
   readonly source: MysqlAddress | null;
   readonly target: MysqlAddress | null;
   readonly settings: PipelineSettings;
+  /** The selected tables of a source that is no MySQL server. */
+  readonly tables?: readonly string[];
   /** Whether any table is in a stage that writes. */
   readonly writes: boolean;
 }
@@ -101,7 +103,7 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
       tables: new Map([...source.tables].map(([table, engine]) => [toTarget(table), engine])),
     };
     const workload = {
-      tables: [...(renamed?.tables.keys() ?? [])],
+      tables: [...(renamed?.tables.keys() ?? input.tables?.map(toTarget) ?? [])],
       tablesWithForeignKeys: new Set(children?.values().map(toTarget)),
       hasViews: Boolean(source?.views.length),
       hasRun,

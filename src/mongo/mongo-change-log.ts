@@ -1,0 +1,142 @@
+import type { Change, ChangeLog, LogBatch, Position } from '../change/change-log.ts';
+import { ReadSize } from '../change/read-size.ts';
+import type { Bytes, Row } from '../change/value.ts';
+import { abortable } from '../change/waiting.ts';
+import { type Stretch, stretches } from './change-stream.ts';
+import { readByKey } from './documents.ts';
+import { unreachable } from './errors.ts';
+import type { Event, RowEvent } from './events.ts';
+import type { Layout, Layouts } from './layouts.ts';
+import type { Link } from './link.ts';
+import { isInternal } from './mongo-catalog.ts';
+import { assertHistory, oplogSpanMs } from './oplog.ts';
+import { covers, describeTime, toPlace, toPosition } from './position.ts';
+import { later } from './timeline.ts';
+
+const MOST_LOOKUPS = 2000;
+
+type Wants = (table: string) => boolean;
+
+const needsLookup = ({ is, document }: RowEvent): boolean => is !== 'delete' && document === null;
+
+/**
+ * An update's event does not hold its document, so that is read by key, for many events at once. The read may show a
+ * later state than the event's. Each change that made that state has an event of its own still to come, so the target
+ * converges, and a check sees the row as moving.
+ */
+export class MongoChangeLog implements ChangeLog {
+  readonly covers = covers;
+  readonly #link: Link;
+  readonly #layouts: Layouts;
+  readonly #readSize = new ReadSize(MOST_LOOKUPS);
+
+  constructor(link: Link, layouts: Layouts) {
+    this.#link = link;
+    this.#layouts = layouts;
+  }
+
+  async *read(from: Position, wants: Wants, signal: AbortSignal): AsyncGenerator<LogBatch> {
+    const { timeline } = this.#link;
+    const place = toPlace(from);
+    await abortable(assertHistory(this.#link, place), signal);
+    const positionOf = ({ time, token }: Pick<Event, 'time' | 'token'>) =>
+      time > place.time ? toPosition({ time, token, setName: place.setName }) : from;
+    const isWanted = (collection: string) => !isInternal(collection) && wants(collection);
+
+    for await (const stretch of stretches(this.#link, place, signal)) {
+      const { events, end } = stretch;
+      // With no events, the end may be only the place that was asked for.
+      timeline.see(events.at(-1)?.time ?? 0n);
+      let start = 0;
+      do {
+        const { rows, next } = this.#cut(stretch, start, isWanted);
+        const [first, last, following] = [events[start], events[next - 1], events[next]];
+        const changes = await abortable(this.#changesOf(rows), signal);
+        yield {
+          changes,
+          schemaChange: first?.is === 'schema' ? first.change : null,
+          unloggedRows: null,
+          position: positionOf((following || first?.is === 'schema' ? last : (end ?? last)) as Event),
+          resumable: following ? following.time !== last?.time : end !== null,
+          ageMs: first ? Math.max(0, Math.round(timeline.nowMs - first.wallMs)) : 0,
+          large: null,
+        };
+        start = next;
+      } while (start < events.length);
+    }
+  }
+
+  async head(): Promise<Position> {
+    const { written, setName } = await this.#link.primary();
+    return toPosition({ time: later(written, this.#link.timeline.seen), token: null, setName });
+  }
+
+  async visible(): Promise<Position> {
+    const { timeline, address } = this.#link;
+    const { committed, setName } = await this.#link.primary();
+    timeline.see(committed);
+    if (timeline.seen === 0n) throw unreachable(address, 'its primary has yet to hear from a majority');
+    return toPosition({ time: timeline.seen, token: null, setName });
+  }
+
+  describe(position: Position): string {
+    return /^[0-9a-f]{16} /.test(position) ? describeTime(toPlace(position).time) : 'unknown';
+  }
+
+  retentionMs(): Promise<number | null> {
+    return oplogSpanMs(this.#link);
+  }
+
+  /** One batch: a schema change alone, or as many rows as can be looked up at once. */
+  #cut({ events }: Stretch, start: number, isWanted: Wants): { rows: (Event & RowEvent)[]; next: number } {
+    if (events[start]?.is === 'schema') return { rows: [], next: start + 1 };
+    const rows: (Event & RowEvent)[] = [];
+    const wanted = new Map<string, boolean>();
+    let [next, filledShare] = [start, 0];
+    for (; next < events.length && filledShare < 1; next++) {
+      const event = events[next] as Event;
+      if (event.is === 'schema') break;
+      if (!wanted.has(event.collection)) wanted.set(event.collection, isWanted(event.collection));
+      if (!wanted.get(event.collection)) continue;
+      rows.push(event);
+      if (needsLookup(event)) filledShare += 1 / this.#readSize.rowsFor(this.#layouts.of(event.collection));
+    }
+    return { rows, next };
+  }
+
+  async #changesOf(events: readonly (Event & RowEvent)[]): Promise<Change[]> {
+    const byCollection = Map.groupBy(events, ({ collection }) => collection);
+    const makers = new Map(
+      await Promise.all(
+        byCollection.entries().map(async ([collection, some]) => {
+          const layout = this.#layouts.of(collection);
+          const keys = some.filter(needsLookup).map(({ key }) => key);
+          return [collection, changeMaker(layout, await this.#lookUp(layout, keys))] as const;
+        }),
+      ),
+    );
+    return events.flatMap((event) => makers.get(event.collection)?.(event) ?? []);
+  }
+
+  async #lookUp(layout: Layout, keys: readonly Bytes[]): Promise<Map<Bytes, Row>> {
+    const { schema } = layout;
+    const rows = await readByKey(this.#link, { collection: schema.name }, keys, layout.reader(schema));
+    if (rows.size > 0) this.#readSize.learn(layout, [...rows.values()]);
+    return rows;
+  }
+}
+
+/** The row before a change has only its key. */
+function changeMaker(layout: Layout, lookedUp: ReadonlyMap<Bytes, Row>): (event: Event & RowEvent) => Change {
+  const shape = layout.schema;
+  const rowOf = layout.reader(shape);
+  const keyOnly = <Blank>(key: Bytes, blank: Blank) => shape.columns.map((_, at) => (at === 0 ? key : blank));
+  return ({ is, key, document, wallMs }) => {
+    const timeUs = wallMs * 1000;
+    const before = is === 'insert' ? null : keyOnly(key, null);
+    const after = is === 'delete' ? null : document ? rowOf(document) : lookedUp.get(key);
+    if (after !== undefined) return { whole: true, shape, before, after, timeUs };
+    // Either the document has been deleted since, or its collection is gone. A refresh tells which.
+    return { whole: false, shape, before: before && keyOnly(key, undefined), after: keyOnly(key, undefined), timeUs };
+  };
+}

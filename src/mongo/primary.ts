@@ -1,0 +1,66 @@
+import { Timestamp } from 'mongodb';
+import { z } from 'zod';
+import { Fault } from '../change/fault.ts';
+import { describeMongo, type MongoAddress } from './address.ts';
+import { unreachable } from './errors.ts';
+import type { ClusterTime } from './timeline.ts';
+
+/** MongoDB 5.0, the first whose streams show what a capped collection drops. */
+const OLDEST_WIRE_VERSION = 13;
+
+const OP_TIME = z.object({ ts: z.instanceof(Timestamp) }).transform(({ ts }) => ts.toBigInt());
+
+/** The answer to `hello`, which needs no privilege. */
+export const GREETING = z.object({
+  isWritablePrimary: z.boolean(),
+  maxWireVersion: z.number(),
+  localTime: z.date(),
+  msg: z.string().optional(),
+  isreplicaset: z.boolean().optional(),
+  setName: z.string().optional(),
+  hosts: z.array(z.string()).default([]),
+  primary: z.string().optional(),
+  lastWrite: z.object({ opTime: OP_TIME, majorityOpTime: OP_TIME.default(0n) }).optional(),
+});
+
+export type Greeting = z.infer<typeof GREETING>;
+
+export interface Primary {
+  readonly setName: string;
+  readonly nowMs: number;
+  /** Its last write, which may yet be rolled back. */
+  readonly written: ClusterTime;
+  /** 0 until it has heard from a majority. */
+  readonly committed: ClusterTime;
+}
+
+/** Why this server can be no source, whatever its role, or null. */
+export function unfitServer(greeting: Greeting, address: MongoAddress): Fault | null {
+  const where = describeMongo(address);
+  const noSet = (what: string, next: string) =>
+    new Fault({ kind: 'fatal', code: 'not_replica_set', message: `${where} ${what}.`, next });
+  if (greeting.msg === 'isdbgrid')
+    return noSet('is the router of a sharded cluster, and Tandem reads only replica sets', 'Name a replica set.');
+  if (greeting.setName === undefined && greeting.isreplicaset)
+    return noSet('is not yet a member of a replica set', 'Run rs.initiate() on it, or add it to its set.');
+  if (greeting.setName === undefined) {
+    return noSet(
+      'is a standalone server, which has no change streams',
+      'Restart it with --replSet rs0, then run rs.initiate() on it. One member is enough.',
+    );
+  }
+  if (greeting.maxWireVersion >= OLDEST_WIRE_VERSION) return null;
+  const message = `${where} runs a MongoDB older than 5.0.`;
+  return new Fault({ kind: 'fatal', code: 'version_unsupported', message, next: 'Upgrade it.' });
+}
+
+export function primaryOf(greeting: Greeting, address: MongoAddress): Primary {
+  const unfit = unfitServer(greeting, address);
+  if (unfit) throw unfit;
+  const { isWritablePrimary, setName, lastWrite, localTime } = greeting;
+  if (!isWritablePrimary || !lastWrite || setName === undefined) {
+    const next = `Tandem keeps trying.${address.direct ? ' Without directConnection, it follows the primary.' : ''}`;
+    throw unreachable(address, 'the member that answers is not the primary', next);
+  }
+  return { setName, nowMs: localTime.getTime(), written: lastWrite.opTime, committed: lastWrite.majorityOpTime };
+}

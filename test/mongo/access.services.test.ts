@@ -1,0 +1,96 @@
+import { execFileSync } from 'node:child_process';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { MongoClient } from 'mongodb';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { Agent } from '../support/agent.ts';
+import { documentDifferences, initiate, Mongod, PATIENCE_MS } from '../support/mongo.ts';
+import { scratchFolder } from '../support/scratch.ts';
+import { Server } from '../support/server.ts';
+
+const PASSWORD = 'hunter2-p@ss';
+const folder = scratchFolder('tls');
+const [cert, key, both, keyFile] = ['cert.pem', 'key.pem', 'both.pem', 'set.key'].map((name) => join(folder, name));
+
+let [secured, standalone]: Mongod[] = [];
+let server: Server;
+let root: MongoClient;
+beforeAll(async () => {
+  const subject = ['-subj', '/CN=127.0.0.1', '-addext', 'subjectAltName=IP:127.0.0.1'];
+  execFileSync('openssl', ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-keyout', key, '-out', cert, ...subject], {
+    stdio: 'pipe',
+  });
+  writeFileSync(both, readFileSync(cert, 'utf8') + readFileSync(key, 'utf8'));
+  writeFileSync(keyFile, 'sharedsecret', { mode: 0o600 });
+  const tls = [
+    '--tlsMode=allowTLS',
+    `--tlsCertificateKeyFile=${both}`,
+    `--tlsCAFile=${cert}`,
+    '--tlsAllowConnectionsWithoutCertificates',
+  ];
+  [secured, standalone, server] = await Promise.all([
+    Mongod.start(['--replSet=rs0', `--keyFile=${keyFile}`, ...tls]),
+    Mongod.start(),
+    Server.start([], 'mariadb'),
+  ]);
+  await initiate([secured]);
+  await secured.admin({ createUser: 'root', pwd: 'root', roles: ['root'] });
+  root = new MongoClient(`mongodb://root:root@${secured.host}`);
+  await root.db('admin').command({ createUser: 'cdc', pwd: PASSWORD, roles: [{ role: 'read', db: 'shop' }] });
+  await root.db('shop').collection('orders').insertOne({ _id: 1 });
+});
+afterAll(async () => {
+  await root?.close();
+  await Promise.all([secured?.[Symbol.asyncDispose](), standalone?.[Symbol.asyncDispose](), server?.stop()]);
+});
+
+const login = (rest: string, password = PASSWORD) => `mongodb://cdc:${password}@${secured.host}/${rest}`;
+
+describe.concurrent('access to a replica set', () => {
+  test('init writes a config that replicates, over TLS and with only the read role', async () => {
+    await using agent = await Agent.prepare('', { env: { SOURCE_PASSWORD: PASSWORD } });
+    rmSync(agent.configFile);
+    const target = `mysql://root@127.0.0.1:${server.port}/made`;
+    const made = await agent.json(
+      'init',
+      '--source',
+      login(`shop?authSource=admin&tlsCAFile=${cert}`),
+      '--target',
+      target,
+    );
+    expect(made).toMatchObject({ pipeline: 'shop', tables: ['orders'], variables: ['SOURCE_PASSWORD'] });
+    expect(made.findings.map(({ code }) => code)).toEqual(['oplog_unreadable', 'database_missing']);
+    await agent.launch();
+    await agent.wait(PATIENCE_MS);
+    await root
+      .db('shop')
+      .collection('orders')
+      .updateOne({ _id: 1 }, { $set: { paid: true } });
+    await agent.wait(PATIENCE_MS);
+    using copy = await server.session('made');
+    expect(await documentDifferences(root.db('shop'), [copy], 'orders')).toEqual([]);
+    const shown = [readFileSync(agent.configFile), agent.output, JSON.stringify(await agent.status())];
+    expect(shown.join()).not.toContain('hunter2');
+  });
+
+  test.for([
+    ['a wrong password', () => login('shop?authSource=admin', 'hunter2'), 'login_refused', 'authSource'],
+    ['no login', () => `mongodb://${secured.host}/shop`, 'privilege_missing', 'Put a user'],
+    ['a missing role', () => login('other?authSource=admin'), 'privilege_missing', 'role: "read", db: "other"'],
+    ['an unknown CA', () => login('shop?authSource=admin&tls=true'), 'tls_failed', 'tlsCAFile'],
+    ['another set', () => login('shop?authSource=admin&replicaSet=rs9'), 'not_replica_set', 'Correct replicaSet'],
+    ['a standalone server', () => `mongodb://${standalone.host}/shop`, 'not_replica_set', '--replSet'],
+    [
+      'one that is called a set',
+      () => `mongodb://${standalone.host}/shop?replicaSet=rs0`,
+      'not_replica_set',
+      '--replSet',
+    ],
+  ])('%s gives one error, with its fix', async ([, source, code, fix]) => {
+    using target = await server.database();
+    await using agent = await Agent.prepare({ source: source(), target: target.url });
+    const { findings } = (await agent.json('check')).pipelines[0];
+    expect(findings).toMatchObject([{ level: 'error', code, next: expect.stringContaining(fix) }]);
+    expect(JSON.stringify(findings)).not.toContain('hunter2');
+  });
+});
