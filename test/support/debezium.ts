@@ -4,6 +4,7 @@ import { closeSync, openSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Database } from './database.ts';
 import { type Cluster, javaArgs, propertiesFile, QUICK_JAVA } from './kafka.ts';
+import { everyTypeTables, type RandomTable } from './random-values.ts';
 import { scratchFolder, tool } from './scratch.ts';
 import { until } from './until.ts';
 
@@ -19,6 +20,8 @@ export interface Connector {
 const JSON_CONVERTER = 'org.apache.kafka.connect.json.JsonConverter';
 const CONVERTERS = { 'key.converter': JSON_CONVERTER, 'value.converter': JSON_CONVERTER };
 const STREAMER = 'io.debezium.connector.binlog.BinlogStreamingChangeEventSource';
+
+const withoutStacks = (log: string) => log.replace(/^\t.*\n/gm, '').slice(-6000);
 
 let nextServerId = 70_000;
 
@@ -94,7 +97,7 @@ export class Debezium {
     const hasFailed = () =>
       this.#process.exitCode !== null || /unrecoverable exception|Producer failure/.test(this.log);
     const result = await until(what, () => hasFailed() || probe(), 170_000).catch(() => null);
-    if (!result || hasFailed()) throw new Error(`Debezium failed before ${what}:\n${this.log.slice(-12_000)}`);
+    if (!result || hasFailed()) throw new Error(`Debezium failed before ${what}:\n${withoutStacks(this.log)}`);
     return result as NonNullable<T>;
   }
 
@@ -113,4 +116,19 @@ export class Debezium {
   [Symbol.asyncDispose]() {
     return this.stop();
   }
+}
+
+/** Debezium fails at a day that its month lacks, or rolls it over, and moves a year before 101 to another century. */
+const keptDates = (sql: string) =>
+  sql.replace(/'(\d{4}-\d\d)-(29|3\d)/g, "'$1-28").replace(/'0(0\d\d|100)-(?!00-00)/g, "'1$1-");
+
+/** The every-type tables, less those dates, and less DECIMAL's ZEROFILL, at which Debezium's snapshot fails. */
+export async function tablesForDebezium(db: Database, seed: number): Promise<RandomTable[]> {
+  return (await everyTypeTables(db, seed)).map((table) => ({
+    ...table,
+    createSql: table.createSql.replace(/(DECIMAL\S+) ZEROFILL/, '$1'),
+    randomRow: () => table.randomRow().map(keptDates),
+    insertSql: (rows) => keptDates(table.insertSql(rows)),
+    updateSql: (id) => keptDates(table.updateSql(id)),
+  }));
 }

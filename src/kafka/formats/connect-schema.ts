@@ -12,7 +12,7 @@ export interface FieldSchema {
   /** The last part of its logical type's name, such as MicroTimestamp; Connect's own keep a `connect.` before it. */
   readonly name: string | null;
   readonly scale: number | null;
-  /** What the converter puts in place of NULL. */
+  /** The column's default. */
   readonly fallback: Json | undefined;
 }
 
@@ -39,7 +39,7 @@ function readField(field: JsonObject): [Bytes, FieldSchema] {
     type: field.text('type'),
     name: name?.replace(/^io\.debezium\.(\w+\.)+/, '') ?? null,
     scale: /^-?\d{1,3}$/.test(scale) ? Number(scale) : null,
-    fallback: field.get('optional') === true ? (field.get('default') ?? undefined) : undefined,
+    fallback: field.get('default') ?? undefined,
   };
   return [`${field.get('field')}`, schema];
 }

@@ -1,4 +1,4 @@
-import type { SchemaColumn } from '../../change/table.ts';
+import type { ColumnKind, SchemaColumn } from '../../change/table.ts';
 import { type Bytes, unfitCell, type Value } from '../../change/value.ts';
 import { readApproximate } from './cells/numbers.ts';
 import { orNull, plainReader } from './cells/plain.ts';
@@ -6,43 +6,47 @@ import { type CellReader, doubtful, type Reading } from './cells/reading.ts';
 import { fromBase64, withPadding } from './cells/texts.ts';
 import type { ConnectSchema, FieldSchema } from './connect-schema.ts';
 import { decimalReader, integerReader, readBits } from './debezium-numbers.ts';
-import { momentReader, timeReader } from './debezium-times.ts';
+import { momentReader, readYear, timeReader } from './debezium-times.ts';
 import { JsonNumber, JsonObject } from './json.ts';
 import type { FormatOptions } from './message.ts';
 import type { Dialect } from './table-reader.ts';
 
 const PLACEHOLDER = '__debezium_unavailable_value';
+const DATED: readonly ColumnKind[] = ['date', 'datetime', 'timestamp'];
 const UNAVAILABLE = unfitCell('Debezium says that the value is unavailable.');
 /** Text of this length is too seldom hex and base64 at once for that to be chance. */
 const SURE_HEX_LENGTH = 24;
 
 export const debeziumCells =
-  ({ zeroDates = true }: FormatOptions): Dialect<ConnectSchema | null> =>
+  ({ zeroDates = true, replacedNulls = true }: FormatOptions): Dialect<ConnectSchema | null> =>
   (column, name, schema) => {
     const field = schema?.fields.get(name) ?? null;
     const read = cellReader(column, field, zeroDates);
-    const fallback = fallbackCell(column, field, read);
+    // A default takes the place of NULL, and of a zero date where NULL cannot.
+    const standsIn = column.nullable ? replacedNulls : zeroDates && DATED.includes(column.kind);
+    const defaults = standsIn ? defaultCells(column, field, read) : [];
+    const doubt = `has its default, which may stand for ${column.nullable ? 'NULL' : 'a zero date'}`;
     return (value, reading) => {
       const cell = value === PLACEHOLDER ? value : read(value, reading);
       if (cell === PLACEHOLDER) return UNAVAILABLE;
-      if (cell === fallback && typeof cell === 'string') reading.doubt ??= 'has its default, which may stand for NULL';
+      if (typeof cell === 'string' && defaults.includes(cell)) reading.doubt ??= doubt;
       return cell;
     };
   };
 
-/** The cell that a NULL arrives as, unless the converter has replace.null.with.default off. */
-function fallbackCell(column: SchemaColumn, field: FieldSchema | null, read: CellReader): Value | undefined {
-  if (!column.nullable) return undefined;
+function defaultCells(column: SchemaColumn, field: FieldSchema | null, read: CellReader): (Value | undefined)[] {
   const reading: Reading = { snapshot: false, doubt: null, decimalsAs: null, bytesAs: null };
-  if (field) return field.fallback === undefined ? undefined : read(field.fallback, reading);
+  if (field) return field.fallback === undefined ? [] : [read(field.fallback, reading)];
   const text = column.defaultText;
-  if (text === undefined || text === 'NULL') return undefined;
-  // MariaDB quotes a string, and MySQL shows bytes as hex.
+  if (text === undefined || text === 'NULL') return [];
   const bits = /^b'([01]+)'$/.exec(text)?.[1];
-  if (bits !== undefined && column.kind === 'bit') return `${BigInt(`0b${bits}`)}`;
+  if (bits !== undefined && column.kind === 'bit') return [`${BigInt(`0b${bits}`)}`];
+  // MariaDB quotes a string, MySQL shows bytes as hex, and Debezium leaves a doubled quote as it is.
   const unquoted = /^'(.*)'$/s.exec(text)?.[1]?.replaceAll("''", "'") ?? text;
-  if (column.kind !== 'binary') return plainReader(column)(unquoted, reading);
-  return withPadding(column, text.startsWith('0x') ? Buffer.from(text.slice(2), 'hex').toString('latin1') : unquoted);
+  if (column.kind !== 'binary') {
+    return [unquoted, unquoted.replaceAll("'", "''")].map((spelling) => plainReader(column)(spelling, reading));
+  }
+  return [withPadding(column, text.startsWith('0x') ? Buffer.from(text.slice(2), 'hex').toString('latin1') : unquoted)];
 }
 
 function cellReader(column: SchemaColumn, field: FieldSchema | null, zeroDates: boolean): CellReader {
@@ -54,13 +58,15 @@ function cellReader(column: SchemaColumn, field: FieldSchema | null, zeroDates: 
     case 'bit':
       return orNull(readBits);
     case 'double':
-      return orNull((value, reading) => readApproximate(value, field?.type === 'float', reading));
+      return orNull((value, reading) => readApproximate(value, column, field?.type === 'float', reading));
+    case 'year':
+      return orNull(readYear);
     case 'date':
     case 'datetime':
     case 'timestamp':
       return momentReader(column, field, zeroDates);
     case 'time':
-      return orNull(timeReader(column, field));
+      return timeReader(column, field);
     case 'binary':
       return orNull(binaryReader(column, field));
     case 'geometry':
@@ -76,6 +82,8 @@ function cellReader(column: SchemaColumn, field: FieldSchema | null, zeroDates: 
 /** binary.handling.mode gives base64 or hex, and a schema calls both a string. */
 function binaryReader(column: SchemaColumn, field: FieldSchema | null): CellReader {
   const plain = plainReader(column);
+  // Debezium pads BINARY(0) to ten bytes.
+  if (column.type === 'binary(0)') return () => '';
   if (field?.type === 'bytes') return plain;
   return (value, reading) => {
     if (typeof value !== 'string') return undefined;

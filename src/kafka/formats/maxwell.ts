@@ -25,6 +25,9 @@ function cellReader(column: SchemaColumn): CellReader {
       return orNull((value, reading) =>
         doubtful(reading, 'is a TIME, which Maxwell wraps at a day', plain(value, reading)),
       );
+    case 'year':
+      // The log counts from 1900.
+      return orNull((value, reading) => plain(value, reading)?.replace(/^1900$/, '0'));
     case 'geometry':
       return orNull(() => NO_SRID);
     case 'json':

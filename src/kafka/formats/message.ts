@@ -22,6 +22,8 @@ export type TableLookup = (database: string | null, table: string) => TableSchem
 export interface FormatOptions {
   /** False if no column holds a date with a zero part. Debezium sends one as NULL, so otherwise that is doubtful. */
   readonly zeroDates?: boolean;
+  /** False if Debezium's converter has replace.null.with.default off, so that a default is never doubtful. */
+  readonly replacedNulls?: boolean;
   /** The zone that Canal runs in, such as Asia/Seoul. Without it a TIMESTAMP is read as UTC, and is doubtful. */
   readonly timeZone?: string;
 }

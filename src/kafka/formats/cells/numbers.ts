@@ -45,7 +45,12 @@ export const isUnsigned = ({ type }: SchemaColumn): boolean => /\bunsigned\b/.te
 export const significantDigits = (text: string): number =>
   /[1-9](?:\d*[1-9])?/.exec(text.replace(/[eE].*|\./g, ''))?.[0].length ?? 0;
 
-export function readApproximate(value: Json, isSingle: boolean, reading: Reading): Bytes | undefined {
+export function readApproximate(
+  value: Json,
+  column: SchemaColumn,
+  isSingle: boolean,
+  reading: Reading,
+): Bytes | undefined {
   const text = numberText(value);
   const double = ANY_NUMBER.test(text) ? Number(text) : Number.NaN;
   const number = isSingle ? Math.fround(double) : double;
@@ -55,7 +60,6 @@ export function readApproximate(value: Json, isSingle: boolean, reading: Reading
   // Rounding twice, to a double and then to a float, can go the wrong way only from halfway between two floats.
   if (number !== double && Math.fround(mirrored) === mirrored)
     return doubtful(reading, 'lies between two floats', cell);
-  return isSingle && reading.snapshot
-    ? doubtful(reading, 'is a FLOAT, of which a SELECT shows six digits', cell)
-    : cell;
+  const isRounded = reading.snapshot && (isSingle || column.type.includes('('));
+  return isRounded ? doubtful(reading, 'was read with a SELECT, which rounds it', cell) : cell;
 }

@@ -23,7 +23,7 @@ export function plainReader(column: SchemaColumn): CellReader {
       return (value) => exactNumber(numberText(value), column.scale);
     case 'float':
     case 'double':
-      return (value, reading) => readApproximate(value, column.kind === 'float', reading);
+      return (value, reading) => readApproximate(value, column, column.kind === 'float', reading);
     case 'date':
     case 'datetime':
     case 'timestamp':

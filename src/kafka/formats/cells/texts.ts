@@ -9,7 +9,7 @@ const REPLACEMENT = utf8Bytes('\ufffd');
 const UNICODE = /^(utf|ucs)/;
 const NOT_LIKE_ASCII = /^(ucs2|utf16|utf16le|utf32|swe7)$/;
 /** Java, the server and Tandem each have their own tables for these, and some characters have two spellings. */
-const UNSURE_CHARSETS = /^(big5|cp932|eucjpms|euckr|gb18030|gb2312|gbk|sjis|ujis|greek|hebrew|koi8u|tis620|macroman)$/;
+const UNSURE_CHARSETS = /^(armscii8|big5|cp932|euc.*|gb.*|greek|hebrew|hp8|koi8u|macroman|sjis|tis620|ujis)$/;
 const FOUR_BYTES = /[\xf0-\xff]/;
 const BEYOND_LATIN1 = /[\u0100-\uffff]/;
 const BEYOND_LATIN1_RUNS = /[\u0100-\uffff]+/g;
@@ -26,6 +26,7 @@ function toLatin1(text: string): Bytes | null {
 export function textReader({ charset }: Column): TextReader {
   const name = charset ?? 'binary';
   const isLikeAscii = !NOT_LIKE_ASCII.test(name);
+  const isWide = UNICODE.test(name) && !isLikeAscii;
   const isUnsure = UNSURE_CHARSETS.test(name);
   const hasGaps = !UNICODE.test(name) && name !== 'latin1';
   const lacking = unfitCell(`the message has a character with no sure form in ${name}.`);
@@ -37,6 +38,7 @@ export function textReader({ charset }: Column): TextReader {
   return (utf8, reading) => {
     if (hasGaps && reading.snapshot && utf8.includes('?')) reading.doubt ??= 'has a ? that may stand for another byte';
     if (isUnsure && /[\\~\x80-\xff]/.test(utf8)) reading.doubt ??= `may have another spelling in ${name}`;
+    if (isWide && !reading.snapshot) reading.doubt ??= 'may have lost a byte order mark at its start';
     if (isLikeAscii && !HIGH_BYTE.test(utf8)) return utf8;
     if (utf8.includes(REPLACEMENT)) reading.doubt ??= 'has a character that may stand for one that was lost';
     return encode(utf8) ?? lacking;
