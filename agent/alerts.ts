@@ -63,12 +63,16 @@ function lag({ name, state, shards }: PipelineStatus, limits: AlertLimits): Prob
   ];
 }
 
+const hasSeveral = ({ breakers }: PipelineStatus, side: string) =>
+  breakers.filter((one) => one.side === side).length > 1;
+
 const breakers = (status: PipelineStatus): Problem[] =>
   status.breakers
     .filter(({ state }) => state !== 'closed')
-    .map(({ side, last_error }) => ({
+    .map(({ side, database, last_error }) => ({
       code: 'breaker_open',
-      message: `The breaker of the ${side} is open, so checks wait. ${last_error ?? ''}`.trim(),
+      message:
+        `The breaker of the ${side} ${hasSeveral(status, side) ? `${database} ` : ''}is open, so checks wait. ${last_error ?? ''}`.trim(),
       next: status.drills.some((drill) => drill.side === side)
         ? `It closes when the drill ends; \`tandem drill ${status.name} ${side} --end\` ends it now.`
         : 'Bring that server back. The breaker then closes, and the checks are made up.',

@@ -4,6 +4,7 @@ import type { Logger } from 'pino';
 import { asFault } from '../../src/change/fault.ts';
 import { State } from '../../src/state/state.ts';
 import { Agent } from '../agent.ts';
+import { AlertJournal } from '../alert-journal.ts';
 import { loadConfig } from '../config/config.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
 import { listen } from '../control/listen.ts';
@@ -23,6 +24,8 @@ export async function run(options: GlobalOptions & LogOptions): Promise<Exit> {
   const state = held.adopt(State.open(config.stateDir, nowMs), (opened) => opened.close());
   const agent = new Agent(config, state, log);
   held.use(agent.history.follow(() => agent.status().pipelines));
+  const journal = new AlertJournal((pipeline, message) => agent.state.events.record({ pipeline, user: null, message }));
+  held.use(journal.follow(() => agent.status().alerts));
   // The agent has logged a reload that failed.
   process.on('SIGHUP', () => agent.reload('SIGHUP').catch(() => {}));
   held.use(await listen(config, getRequestListener(controlRoutes(agent).fetch), log));
