@@ -33,17 +33,17 @@ test('the packaged console toggles shadow and forceSync and replays an entry, an
   await terminal.shows(/Not now: \d gates fail/);
   expect(await bodyOf(1)).toBeUndefined();
   terminal.press('F');
-  await terminal.shows(/Old-tool shadow +on[\s\S]*s shadow off/);
+  await terminal.shows(/Old-tool shadow +on[\s\S]*s shadow→off/);
   await until('the row', async () => (await bodyOf(1)) === 'before');
 
   terminal.press('1');
   await terminal.answer('p', 'Pause main?', 'y', /> (! )?main +paused[\s\S]*p resume/);
   await source.query("INSERT INTO notes VALUES (2, 'urgent')");
   const sync = () => syncRows(agent.client, 'main', { table: 'notes', key: { id: 2 } });
-  await terminal.answer('f', 'Turn forceSync off for main?', 'y', 'f forceSync on');
+  await terminal.answer('f', 'Turn forceSync off for main?', 'y', 'f forceSync→on');
   await sync();
   expect(await bodyOf(2)).toBeUndefined();
-  await terminal.answer('f', 'Turn forceSync on for main?', 'y', 'f forceSync off');
+  await terminal.answer('f', 'Turn forceSync on for main?', 'y', 'f forceSync→off');
   await sync();
   expect(await bodyOf(2)).toBe('urgent');
   await terminal.answer('p', 'Resume main?', 'y', /main +streaming[\s\S]*p pause/);
@@ -126,8 +126,8 @@ test('two consoles see each other, and outlast a restart of the agent, which out
   using theirs = new Terminal(command, { env: { SUDO_USER: 'joon' } });
   await Promise.all([mine.shows('> main'), theirs.shows('> main')]);
 
-  await mine.answer('a', 'Turn automatic repair on for main?', 'y', 'a repair off');
-  await theirs.shows(/mina on main: Turned automatic repair on\.[\s\S]*a repair off/);
+  await mine.answer('a', 'Turn automatic repair on for main?', 'y', 'a repair→off');
+  await theirs.shows(/mina on main: Turned automatic repair on\.[\s\S]*a repair→off/);
 
   // An answer counts only for the move that was shown.
   await theirs.answer('4', '> Wave 1', '-', 'move wave 1 of main to shadow?');

@@ -55,8 +55,8 @@ test('at 80×24 it opens on the pipeline that needs a person, and names the key 
          ⠓⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒        ⠓⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒⠒
           -15 min    -10 min    -5 min             -15 min    -10 min    -5 min
 
-    ↑↓ select  Enter open  p resume  w sweep  R resync  o drill  f forceSync off
-    s shadow on  a repair off  ? help  q detach"
+    ↑↓ select  Enter open  p resume  w sweep  R resync  o drill  f forceSync→off
+    s shadow→on  a repair→off  ? help  q detach"
   `);
 
   await terminal.answer('k', '!  shows why', '!', 'R  resyncs');

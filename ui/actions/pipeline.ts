@@ -8,8 +8,9 @@ import {
   formatDuration,
   type PipelineStatus,
   plural,
+  type TableStatus,
 } from '../../agent/control/api.ts';
-import { onOff } from '../draw/words.ts';
+import { onOff, turnsTo } from '../draw/words.ts';
 import type { Binding, Bindings } from '../keys.ts';
 import { ask, type Choice, type Question, sentences, yesOrNo } from '../parts/question.tsx';
 import type { Session } from '../session.ts';
@@ -22,7 +23,9 @@ const asking = (session: Session, hint: string, question: () => Question): Bindi
 const purgeWords = (leftMs: number) => (leftMs > 0 ? `in ${formatDuration(leftMs)}` : 'at any moment');
 
 const scopeOf = ({ name, tables }: PipelineStatus, table: string | null) =>
-  table === null ? `${name} (${plural(tables.length, 'table')})` : `table ${table} of ${name}`;
+  table === null
+    ? `${name} (${tables.length > 0 ? plural(tables.length, 'table') : 'every table'})`
+    : `table ${table} of ${name}`;
 
 /** In place of a key that needs a target that can be read back. It stays out of the footer. */
 export const notForTopics = ({ name, publishing }: PipelineStatus, what: string): Binding | undefined =>
@@ -63,20 +66,28 @@ export function sweepKey(session: Session, table: string | null): Binding {
   };
 }
 
+const isWritten = ({ stage }: TableStatus) => stage === 'shadow' || stage === 'live';
+
 export function resyncKey(session: Session, table: string | null): Binding {
   const { client, pipeline } = session;
+  const named = pipeline.tables.filter(({ name }) => table === null || name === table);
+  const tables = named.filter(isWritten);
+  const spared = named.length - tables.length;
   const effects = pipeline.publishing
     ? [`Every row is published again to ${pipeline.publishing.topic}, and each of its consumers gets them all.`]
     : [
-        `Every row is copied again in place, over what ${pipeline.target} holds.`,
+        `Every row is copied again in place, over those in ${pipeline.target}.`,
         'Target rows that the source lacks are DELETED. Nothing is truncated.',
+        ...(spared > 0 ? [`It leaves out ${plural(spared, 'table')} in stage off or verify.`] : []),
       ];
-  const stage = pipeline.tables.find(({ name }) => name === table)?.stage;
+  const title = `Resync ${scopeOf({ ...pipeline, tables }, table)}?`;
+  // One that has lost its place in the log needs a resync in any stage.
+  const isIdle = spared > 0 && tables.length === 0 && (table !== null || pipeline.state !== 'stopped');
   return {
-    ...asking(session, 'resync', () =>
-      yesOrNo(`Resync ${scopeOf(pipeline, table)}?`, effects, 'resync', () => client.resync(pipeline.name, table)),
-    ),
-    why: (stage === 'off' || stage === 'verify') && `Tandem writes nothing to ${table} in stage ${stage}.`,
+    ...asking(session, 'resync', () => yesOrNo(title, effects, 'resync', () => client.resync(pipeline.name, table))),
+    why:
+      isIdle &&
+      `Tandem writes nothing to ${table ?? 'its tables'} in stage ${table ? named[0]?.stage : pipeline.stage}.`,
   };
 }
 
@@ -142,14 +153,14 @@ export function toggleKeys(session: Session): Bindings {
     `Approve it only if ${pipeline.source} is the right source.`,
   ];
   return {
-    forceSync: asking(session, `forceSync ${sync}`, () =>
+    forceSync: asking(session, turnsTo('forceSync', !force_sync.on), () =>
       yesOrNo(`Turn forceSync ${sync} for ${name}?`, syncEffects, `turn it ${sync}`, () =>
         setForceSync(client, name, !force_sync.on),
       ),
     ),
     repair:
       notForTopics(pipeline, 'repair') ??
-      asking(session, `repair ${mend}`, () =>
+      asking(session, turnsTo('repair', !repair.on), () =>
         yesOrNo(`Turn automatic repair ${mend} for ${name}?`, repairEffects, `turn it ${mend}`, () =>
           steerRepair(client, name, mend),
         ),

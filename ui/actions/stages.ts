@@ -9,6 +9,7 @@ import { plural, STAGES, type Stage } from '../../agent/control/api.ts';
 import { ControlFault } from '../../agent/control/client.ts';
 import { field, paragraph } from '../draw/layout.ts';
 import { bold, dim, pad, type Row, toned } from '../draw/text.ts';
+import { turnsTo } from '../draw/words.ts';
 import type { Binding, Bindings } from '../keys.ts';
 import { ask, type Choice } from '../parts/question.tsx';
 import type { Session } from '../session.ts';
@@ -85,7 +86,7 @@ export function shadowKey(session: Session, { stages, ...which }: Scope): Bindin
   const isOn = stages.includes('shadow');
   const off = { ...which, from: 'shadow' } as const;
   return {
-    hint: `shadow ${isOn ? 'off' : 'on'}`,
+    hint: turnsTo('shadow', !isOn),
     why: stages.length === 0 && 'No table is known yet.',
     run: () =>
       isOn

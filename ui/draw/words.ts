@@ -5,6 +5,7 @@ import {
   formatCount,
   formatDuration,
   type PipelineState,
+  type PipelineStatus,
   type Problem,
   type Stage,
   type TableStatus,
@@ -13,13 +14,14 @@ import {
 import { bar, field } from './layout.ts';
 import { bold, dim, type Row, type Span, type Tone, toned } from './text.ts';
 
-const TONES: Readonly<Record<PipelineState | TableStatus['state'] | Stage | 'mixed', Tone>> = {
+const TONES: Readonly<Record<PipelineState | TableStatus['state'] | Stage | 'mixed' | 'waiting', Tone>> = {
   starting: 'busy',
   copying: 'busy',
   backfilling: 'busy',
   verifying: 'busy',
   streaming: 'good',
   paused: 'warning',
+  waiting: 'warning',
   retrying: 'warning',
   stopped: 'bad',
   held: 'bad',
@@ -32,6 +34,16 @@ const TONES: Readonly<Record<PipelineState | TableStatus['state'] | Stage | 'mix
 
 /** A state or a stage, in its colour. */
 export const stateWord = (word: keyof typeof TONES): Span => toned(TONES[word], word);
+
+/** A table keeps its last state in the status while nothing moves. */
+export function tableState({ state }: TableStatus, { shards }: PipelineStatus): TableStatus['state'] | 'waiting' {
+  const isStill =
+    shards.length > 0 && !shards.some((shard) => shard.state === 'streaming' || shard.state === 'copying');
+  return isStill && state !== 'held' && state !== 'off' ? 'waiting' : state;
+}
+
+/** For a key's hint, which must not read as the present state. */
+export const turnsTo = (name: string, on: boolean): string => `${name}→${onOff(on)}`;
 
 export const onOff = (on: boolean): string => (on ? 'on' : 'off');
 

@@ -19,6 +19,8 @@ interface Line {
   readonly table: CutoverTable | null;
 }
 
+/** A heading, three toggles and the columns' titles. */
+const TOP_HEIGHT = 5;
 /** A heading, five gates and the next step. */
 const GATES_HEIGHT = 7;
 
@@ -60,7 +62,8 @@ const columnsFor = (first: number): Column<Line>[] => [
   },
 ];
 
-function toggleRows({ force_sync, repair, tables }: PipelineStatus): Row[] {
+/** Shadow is shown for what its key would act on. */
+function toggleRows({ force_sync, repair, tables }: PipelineStatus, selected?: Line): Row[] {
   const line = ({ label }: { readonly label: string }, name: string, words: Row, remark: string): Row => [
     bold(`${label} `, 'busy'),
     ...pad([name], 18),
@@ -68,14 +71,16 @@ function toggleRows({ force_sync, repair, tables }: PipelineStatus): Row[] {
     dim(`  ${remark}`),
   ];
   const shadowed = tables.filter(({ stage }) => stage === 'shadow').length;
+  const isShadowed = selected ? stagesOf(selected).includes('shadow') : shadowed > 0;
+  const subject = selected ? `for ${selected.table?.name ?? `wave ${selected.wave.wave}`}; ` : '';
   const braked = repair.braked.length > 0 ? `, braked for ${plural(repair.braked.length, 'table')}` : '';
   return [
     line(KEYS.forceSync, 'forceSync', toggleWords(force_sync), syncEvidence(force_sync)),
     line(
       KEYS.shadow,
       'Old-tool shadow',
-      [bold(onOff(shadowed > 0), shadowed > 0 ? 'good' : 'plain')],
-      `${shadowed} of ${plural(tables.length, 'table')} in shadow`,
+      [bold(onOff(isShadowed), isShadowed ? 'good' : 'plain')],
+      `${subject}${shadowed} of ${plural(tables.length, 'table')} in shadow`,
     ),
     line(KEYS.repair, 'Automatic repair', toggleWords(repair), `${plural(repair.repaired, 'row')} repaired${braked}`),
   ];
@@ -132,8 +137,7 @@ function Waves() {
     return [...own, ...tables.map((table) => ({ wave, table }))];
   });
   const gap: Row[] = height >= 26 ? [[]] : [];
-  const top = [rule(pipeline.name, width, filter.words), ...toggleRows(pipeline), ...gap];
-  const listHeight = Math.max(2, Math.min(lines.length, height - top.length - 1 - gap.length - GATES_HEIGHT));
+  const listHeight = Math.max(2, Math.min(lines.length, height - TOP_HEIGHT - 2 * gap.length - GATES_HEIGHT));
   const idOf = ({ wave, table }: Line) => `${pipeline.name} ${table ? `table ${table.name}` : wave.wave}`;
   const { selected, shown, index, keys } = useList(lines, idOf, listHeight);
   const first = nameWidth(
@@ -151,12 +155,13 @@ function Waves() {
     : { stages: [] };
   const { forceSync, repair, approve } = toggleKeys(session);
   const empty = problem ? problemRows(problem, width) : [[dim(data ? '  No table to show.' : '')]];
-  if (lines.length > listHeight)
-    top[0] = rule(pipeline.name, width, [...filter.words, dim(`${index + 1} of ${lines.length}`)]);
+  const place = lines.length > listHeight ? `${index + 1} of ${lines.length}` : '';
   return (
     <Page
       rows={[
-        ...top,
+        rule(pipeline.name, width, [...filter.words, dim(place)]),
+        ...toggleRows(pipeline, selected),
+        ...gap,
         header,
         ...(selected
           ? stretch(

@@ -1,155 +1,26 @@
-import {
-  type Alert,
-  type BreakerStatus,
-  formatBytes,
-  formatCount,
-  formatDuration,
-  type PipelineStatus,
-  plural,
-  type ShardStatus,
-  type TableStatus,
-} from '../../agent/control/api.ts';
+import { formatBytes, formatCount, formatDuration, type PipelineStatus, plural } from '../../agent/control/api.ts';
 import { copyKey } from '../actions/clipboard.ts';
 import { drillKey, pauseKey, resyncKey, sweepKey, turnKey } from '../actions/pipeline.ts';
-import { type Column, type Cursor, field, labelled, nameWidth, rule, stretch, table } from '../draw/layout.ts';
-import { bold, dim, type Row, toned } from '../draw/text.ts';
-import { lagWords, matches, problemRows, roughly, stateWord } from '../draw/words.ts';
+import { labelled, nameWidth, rule, stretch } from '../draw/layout.ts';
+import { bold, dim, type Row } from '../draw/text.ts';
+import { lagWords, stateWord } from '../draw/words.ts';
 import { useFilter } from '../hooks/use-filter.ts';
 import { useList } from '../hooks/use-list.ts';
-import { type Body, Notice } from '../parts/dialog.tsx';
+import { Notice } from '../parts/dialog.tsx';
 import { Page } from '../parts/page.tsx';
 import { useLayer, useSession } from '../session.ts';
 import { activityRows, checkRow, topicRow } from './overview/summary.ts';
+import {
+  breakersOf,
+  type Line,
+  linesOf,
+  problemsOf,
+  quietBreakersOf,
+  shardsOf,
+  tablesOf,
+} from './pipeline-sections.ts';
 
 const HAVE_OWN_ROWS = ['shard_down', 'breaker_open'];
-
-/** A kind of part that a pipeline has. Each is one section of the list. */
-interface Section<Item> {
-  readonly kind: string;
-  readonly items: readonly Item[];
-  readonly name: (item: Item) => string;
-  /** What the filter looks through, besides the name. */
-  readonly words: (item: Item) => string;
-  readonly columns: readonly Column<Item>[];
-  readonly details: (item: Item, width: number) => Row[];
-}
-
-interface Line {
-  readonly part: { readonly kind: string; readonly name: string; readonly details: Body } | null;
-  draw(cursor: Cursor): Row;
-}
-
-function linesOf<Item>(
-  { kind, items, name, words, columns, details }: Section<Item>,
-  filter: string,
-  width: number,
-): Line[] {
-  const { header, row } = table(columns, width);
-  const lines = items
-    .filter((item) => filter === '' || matches(filter, `${kind} ${name(item)} ${words(item)}`))
-    .map((item) => ({
-      part: { kind, name: name(item), details: (room: number) => details(item, room) },
-      draw: (cursor: Cursor) => row(item, cursor),
-    }));
-  return lines.length > 0 ? [{ part: null, draw: () => header }, ...lines] : [];
-}
-
-const problemsOf = (items: readonly Alert[]): Section<Alert> => ({
-  kind: 'Problem',
-  items,
-  name: (alert) => `${items.indexOf(alert) + 1}`,
-  words: ({ message }) => message,
-  columns: [{ title: 'PROBLEM', cell: ({ message }) => toned('bad', message) }],
-  details: problemRows,
-});
-
-const shardsOf = (items: readonly ShardStatus[], first: number): Section<ShardStatus> => ({
-  kind: 'Shard',
-  items,
-  name: ({ index }) => `${index}`,
-  words: ({ target, state }) => `${target} ${state}`,
-  columns: [
-    { title: 'SHARD', width: first, cell: ({ index, target }) => `${index} ${brief(target, first - 2)}` },
-    { title: 'STATE', width: 11, cell: ({ state }) => stateWord(state) },
-    { title: 'LAG', width: 7, cell: ({ lag_ms }) => lagWords(lag_ms, true) },
-    { title: 'RATE/S', width: 7, cell: ({ changes_per_s }) => formatCount(changes_per_s) },
-    { title: 'PROBLEM', cell: ({ problem }) => toned('bad', problem?.message ?? '') },
-  ],
-  details: ({ target, state, problem }, width) => [
-    ...field('Target', target, width),
-    ...field('State', state, width),
-    ...(problem ? problemRows(problem, width) : []),
-  ],
-});
-
-/** An address's end names its database. */
-const brief = (address: string, width: number) =>
-  address.length <= width ? address : address.slice(address.lastIndexOf('/') + 1);
-const probeWords = ({ next_probe_ms }: BreakerStatus) =>
-  next_probe_ms === null ? '-' : `in ${roughly(next_probe_ms)}`;
-
-const breakersOf = (items: readonly BreakerStatus[], first: number): Section<BreakerStatus> => ({
-  kind: 'Breaker',
-  items,
-  name: ({ side, database }) => `${side} ${database}`,
-  words: ({ state }) => state,
-  columns: [
-    { title: 'BREAKER', width: first, cell: ({ side, database }) => `${side} ${brief(database, first - 8)}` },
-    {
-      title: 'STATE',
-      width: 11,
-      cell: ({ state }) => toned(state === 'closed' ? 'good' : 'bad', state.replace('_', ' ')),
-    },
-    { title: 'ERRORS', width: 7, cell: ({ errors }) => formatCount(errors) },
-    { title: 'PROBE', width: 7, cell: probeWords },
-    { title: 'LAST ERROR', cell: ({ last_error }) => last_error ?? '' },
-  ],
-  details: (breaker, width) => [
-    ...field('State', `${breaker.state.replace('_', ' ')}, ${plural(breaker.errors, 'error')} in a row`, width),
-    ...field('Probe', probeWords(breaker), width),
-    ...field('Error', breaker.last_error ?? 'none', width),
-  ],
-});
-
-/** Where room is short, breakers with nothing to tell share a line. */
-const quietBreakersOf = (breakers: readonly BreakerStatus[], first: number): Section<string> => ({
-  kind: 'Breakers',
-  items: [`all ${breakers.length}`],
-  name: (all) => all,
-  words: () => 'closed',
-  columns: [
-    { title: 'BREAKER', width: first, cell: (all) => all },
-    { title: 'STATE', cell: () => toned('good', 'closed') },
-  ],
-  details: (_, width) => breakers.flatMap(({ side, database }) => field(side, `${database}: closed`, width)),
-});
-
-const STAGE_COLUMNS: readonly Column<TableStatus>[] = [
-  { title: 'STAGE', width: 7, cell: ({ stage }) => stateWord(stage) },
-  { title: 'WAVE', width: 7, cell: ({ wave }) => `${wave}` },
-];
-
-/** A topic has neither stages nor columns of its own. */
-const tablesOf = (items: readonly TableStatus[], first: number, isTopic: boolean): Section<TableStatus> => ({
-  kind: 'Table',
-  items,
-  name: ({ name }) => name,
-  words: ({ state, stage, drift }) => `${state} ${stage}${drift.length > 0 ? ' drift' : ''}`,
-  columns: [
-    { title: 'TABLE', width: first, cell: ({ name }) => name },
-    { title: 'STATE', width: 11, cell: ({ state }) => stateWord(state) },
-    ...(isTopic ? [] : STAGE_COLUMNS),
-    {
-      title: isTopic ? 'PROBLEM' : 'SCHEMA DRIFT',
-      cell: ({ problem, drift }) => (problem ? toned('bad', problem.message) : toned('warning', drift.join(' '))),
-    },
-  ],
-  details: ({ state, stage, wave, problem, drift }, width) => [
-    ...field('State', isTopic ? state : `${state}, in stage ${stage}, wave ${wave}`, width),
-    ...(problem ? problemRows(problem, width) : []),
-    ...(drift.length > 0 || isTopic ? drift : ['none']).flatMap((sentence) => field('Drift', sentence, width)),
-  ],
-});
 
 function flowRows(pipeline: PipelineStatus, isTall: boolean): Row[] {
   const { lag_by_stage, batch_cap, queued_bytes, changes_total, position, source, publishing } = pipeline;
@@ -162,12 +33,20 @@ function flowRows(pipeline: PipelineStatus, isTall: boolean): Row[] {
       ]),
     );
   const batches = `up to ${plural(batch_cap, 'row')}, ${formatBytes(queued_bytes)} queued, ${formatCount(changes_total)} applied`;
-  // Zeros would read as no lag at all.
-  const isMeasured = Object.values(lag_by_stage).some(({ p99_ms }) => p99_ms > 0);
+  // Only what was applied is timed, so the figures of a pipeline that stands still would read as no lag at all.
+  const isMeasured =
+    ['streaming', 'copying'].includes(pipeline.state) && Object.values(lag_by_stage).some(({ p99_ms }) => p99_ms > 0);
   const rows = [
     ...(isMeasured
       ? [percentile('Lag p50', 'p50_ms'), percentile('Lag p99', 'p99_ms')]
-      : [labelled('Lag p50', [dim('no recent change was timed')]), labelled('Lag p99', [dim('-')])]),
+      : [
+          labelled('Lag p50', [
+            dim(
+              `not known: ${pipeline.state === 'streaming' ? 'no recent change was timed' : `it is ${pipeline.state}`}`,
+            ),
+          ]),
+          labelled('Lag p99', [dim('-')]),
+        ]),
     publishing ? topicRow(publishing) : labelled('Batch', [batch_cap > 0 ? batches : dim('-')]),
   ];
   return isTall
@@ -207,7 +86,7 @@ export function Pipeline() {
     isQuiet && !isTall && breakers.length > 2
       ? linesOf(quietBreakersOf(breakers, first), filter.text, width)
       : linesOf(breakersOf(breakers, first), filter.text, width),
-    linesOf(tablesOf(pipeline.tables, first, pipeline.publishing !== undefined), filter.text, width),
+    linesOf(tablesOf(pipeline, first), filter.text, width),
   ];
   const lines = sections.flatMap((some) =>
     isTall && some.length > 0 ? [{ part: null, draw: () => [] }, ...some] : some,

@@ -13,7 +13,7 @@ import { Page } from '../../parts/page.tsx';
 import { useLayer, useSession } from '../../session.ts';
 import { Entry, justThis, useEntryRows } from './entry.tsx';
 import { entryName } from './entry-rows.ts';
-import { causeTable, entryTable, useCauses } from './lists.ts';
+import { type Cause, causeTable, entryTable, useCauses } from './lists.ts';
 import { useEntries } from './use-entries.ts';
 
 /** From this width on, the selected entry is shown beside the list. */
@@ -23,10 +23,15 @@ const PREVIEW_DELAY_MS = 150;
 type Marks = 'all' | ReadonlySet<number>;
 const NONE: Marks = new Set();
 
-function allThatMatch(filter: DlqFilter): Chosen {
+function allThatMatch(filter: DlqFilter, causes: readonly Cause[]): Chosen {
   const { pipeline, table, reason, search } = filter;
   const cause = reason ? `Every ${reason} entry of ${table} in ${pipeline}` : 'Every entry of every pipeline';
-  return { selection: { ...filter, all: true }, words: `${cause}${search ? ` that matches "${search}"` : ''}.` };
+  const isSparing = !reason && causes.some(({ group }) => group?.reason === 'unverified');
+  const spared = isSparing ? ' Unverified ones stay out: they go once their checks are made up.' : '';
+  return {
+    selection: { ...filter, all: true },
+    words: `${cause}${search ? ` that matches "${search}"` : ''}.${spared}`,
+  };
 }
 
 function marked(marks: ReadonlySet<number>): Chosen {
@@ -86,7 +91,7 @@ export function Dlq() {
   const hasMarks = marks === 'all' || marks.size > 0;
   let chosen: Chosen | null = null;
   if (marks !== 'all' && hasMarks) chosen = marked(marks);
-  else if (selected) chosen = marks === 'all' || !isFocused ? allThatMatch(filter) : justThis(selected);
+  else if (selected) chosen = marks === 'all' || !isFocused ? allThatMatch(filter, causes) : justThis(selected);
   const none = !selected && 'No entry is selected.';
   const unmark = () => update({ marks: NONE });
   const keys: Bindings = {

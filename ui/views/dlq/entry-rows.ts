@@ -32,6 +32,8 @@ const OUTCOMES: Readonly<Record<OutcomeKind, readonly [Tone, done: string, dryRu
 };
 
 const MOST_VALUE_LINES = 4;
+/** In a wider row, the columns that differ come first, or they could be screens away. */
+const MOST_COLUMNS_IN_ORDER = 10;
 /** How much of what two long values share is shown before they part. */
 const LEAD_CHARACTERS = 12;
 
@@ -115,6 +117,8 @@ export function entryRows(detail: DlqDetail, width: number): Row[] {
   const where = `${pipeline}${shard > 0 ? `, shard ${shard}` : ''}, ${ago(opened_ms)}`;
   const waits = waits_for_operator ? ' It waits for an operator.' : '';
   const differing = rows.columns.filter(({ differs }) => differs).length;
+  const isWide = rows.columns.length > MOST_COLUMNS_IN_ORDER;
+  const columns = isWide ? rows.columns.toSorted((a, b) => Number(b.differs) - Number(a.differs)) : rows.columns;
   return [
     rule(`#${id} ${entryName(detail)}`, width, [dim(where)]),
     labelled('Reason', [bold(reason, 'warning'), `  ${MEANINGS[reason]}${waits}`]),
@@ -124,7 +128,7 @@ export function entryRows(detail: DlqDetail, width: number): Row[] {
     ...(rows.columns.length > 0
       ? [
           rule('Row', width, [dim(`${differing} of ${rows.columns.length} columns differ`)]),
-          ...pairRows(rows, rows.columns, width),
+          ...pairRows(rows, columns, width),
         ]
       : []),
     rule('History', width),

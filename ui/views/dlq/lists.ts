@@ -59,6 +59,12 @@ export function causeTable(causes: readonly Cause[], width: number): Table<Cause
 
 export function entryTable(entries: readonly DlqEntry[], isMarked: (entry: DlqEntry) => boolean, width: number) {
   const tables = [...new Set(entries.map((entry) => entry.table))];
+  const pipelines = [...new Set(entries.map((entry) => entry.pipeline))];
+  const ofPipeline: Column<DlqEntry> = {
+    title: 'PIPELINE',
+    width: nameWidth(pipelines, 8, Math.floor(width / 8)),
+    cell: (entry) => entry.pipeline,
+  };
   const keys = entries.map(({ key }) => keyWords(key));
   const columns: Column<DlqEntry>[] = [
     {
@@ -67,8 +73,14 @@ export function entryTable(entries: readonly DlqEntry[], isMarked: (entry: DlqEn
       cell: (entry) => [isMarked(entry) ? bold('* ', 'warning') : '  ', `#${entry.id}`],
     },
     { title: 'REASON', width: 10, cell: ({ reason }) => reason },
+    // Two pipelines often have tables of one name.
+    ...(pipelines.length > 1 ? [ofPipeline] : []),
     { title: 'TABLE', width: nameWidth(tables, 8, Math.floor(width / 6)), cell: (entry) => entry.table },
-    { title: 'KEY', width: nameWidth(keys, 8, Math.floor(width * 0.33)), cell: ({ key }) => keyWords(key) },
+    {
+      title: 'KEY',
+      width: nameWidth(keys, 8, Math.floor(width * (pipelines.length > 1 ? 0.25 : 0.33))),
+      cell: ({ key }) => keyWords(key),
+    },
     { title: 'AGE', width: 6, align: 'right', cell: age },
     {
       title: 'ERROR',

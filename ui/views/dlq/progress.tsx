@@ -95,6 +95,7 @@ export function Progress({ action, selection, total }: ProgressProps) {
       <Dialog
         title={`${name} ${isStopping ? 'stopping' : 'running'}`}
         body={body}
+        ending={[[dim('It runs only while this console is open.')]]}
         keys={{ back: { hint: 'stop', run: stop } }}
       />
     );

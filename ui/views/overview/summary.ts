@@ -10,7 +10,7 @@ import {
 import { syncEvidence } from '../../actions/pipeline.ts';
 import { field, labelled } from '../../draw/layout.ts';
 import { dim, type Row } from '../../draw/text.ts';
-import { ago, progressWords, roughly, toggleWords } from '../../draw/words.ts';
+import { ago, progressWords, roughly, tableState, toggleWords } from '../../draw/words.ts';
 
 /** Why it needs a person. Where room is short the end of the problem goes, and the next step stays. */
 export function troubleRows(problems: readonly Problem[], width: number, height: number, rest = 'in Pipeline'): Row[] {
@@ -86,7 +86,9 @@ export function factRows(pipeline: PipelineStatus): Row[] {
   const swept = last
     ? `${plural(last.differences, 'difference')} in ${plural(last.rows, 'row')}, ${ago(last.ended_ms)}`
     : 'not yet';
-  const states = [...Map.groupBy(tables, ({ state }) => state)].map(([state, { length }]) => `${length} ${state}`);
+  const states = [...Map.groupBy(tables, (table) => tableState(table, pipeline))].map(
+    ([state, { length }]) => `${length} ${state}`,
+  );
   const drifting = tables.filter(({ drift }) => drift.length > 0).length;
   return [
     ...(publishing ? [topicRow(publishing), checkRow(pipeline)] : [checkRow(pipeline), labelled('Swept', [swept])]),
