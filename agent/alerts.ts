@@ -75,7 +75,7 @@ const breakers = (status: PipelineStatus): Problem[] =>
         `The breaker of the ${side} ${hasSeveral(status, side) ? `${database} ` : ''}is open, so checks wait. ${last_error ?? ''}`.trim(),
       next: status.drills.some((drill) => drill.side === side)
         ? `It closes when the drill ends; \`tandem drill ${status.name} ${side} --end\` ends it now.`
-        : 'Bring that server back. The breaker then closes, and the checks are made up.',
+        : 'If that server is down, bring it back. Once it answers, the breaker closes and the checks are made up.',
     }));
 
 const heldTables = ({ tables }: PipelineStatus): Problem[] =>

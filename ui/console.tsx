@@ -1,4 +1,4 @@
-import { Box, useApp, useWindowSize } from 'ink';
+import { Box, useApp, useStdout, useWindowSize } from 'ink';
 import { type ReactElement, useEffect, useLayoutEffect, useState } from 'react';
 import type { AgentStatus, PipelineStatus } from '../agent/control/api.ts';
 import type { ControlClient } from '../agent/control/client.ts';
@@ -25,6 +25,7 @@ export interface ConsoleOptions {
 
 const LEAST_COLUMNS = 64;
 const LEAST_ROWS = 18;
+const CLEAR_SCREEN = '\x1b[H\x1b[J';
 const SAID_FOR_MS = 8000;
 const READ_ONLY_NOTE = 'Read-only: no key changes anything.';
 
@@ -35,6 +36,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
   const { status, stale, deed, epoch } = link;
   const { columns, rows } = useWindowSize();
   const { exit } = useApp();
+  const { write } = useStdout();
   const [viewTitle, showView] = useState('');
   const views = viewsFor(status);
   const titles = views.map(({ title }) => title);
@@ -76,6 +78,8 @@ export function Console({ client, options }: { readonly client: ControlClient; r
   const attended = titles[viewIndex] === 'Overview' ? troubled.indexOf(selectedName ?? '') : -1;
   const turnView = (by: number) => ({ run: () => setViewIndex((viewIndex + by + views.length) % views.length) });
   const quit = { hint: host?.quitLabel ?? 'detach', run: () => exit() };
+  // Only changed cells are drawn, so after a broadcast they land on the wrong rows. Ink follows a write with a whole frame.
+  const redraw = { run: () => write(CLEAR_SCREEN) };
   const commonKeys: Bindings = {
     view: { run: (digit) => setViewIndex(Number(digit) - 1) },
     nextView: turnView(1),
@@ -87,6 +91,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
         setViewIndex(0);
       },
     },
+    redraw,
     help: { hint: 'help', run: () => session.showDialog(<Help here={keyboard.bindings} />) },
     quit,
   };
@@ -118,7 +123,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
           <LayerContext value={{ ...layer, isActive: fits && !dialog?.element, commonKeys }}>
             <Body />
           </LayerContext>
-          <LayerContext key={dialog?.serial} value={{ ...layer, isActive: fits, commonKeys: { quit } }}>
+          <LayerContext key={dialog?.serial} value={{ ...layer, isActive: fits, commonKeys: { redraw, quit } }}>
             {dialog?.element}
           </LayerContext>
           <Rows rows={[[said ?? dim(note)]]} top={BODY_TOP + height} width={width} />

@@ -21,6 +21,7 @@ export const KEYS = {
   back: { keys: ['escape'], label: 'Esc', help: 'Go back, or clear the marks or the filter' },
   filter: { keys: ['/'], label: '/', help: 'Filter the rows as you type' },
   copy: { keys: ['c'], label: 'c', help: "Copy the selected row to your terminal's clipboard" },
+  redraw: { keys: ['redraw'], label: 'Ctrl-L', help: 'Draw the screen again, if other output has spoilt it' },
   help: { keys: ['?'], label: '?', help: 'Show the keys that work here' },
   quit: { keys: ['q'], label: 'q', help: 'Leave the console; the agent runs on' },
 

@@ -1,3 +1,4 @@
+import { appendFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { spanOf } from '../../ui/draw/text.ts';
 import { entryRows } from '../../ui/views/dlq/entry-rows.ts';
@@ -72,6 +73,21 @@ test.concurrent('entries of two pipelines can be told apart, and a question says
     'D',
     /Discard 1 entry[\s\S]*Unverified ones stay out/,
   );
+});
+
+test.concurrent('Ctrl-L mends a screen that a broadcast has shifted, also under a question', async () => {
+  using agent = await ScriptedAgent.start([pipeline('shop')]);
+  using terminal = await attach(agent);
+  await terminal.shows('p pause');
+  terminal.press('p');
+  await terminal.shows('Pause shop?');
+  appendFileSync(`/proc/${await terminal.pid()}/fd/1`, '\r\nBroadcast message\r\n\r\n');
+  expect(await terminal.shows('Broadcast')).not.toMatch(/^Tandem/);
+  terminal.press('C-l');
+  expect(await terminal.shows(/^Tandem[\s\S]*Pause shop\?[\s\S]*y pause/)).not.toContain('Broadcast');
+  agent.report([pipeline('shop', { changes_per_s: 777 })]);
+  terminal.press('n');
+  await terminal.shows(/^Tandem.*\n OK .*\n.*\n +PIPELINE.*\n> shop .* 777 [\s\S]*p pause/);
 });
 
 test('in a wide row, the columns that differ come first', () => {

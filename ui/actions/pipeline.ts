@@ -73,21 +73,20 @@ export function resyncKey(session: Session, table: string | null): Binding {
   const named = pipeline.tables.filter(({ name }) => table === null || name === table);
   const tables = named.filter(isWritten);
   const spared = named.length - tables.length;
+  const stages = [...new Set(named.filter((one) => !isWritten(one)).map(({ stage }) => stage))];
   const effects = pipeline.publishing
     ? [`Every row is published again to ${pipeline.publishing.topic}, and each of its consumers gets them all.`]
     : [
         `Every row is copied again in place, over those in ${pipeline.target}.`,
         'Target rows that the source lacks are DELETED. Nothing is truncated.',
-        ...(spared > 0 ? [`It leaves out ${plural(spared, 'table')} in stage off or verify.`] : []),
+        ...(spared > 0 ? [`It leaves out ${plural(spared, 'table')} in stage ${stages.join(' or ')}.`] : []),
       ];
   const title = `Resync ${scopeOf({ ...pipeline, tables }, table)}?`;
   // One that has lost its place in the log needs a resync in any stage.
   const isIdle = spared > 0 && tables.length === 0 && (table !== null || pipeline.state !== 'stopped');
   return {
     ...asking(session, 'resync', () => yesOrNo(title, effects, 'resync', () => client.resync(pipeline.name, table))),
-    why:
-      isIdle &&
-      `Tandem writes nothing to ${table ?? 'its tables'} in stage ${table ? named[0]?.stage : pipeline.stage}.`,
+    why: isIdle && `Tandem writes nothing to ${table ?? 'its tables'} in stage ${stages.join(' or ')}.`,
   };
 }
 

@@ -23,14 +23,21 @@ const NAMED = [
   'backspace',
   'tab',
 ] as const;
-const CONTROLS: Readonly<Record<string, string>> = { '\r': 'return', '\n': 'return', '\t': 'tab', '\x15': 'clear' };
+const CONTROLS: Readonly<Record<string, string>> = {
+  '\r': 'return',
+  '\n': 'return',
+  '\t': 'tab',
+  '\f': 'redraw',
+  '\x15': 'clear',
+};
+const WITH_CTRL: Readonly<Record<string, string[]>> = { l: ['redraw'], u: ['clear'] };
 const MOST_WAITING = 256;
 
 function namesOf(input: string, key: Key): string[] {
   if (key.tab && key.shift) return ['shiftTab'];
   const named = NAMED.find((name) => key[name]);
   if (named) return [named];
-  if (key.ctrl) return input === 'u' ? ['clear'] : [];
+  if (key.ctrl) return WITH_CTRL[input] ?? [];
   // On a slow link several keys arrive at once, and Esc with the next one looks like Alt.
   return [...(key.meta ? ['escape'] : []), ...[...input].map((character) => CONTROLS[character] ?? character)];
 }

@@ -37,7 +37,9 @@ export function Keys({ keys, filter }: KeysProps) {
   const { blocked } = useSession();
   const { width, height, isActive, keyboard, commonKeys } = useLayer();
   const typing = filter?.typing;
-  const wanted = typing ? { move: keys.move, page: keys.page, ...typing.keys } : { ...keys, ...commonKeys };
+  const wanted = typing
+    ? { move: keys.move, page: keys.page, redraw: commonKeys.redraw, ...typing.keys }
+    : { ...keys, ...commonKeys };
   const bindings = listBindings(wanted).map((one) => (one.changes && blocked ? { ...one, why: blocked } : one));
   useLayoutEffect(() => {
     if (isActive) Object.assign(keyboard, { bindings, type: typing?.type ?? null });
