@@ -205,7 +205,8 @@ test('status shows shards, breakers, drills, and where the file is overruled', (
   expect(shown(pipeline)).toContain(`orders   retrying   lag 1 s   1,234 changes/s
   Problem   Shard 1 is retrying. Cannot reach db3.
   Next      Check the host.
-  Problem   The breaker of the target is open, so checks wait. Cannot reach db3.
+  Problem   The breaker of the target cdc@db3:3306/shop_copy is open, so checks
+            wait. Cannot reach db3.
   Next      It closes when the drill ends; \`tandem drill orders target --end\`
             ends it now.
   Drill     The target is cut off on purpose for 21 s more.
