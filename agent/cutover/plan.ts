@@ -1,4 +1,5 @@
 import { Fault } from '../../src/change/fault.ts';
+import { noSource } from '../../src/change/no-source.ts';
 import { selectTables } from '../../src/change/selection.ts';
 import { DEFAULT_RULES, type Stage, stageWrites } from '../../src/change/settings.ts';
 import { abortable } from '../../src/change/waiting.ts';
@@ -33,6 +34,7 @@ const NO_ANSWER = new Fault({
 export async function planMove(supervisor: Supervisor, request: MoveRequest, signal: AbortSignal): Promise<Plan> {
   const { settings } = supervisor.config;
   const to = request.stage;
+  if (supervisor.origin.withoutSource && to !== 'live') throw noSource(`Stage ${to}`);
   await untilKnown(supervisor, signal);
   const selection = selectTables(settings);
   const waveOf = (table: string) => (selection.rulesFor(table) ?? DEFAULT_RULES).wave;

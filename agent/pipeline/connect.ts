@@ -40,10 +40,14 @@ export function wire(
   life: AbortSignal | null = null,
 ): Wiring[] {
   const origin = originOf(config, { runtime, outage: outages.source, life });
+  const { verify } = config.settings;
+  const settings = origin.withoutSource
+    ? { ...config.settings, forceSync: false, verify: { ...verify, enabled: false } }
+    : config.settings;
   return config.targets.map((address, index) => {
     const replica = config.replicas[index] ?? null;
     return {
-      settings: config.settings,
+      settings,
       shard: { index, count: config.targets.length },
       origin,
       target: { ...address, outage: outages.target },
@@ -73,14 +77,11 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
   const { settings, shard, breakers, replica, target: address } = wiring;
   const { lanes, stamp, oldTool } = settings;
   const [pool, checkPool] = [mainPoolFor(address, lanes, signal), checkPoolFor(address, breakers.target, signal)];
-  const from = wiring.origin.connect({ shard, state, store, signal, targetPool: pool });
-
   const catalog = new MysqlCatalog(pool);
   const renames = new Renames(settings);
   const rowsBy = (through: Pool) => renames.reader(new MysqlRowStore(through, catalog, 'target'));
   const label = `process ${process.pid} on ${hostname()}, with state in ${state.folder}`;
   const lease = new Lease(address, { pipeline: settings.name, id: state.id, label }, signal);
-  const guardsByStamp = from.source.members.length === 1;
   const target: TargetSide = {
     pool,
     checkPool,
@@ -89,6 +90,8 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
     naming: renames.naming,
     fenced: (work) => lease.fenced(work),
   };
+  const from = wiring.origin.connect({ shard, state, store, signal, targetPool: pool, target });
+  const guardsByStamp = from.source.members.length === 1;
   return {
     source: from.source,
     target: {
@@ -108,5 +111,6 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
       breakers,
     },
     oldTool: from.oldToolOf?.(target),
+    unaided: from.unaided,
   };
 }

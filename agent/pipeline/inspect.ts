@@ -12,6 +12,7 @@ import { Renames } from '../../src/replicate/renames.ts';
 import { inspectMerge } from '../../src/replicate/routing-findings.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import { inspectTables, type TableReport } from '../../src/replicate/table-findings.ts';
+import { unstamped } from '../../src/unaided/unstamped.ts';
 import type { CopyConfig } from '../config/config.ts';
 import { SILENT, systemRuntime } from '../system-runtime.ts';
 import { originOf } from './origin-of.ts';
@@ -31,13 +32,15 @@ export async function inspectPipeline(config: CopyConfig, hasRun: boolean, signa
     return null;
   };
   const members = origin.look(scope.signal);
-  const source = mergeCatalogs(members.map(({ catalog }) => catalog));
+  const source = members.length > 0 ? mergeCatalogs(members.map(({ catalog }) => catalog)) : null;
   const renames = new Renames(settings);
   const reports: TableReport[] = [];
-  for (const address of (await source.describe().catch(explain)) ? targets : []) {
+  const isKnown = !source || (await source.describe().catch(explain));
+  for (const address of isKnown ? targets : []) {
     const target = renames.catalog(catalogOf(address));
     await target.describe().catch(explain);
-    const report = await inspectTables(settings, source, target, {
+    const report = await inspectTables(settings, source ?? unstamped(target, settings.stamp), target, {
+      hasSource: source !== null,
       hasRun,
       shards: targets.length,
       remedies: mysqlRemedies(address.database, renames.naming),
@@ -45,7 +48,7 @@ export async function inspectPipeline(config: CopyConfig, hasRun: boolean, signa
     if (report) reports.push(report);
   }
   const tables = reports[0]?.tables ?? [];
-  const ofMerge = await inspectMerge(settings, source, members, tables).catch(explain);
+  const ofMerge = source && (await inspectMerge(settings, source, members, tables).catch(explain));
   return {
     findings: distinctFindings([...findings, ...reports.flatMap((report) => report.findings), ...(ofMerge ?? [])]),
     tables,

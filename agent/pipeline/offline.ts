@@ -1,5 +1,6 @@
 import type { ChangeLog, Position } from '../../src/change/change-log.ts';
 import { Fault, isFault } from '../../src/change/fault.ts';
+import { noSource } from '../../src/change/no-source.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { type PipelineSettings, stageWrites } from '../../src/change/settings.ts';
 import { Scope, type Task } from '../../src/change/waiting.ts';
@@ -53,7 +54,9 @@ export class OfflineVerify {
 
   async run(request: VerifyRequest, signal: AbortSignal): Promise<VerifyReport> {
     using life = new Scope(signal);
-    const openings = wire(this.#config, {}, this.#runtime).map(async (wiring) => {
+    const wirings = wire(this.#config, {}, this.#runtime);
+    if (wirings[0]?.origin.withoutSource) throw noSource('A sweep');
+    const openings = wirings.map(async (wiring) => {
       const own = new Scope(life.signal);
       return { own, ...(await this.#open(wiring, request.repair, own)) };
     });

@@ -1,4 +1,5 @@
 import { asFault, Fault } from '../../src/change/fault.ts';
+import { noSource } from '../../src/change/no-source.ts';
 import { backoffMs } from '../../src/change/retries.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { abortable, Scope, Wakeup } from '../../src/change/waiting.ts';
@@ -11,6 +12,7 @@ import { Pipeline, type RunStatus } from '../../src/replicate/pipeline.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
+import { excuseStatement } from '../../src/unaided/statement-ledger.ts';
 import { connect, type Wiring } from './connect.ts';
 import { NEVER_RAN } from './status.ts';
 
@@ -96,10 +98,13 @@ export class ShardSupervisor {
 
   async resume(): Promise<void> {
     this.#setPaused(false);
-    if (this.#phase.is === 'stopped') this.#enter({ is: 'starting' });
+    if (this.#phase.is !== 'stopped') return;
+    if (this.#phase.fault.code === 'change_needs_person') excuseStatement(this.store);
+    this.#enter({ is: 'starting' });
   }
 
   async resync(table: string | null): Promise<void> {
+    if (this.context.origin.withoutSource) throw noSource('Copying tables again');
     const phase = this.#phase;
     const inGap = phase.is === 'stopped' && phase.fault.kind === 'gap';
     if (phase.is === 'starting') {
@@ -203,7 +208,8 @@ export class ShardSupervisor {
 
   /** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
   #named(fault: Fault): Fault {
-    const next = fault.next
+    const instead = fault.next.includes('`tandem resync') && this.context.origin.withoutSource?.startOver;
+    const next = (instead || fault.next)
       .replaceAll(' PIPELINE`', ` ${this.context.settings.name}\``)
       .replaceAll('`tandem resume`', `\`tandem resume ${this.context.settings.name}\``);
     return next === fault.next || fault === REWIND

@@ -55,7 +55,7 @@ const distinct = <T>(items: readonly T[]) => [...new Map(items.map((item) => [JS
 export function pipelineStatus({ config, state, shards, outages, origin }: Supervisor): PipelineStatus {
   const { settings, targets } = config;
   const each = shards.map((shard) => {
-    const own = { settings, store: shard.store, tally: shard.tally };
+    const own = { settings: shard.context.settings, store: shard.store, tally: shard.tally };
     const parts = shard.pipeline?.parts;
     return {
       ...shard.status(),

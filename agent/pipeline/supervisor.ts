@@ -1,4 +1,5 @@
 import type { Fault } from '../../src/change/fault.ts';
+import { noSource } from '../../src/change/no-source.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { selectTables } from '../../src/change/selection.ts';
 import { forceSyncRecord } from '../../src/cutover/force-sync.ts';
@@ -72,7 +73,8 @@ export class Supervisor implements Runner {
     return this.#each((shard) => shard.resync(table));
   }
 
-  sync(order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {
+  async sync(order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {
+    if (this.origin.withoutSource) throw noSource('forceSync');
     return forceSync(this, order, signal);
   }
 

@@ -1,4 +1,5 @@
 import { asFault, Fault } from '../../src/change/fault.ts';
+import { noSource } from '../../src/change/no-source.ts';
 import { stageWrites } from '../../src/change/settings.ts';
 import { findColumn, pick } from '../../src/change/table.ts';
 import { abortable, Scope } from '../../src/change/waiting.ts';
@@ -18,6 +19,7 @@ export interface ShardReport {
 
 /** The one table, or all that are not in stage `off`, as the source has them now. */
 export async function chooseTables(parts: Parts, table: string | null, signal: AbortSignal): Promise<string[]> {
+  if (parts.unaided) throw noSource('A sweep');
   // A server that hangs would keep the survey waiting long after it is known to be down.
   using surveying = new Scope(signal);
   const { sources, target } = parts.ports.check.breakers;

@@ -6,6 +6,8 @@ export const LEASE_TABLE = '_tandem_lease';
 /** The working copies of gh-ost and pt-online-schema-change. */
 const SCRATCH_TABLE = /^_+.+_(gho|ghc|ghk|del|new|old)$/;
 
+export const isScratchName = (table: string): boolean => SCRATCH_TABLE.test(table);
+
 export interface Selection {
   /** Null for a table that the pipeline does not copy. */
   rulesFor(table: string): TableRules | null;

@@ -4,6 +4,7 @@ import type { PipelineSettings, Shard } from '../change/settings.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { Entry } from '../state/dlq-entries.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
+import type { Owing } from '../unaided/owing.ts';
 import type { Judge } from '../verify/judge.ts';
 import type { Parking } from './parking.ts';
 
@@ -14,6 +15,7 @@ export interface AftercareParts {
   readonly tables: Tables;
   readonly judge: Judge;
   readonly parking: Parking;
+  readonly owing: Owing | null;
   readonly runtime: Runtime;
 }
 
@@ -46,14 +48,18 @@ async function recheck(parts: AftercareParts, table: string, due: Entry[], signa
   dlq.transaction(() => {
     for (const entry of due) dlq.entries.change(entry, { dueMs });
   });
-  const judgement = tables.readable(table) && (await judge.judge(table, keys, signal));
+  // With no source, the target would be compared with itself.
+  const judgement = parts.owing || !tables.readable(table) ? null : await judge.judge(table, keys, signal);
   const inconclusive = new Set(judgement?.inconclusive.map(keyId));
   const wrong = new Map(judgement?.mismatches.map((mismatch) => [keyId(mismatch.key), mismatch]));
   dlq.transaction(() => {
     const waiting = dlq.entries.byIds(due.map(({ id }) => id)).filter(({ standing }) => standing === 'repaired');
     for (const entry of waiting) {
       const verdict = !judgement ? 'its table is no longer compared' : wrong.has(entry.keyId) ? 'wrong again' : 'right';
-      const step = { user: null, message: `Checked once more: ${verdict}.` };
+      const step = {
+        user: null,
+        message: parts.owing ? 'Not checked again: there is no source.' : `Checked once more: ${verdict}.`,
+      };
       if (!inconclusive.has(entry.keyId))
         dlq.entries.change(entry, { standing: 'checked', dueMs: runtime.nowMs() }, step);
     }

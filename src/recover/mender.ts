@@ -7,6 +7,7 @@ import type { Tally } from '../replicate/assemble.ts';
 import { REWIND } from '../replicate/checkpoints.ts';
 import { isUnresolved } from '../state/dlq-causes.ts';
 import type { Entry } from '../state/dlq-entries.ts';
+import type { Owing } from '../unaided/owing.ts';
 import type { Judge, Mismatch } from '../verify/judge.ts';
 import { outcomeOf, writeRefusal, wroteRow } from './outcomes.ts';
 import type { DlqOutcome } from './reports.ts';
@@ -34,6 +35,7 @@ export interface MenderParts extends RewriterParts {
   readonly settings: PipelineSettings;
   readonly judge: Judge;
   readonly cascades: Cascades;
+  readonly owing: Owing | null;
   readonly tally: Tally;
   readonly runtime: Runtime;
   readonly peers?: (() => readonly Peer[]) | undefined;
@@ -74,11 +76,19 @@ export class Mender {
   }
 
   async #mend(table: string, entries: readonly Entry[], order: Order, signal: AbortSignal): Promise<DlqOutcome[]> {
-    const { judge, tables, cascades } = this.#parts;
+    const { judge, tables, cascades, owing } = this.#parts;
     // A NULL names no row, so only the change that gives the row a key can settle its entry.
     const isKeyed = ({ key, reason }: Entry) => reason !== 'unverified' && !key.includes(null);
-    const keyed = entries.filter(isKeyed);
     const outcomes = entries.filter((entry) => !isKeyed(entry)).map(unkeyedOutcome);
+    const obstacles = owing?.obstacles(
+      table,
+      entries.map(({ key }) => key),
+    );
+    const keyed = entries.filter(isKeyed).filter((entry) => {
+      const obstacle = obstacles?.get(entry.keyId);
+      if (obstacle !== undefined) outcomes.push(outcomeOf(entry, 'failed', obstacle));
+      return obstacle === undefined;
+    });
     const mismatches = await judge.inspect(
       table,
       keyed.map(({ key }) => key),

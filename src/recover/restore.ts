@@ -12,6 +12,7 @@ import type { Entry } from '../state/dlq-entries.ts';
 import type { KeptRow, Layout } from '../state/dlq-kept.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Owing } from '../unaided/owing.ts';
 import { Comparison } from '../verify/comparison.ts';
 import type { Watches } from '../verify/watches.ts';
 import { outcomeOf, writeRefusal } from './outcomes.ts';
@@ -28,6 +29,7 @@ export interface RestoreParts {
   readonly gate: Gate;
   readonly watches: Watches;
   readonly parking: Parking;
+  readonly owing: Owing | null;
 }
 
 export interface RestoreOrder {
@@ -125,6 +127,12 @@ async function undoInLane(
       }
     });
   note(restored, () => 'restored', 'Restored the row as it was before the repair.');
+  // With no source, the row that is written over is the only copy of what the log said.
+  parts.owing?.keep(
+    comparison.shape,
+    [...writes.keys()].map(({ key }) => key),
+    compared,
+  );
   const refused = await writeAround(writer, [...writes.keys()]);
   watches.noteRefresh(shape.name, keys);
   for (const [write, { message }] of refused) {

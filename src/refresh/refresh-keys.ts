@@ -11,7 +11,7 @@ export type RefreshKeys = (
   signal: AbortSignal,
 ) => Promise<Map<string, RefreshOutcome>>;
 
-export function refreshInLanes(lanes: Lanes, refresher: Refresher): RefreshKeys {
+export function refreshInLanes(lanes: Lanes, refresher: Pick<Refresher, 'refresh'>): RefreshKeys {
   return async (shape, keys, options, signal) => {
     const outcomes = await lanes.inLanes(
       shape,

@@ -2,7 +2,9 @@ import { Fault } from '../change/fault.ts';
 import type { Finding } from '../change/finding.ts';
 import type { Logger } from '../change/runtime.ts';
 import { type PipelineSettings, stageWrites } from '../change/settings.ts';
+import { DerivedStore } from '../state/derived-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { recountRefused } from '../unaided/faults.ts';
 import { abandonCheckCursor } from '../verify/check-record.ts';
 import type { Ports } from './ports.ts';
 import { FRESH_COPY } from './provide.ts';
@@ -33,7 +35,7 @@ export function writesTarget(settings: PipelineSettings, store: PipelineStore): 
 /** Decides whether the pipeline may run against these servers with this state. */
 export async function admit(
   settings: PipelineSettings,
-  { source, target }: Ports,
+  { source, target, unaided }: Ports,
   store: PipelineStore,
   shards: number,
   log: Logger,
@@ -60,6 +62,7 @@ export async function admit(
     const { findings, filledTables } = await inspectTables(settings, source.catalog, target.catalog, {
       hasRun: false,
       shards,
+      hasSource: !unaided,
     });
     if (lastWriter === 'another' && (filledTables.length > 0 || settings.snapshot.mode === 'never')) {
       const message = `Pipeline ${name} has written this target before, but the state folder has no checkpoint for it, so changes may have been missed.`;
@@ -73,6 +76,7 @@ export async function admit(
   // Versions repeat after a crash only if the same changes are counted.
   const countedUnder = JSON.stringify([settings.tables.map(({ pattern }) => pattern), settings.schema, settings.stamp]);
   const recounts = countedUnder !== store.record.countedUnder;
+  if (recounts && unaided && new DerivedStore(store).begunTo > store.record.version) throw recountRefused();
   const highest = recounts ? await target.sink.highestStamp([...source.catalog.tables.keys()]) : -1;
   store.update({ sourceName: source.name, countedUnder, version: Math.max(store.record.version, highest + 1) });
 }

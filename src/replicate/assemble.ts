@@ -21,6 +21,9 @@ import { Visibility } from '../refresh/visibility.ts';
 import { Snapshotter } from '../snapshot/snapshotter.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { assembleUnaided } from '../unaided/assemble-unaided.ts';
+import { OwedRefresher } from '../unaided/owed-refresher.ts';
+import { Owing } from '../unaided/owing.ts';
 import { DelayedCheck } from '../verify/delayed-check.ts';
 import { Judge } from '../verify/judge.ts';
 import { Sweeper } from '../verify/sweeper.ts';
@@ -64,7 +67,11 @@ export type Parts = ReturnType<typeof assemble>;
 
 /** Builds the parts of one run of one shard. Each part declares the few others that it uses. */
 export function assemble(inputs: PipelineInputs) {
-  const { settings, shard, ports, store, dlq, runtime } = inputs;
+  const { settings, shard, store, dlq, runtime } = inputs;
+  const parking = new Parking(dlq, settings, shard.index, runtime);
+  const owing = inputs.ports.unaided ? new Owing(store, parking) : null;
+  const { check } = inputs.ports;
+  const ports = owing ? { ...inputs.ports, check: { ...check, source: owing.over(check.target) } } : inputs.ports;
   const changeLog = ports.source.log;
   const selection = selectTables(settings);
   const timings = new Timings(runtime);
@@ -73,6 +80,8 @@ export function assemble(inputs: PipelineInputs) {
   const tables = new Tables(store, ports.source.catalog, settings);
   const base = {
     ...inputs,
+    ports,
+    owing,
     changeLog,
     selection,
     timings,
@@ -85,7 +94,7 @@ export function assemble(inputs: PipelineInputs) {
     marks: new Marks(store),
     watches: new Watches(tables),
     router: new Router(shard, selection, ports.source.catalog, ports.source.members.length > 1),
-    parking: new Parking(dlq, settings, shard.index, runtime),
+    parking,
     visibility: new Visibility(changeLog, runtime, () => progress.newest),
     checkpoints: new Checkpoints({ sink: ports.target.sink, store, progress, lanes, runtime }),
   };
@@ -106,7 +115,7 @@ export function assemble(inputs: PipelineInputs) {
     cascades,
     refresher,
     retries: new Retries(runtime, () => survey.run()),
-    refreshKeys: refreshInLanes(lanes, refresher),
+    refreshKeys: refreshInLanes(lanes, owing ? new OwedRefresher({ ...base, owing }) : refresher),
   };
   const core = {
     ...refreshing,
@@ -137,5 +146,6 @@ export function assemble(inputs: PipelineInputs) {
     leveller,
     snapshotter: new Snapshotter(core),
     stream: new Stream({ ...core, onBatch }),
+    unaided: owing && ports.unaided ? assembleUnaided({ ...core, owing }, ports.unaided) : null,
   };
 }

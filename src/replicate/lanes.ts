@@ -23,6 +23,7 @@ export class Lanes {
   refreshCount = 0;
   readonly #lanes: readonly { lane: Lane; writer: SinkWriter }[];
   readonly #freed = new Wakeup();
+  #inOneLane: ReadonlySet<string> | null = null;
 
   constructor(count: number, sink: Sink, runtime: Runtime, timings: Timings) {
     this.#lanes = Array.from({ length: count }, () => ({
@@ -87,6 +88,13 @@ export class Lanes {
     return abortable(Promise.all(this.#lanes.map(({ lane }) => lane.errand(async () => {}))), signal);
   }
 
+  /** From now on these tables, and no others, each keep one lane. Nothing may be submitted meanwhile. */
+  async keepInOneLane(tables: readonly string[], signal: AbortSignal): Promise<void> {
+    await this.empty(signal);
+    this.#inOneLane = tables.length > 0 ? new Set(tables) : null;
+    await this.pastPresentWork(signal);
+  }
+
   /** Runs `work` in each lane that owns some of the keys, ahead of its backlog. */
   inLanes<T>(
     shape: KeyedShape,
@@ -115,7 +123,7 @@ export class Lanes {
   /** Depends on the table's name and the key's bytes alone, so a key keeps its lane when the shape changes. */
   #indexOf({ name }: KeyedShape, id: string): number {
     let hash = name.length + name.charCodeAt(name.length - 1);
-    const end = id.length - DIGITS_IGNORED;
+    const end = this.#inOneLane?.has(name) ? 0 : id.length - DIGITS_IGNORED;
     for (let at = 0; at < end; at++) hash = Math.imul(hash ^ id.charCodeAt(at), 0x01000193);
     return (Math.imul(hash, 0x9e3779b1) >>> 16) % this.#lanes.length;
   }

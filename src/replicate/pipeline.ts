@@ -65,9 +65,9 @@ export class Pipeline {
     const { parts } = this;
     const { lanes, retries, checkpoints, marks, changeLog, runtime } = parts;
     using flowing = new Scope(life.signal, stop);
+    const apply = parts.unaided?.apply ?? applyBatch.bind(null, parts);
     const tasks: Task[] = [
-      (signal) =>
-        lanes.run((writer, batch, own) => retries.run(own, () => applyBatch(parts, writer, batch, own)), signal),
+      (signal) => lanes.run((writer, batch, own) => retries.run(own, () => apply(writer, batch, own)), signal),
       (signal) => checkpoints.run(retries, signal),
       (signal) => marks.retire(changeLog, retries, runtime, signal),
       () => this.#runBeside(flowing.signal).catch((error) => flowing.abort(error)),
@@ -103,6 +103,7 @@ export class Pipeline {
       await leveller.settled(signal);
       await cascadeWorker.settled(signal);
     } while (!backfilled());
+    await attempt(async () => this.parts.unaided?.clashes.settle(signal));
     await attempt(() => checkpoints.save());
   }
 
@@ -152,7 +153,11 @@ export class Pipeline {
       large_transaction: large && { done_bytes: large.doneBytes, total_bytes: large.totalBytes },
       tables: tables.statuses(),
       lag_by_stage: this.parts.timings.read(),
-      notices: [...this.#side.problems, ...this.parts.leveller.notices()],
+      notices: [
+        ...this.#side.problems,
+        ...this.parts.leveller.notices(),
+        ...(this.parts.ports.unaided?.notices() ?? []),
+      ],
     };
   }
 
@@ -176,18 +181,17 @@ export class Pipeline {
 
   async #copyThenFollow(signal: AbortSignal): Promise<void> {
     const { parts } = this;
-    const { store, retries, snapshotter, schemaChanges, stream, cascadeWorker } = parts;
+    const { store, retries, snapshotter, schemaChanges, stream, cascadeWorker, unaided } = parts;
     if (store.record.checkpoint === null) await retries.run(signal, (recovered) => snapshotter.run(recovered, signal));
-    await retries.run(signal, () => schemaChanges.mirrorDatabase());
+    if (!unaided) await retries.run(signal, () => schemaChanges.mirrorDatabase());
     this.#isFollowing = true;
     this.#steered.notify();
     parts.progress.isFlowing = true;
     try {
-      await together(signal, [
-        (own) => stream.run(own),
-        (own) => runBackfills(parts, own),
-        (own) => cascadeWorker.run(own),
-      ]);
+      const tasks: Task[] = unaided
+        ? [(own) => unaided.stream.run(own), (own) => unaided.clashes.run(own)]
+        : [(own) => stream.run(own), (own) => runBackfills(parts, own), (own) => cascadeWorker.run(own)];
+      await together(signal, tasks);
     } finally {
       parts.progress.isFlowing = false;
       parts.progress.memberTrouble = null;
@@ -198,7 +202,8 @@ export class Pipeline {
   async #runBeside(signal: AbortSignal): Promise<void> {
     const { delayedCheck, sweeper, repairer, leveller, store, survey } = this.parts;
     await this.#steered.until(() => store.record.checkpoint !== null && survey.head !== null, signal);
-    const services = { 'The delayed check': delayedCheck, 'The sweep': sweeper, Repair: repairer, Cutover: leveller };
+    const withSource = this.parts.unaided ? {} : { 'The sweep': sweeper, Cutover: leveller };
+    const services = { 'The delayed check': delayedCheck, Repair: repairer, ...withSource };
     await together(
       signal,
       Object.entries(services).map(

@@ -56,7 +56,8 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
 
   // A table that another tool has filled is levelled by a sweep, which rewrites only what differs.
   const levels = filled && record.unlevelled && !resyncing;
-  const copies = !levels && (record.claimed || record.unlevelled || resyncing || settings.snapshot.mode === 'initial');
+  const isDue = record.claimed || record.unlevelled || resyncing || settings.snapshot.mode === 'initial';
+  const copies = isDue && !levels && !ports.unaided;
   store.transaction(() => {
     store.updateTable(table, { claimed: true, definedAt: head, incomplete: copies, unlevelled: levels });
     if (copies && checkpoint === null) store.updateTable(table, { copy: FRESH_COPY });

@@ -8,6 +8,7 @@ import type { ForeignKey } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Owing } from '../unaided/owing.ts';
 import { writesTarget } from './admission.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import type { Ports } from './ports.ts';
@@ -37,6 +38,8 @@ interface SurveyParts {
   readonly foreignKeys: ForeignKeys;
   readonly progress: Progress;
   readonly parking: Parking;
+  /** Only with no source. */
+  readonly owing: Owing | null;
   readonly checkpoints: Checkpoints;
   readonly runtime: Runtime;
   readonly otherWriter?: (targetTable: string) => string | null;
@@ -81,15 +84,15 @@ export class Survey {
   async #pass(adopt: (table: string) => boolean): Promise<Position> {
     const { ports, store, tables, foreignKeys, settings, checkpoints, runtime } = this.#parts;
     const { source, target } = ports;
-    await Promise.all([source.catalog.describe(), target.catalog.describe()]);
+    await Promise.all([ports.unaided ? null : source.catalog.describe(), target.catalog.describe()]);
     let head = await source.log.head();
     for (const name of this.#sightings.keys()) if (!source.catalog.tables.has(name)) this.#sightings.delete(name);
 
     const chosen = new Map<string, TableRules>();
     for (const name of new Set([...source.catalog.tables.keys(), ...store.tables.keys()])) {
       const rules = this.selection.rulesFor(name);
-      if (!rules) tables.missed(name);
-      else if (this.#tracks(name, head, adopt)) chosen.set(name, rules);
+      if (!rules) this.#leaveOut(name);
+      else if (this.#tracks(name, head, ports.unaided ? () => true : adopt)) chosen.set(name, rules);
     }
     const writes = writesTarget(settings, store) && !this.looksOnly;
     if (writes) await checkpoints.holdLease(true);
@@ -120,7 +123,8 @@ export class Survey {
     }
     const lookups = [...chosen.keys()].flatMap((name) => this.#lookupKey(name));
     foreignKeys.learn(
-      [source.catalog.tables, target.catalog.tables],
+      // With no source, cascades are worked out as the changes are read.
+      ports.unaided ? [] : [source.catalog.tables, target.catalog.tables],
       lookups,
       (name) => chosen.has(name) || this.selection.rulesFor(name) !== null,
     );
@@ -128,6 +132,13 @@ export class Survey {
     if (!writes) await checkpoints.holdLease(false);
     this.head = head;
     return head;
+  }
+
+  /** With no source, what a table misses cannot be made up. So it is no longer Tandem's, should it be selected again. */
+  #leaveOut(name: string): void {
+    const { ports, store, tables } = this.#parts;
+    if (!ports.unaided) tables.missed(name);
+    else if (store.tables.has(name)) store.forgetTable(name);
   }
 
   #tracks(name: string, head: Position, adopt: (table: string) => boolean): boolean {
@@ -166,7 +177,7 @@ export class Survey {
   }
 
   #judge(name: string, rules: TableRules, head: Position): Verdict | null {
-    const { store, ports, settings, tables, parking, router, shard } = this.#parts;
+    const { store, ports, settings, tables, parking, router, shard, owing } = this.#parts;
     const record = store.tables.get(name);
     const target = ports.target.catalog.tables.get(name);
     // The stream may still hold changes to a table that the source has since dropped or renamed.
@@ -185,7 +196,7 @@ export class Survey {
       return { rules, held: { code: 'target_table_missing', message: `The target has no table ${name}.`, next } };
     }
     const writes = stageWrites(stage) && !this.looksOnly;
-    if (writes && !record.claimed) return { rules, held: filledProblem(settings.name, [name]) };
+    if (writes && !record.claimed) return { rules, held: filledProblem(settings.name, [name], !owing) };
     const misfit = keyMisfit(source, target, key);
     if (misfit) return { rules, held: misfit };
 
@@ -194,7 +205,10 @@ export class Survey {
     if (!present) return { ...plan, keyIsPrimary: false, drift: [] };
     const { common, drift } = fitColumns(source, target, rules, settings);
     const share = JSON.stringify(rule && [rule, shard]) + rules.renameColumns.join();
-    if (record.key && String(record.key) !== String(key)) {
+    const isRekeyed = record.key !== null && String(record.key) !== String(key);
+    if (owing) {
+      if (isRekeyed) owing.outdate(name, 'its table got another key');
+    } else if (isRekeyed) {
       tables.missed(name);
       store.updateTable(name, { definedAt: head });
       parking.clear(name);

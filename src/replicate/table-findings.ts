@@ -19,12 +19,20 @@ export interface TableReport {
   readonly filledTables: string[];
 }
 
+interface Circumstances {
+  readonly hasRun: boolean;
+  readonly shards: number;
+  readonly remedies?: Remedies;
+  /** Without one, `source` is the target's own catalog, and the log may yet bring more tables. */
+  readonly hasSource?: boolean;
+}
+
 /** What stands in the way of copying the selected tables. Both catalogs must have been described. */
 export async function inspectTables(
   settings: PipelineSettings,
   source: Catalog,
   target: Catalog,
-  { hasRun, shards, remedies }: { hasRun: boolean; shards: number; remedies?: Remedies },
+  { hasRun, shards, remedies, hasSource = true }: Circumstances,
 ): Promise<TableReport> {
   const selection = selectTables(settings);
   const report: TableReport = { findings: [], tables: [], filledTables: [] };
@@ -76,7 +84,7 @@ export async function inspectTables(
   }
 
   report.findings.push(...inspectRoutes(settings, shards, source, report.tables));
-  for (const { pattern, rules } of settings.tables) {
+  for (const { pattern, rules } of hasSource ? settings.tables : []) {
     const matching = selectTables({ schema: settings.schema, tables: [{ pattern, rules }] });
     if (source.tables.keys().some((name) => matching.rulesFor(name))) continue;
     const message =
@@ -88,7 +96,7 @@ export async function inspectTables(
     });
   }
   if (!hasRun && settings.stage === null && report.filledTables.length > 0) {
-    find('error', filledProblem(settings.name, report.filledTables));
+    find('error', filledProblem(settings.name, report.filledTables, hasSource));
   }
   return report;
 }

@@ -116,12 +116,15 @@ function spell({ type, kind, charset, nullable }: SchemaColumn): string {
   return `${bare}${charset ? ` ${charset}` : ''}${nullable ? '' : ' NOT NULL'}`;
 }
 
-export function filledProblem(pipeline: string, tables: readonly string[]): Problem {
+export function filledProblem(pipeline: string, tables: readonly string[], hasSource: boolean): Problem {
+  const stages = hasSource
+    ? '`stage: verify` only compares, and `stage: live` writes over the rows'
+    : '`stage: live` applies the log over the rows';
   const shown = `${tables.slice(0, 5).join(', ')}${tables.length > 5 ? ` and ${tables.length - 5} more` : ''}`;
   return {
     code: 'target_filled',
     message: `The target is already filled: Tandem did not write the rows in ${shown}.`,
-    next: `Empty ${tables.length > 1 ? 'those tables' : 'that table'}, or give pipeline ${pipeline} a stage in the config: \`stage: verify\` only compares, and \`stage: live\` writes over the rows.`,
+    next: `Empty ${tables.length > 1 ? 'those tables' : 'that table'}, or give pipeline ${pipeline} a stage in the config: ${stages}.`,
   };
 }
 

@@ -3,6 +3,7 @@ import { type PipelineSettings, type Stage, stageWrites, type TableRules } from 
 import { columnIndex, type KeyedShape, type TableShape } from '../change/table.ts';
 import { Wakeup } from '../change/waiting.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { loggedDrift } from '../unaided/logged-drift.ts';
 import type { Problem, TableStatus } from './status.ts';
 import { lowerCased, sameNames } from './table-fit.ts';
 
@@ -144,8 +145,9 @@ export class Tables {
         const always = { name, stage, wave: verdict.rules.wave };
         if ('held' in verdict)
           return { ...always, state: verdict.held ? 'held' : 'off', problem: verdict.held, drift: [] };
+        const drift = [...verdict.drift, ...loggedDrift(this.#store, name)];
         const writing = record?.copy ? 'copying' : record?.backfill || record?.unlevelled ? 'backfilling' : 'streaming';
-        return { ...always, state: stageWrites(stage) ? writing : 'verifying', problem: null, drift: verdict.drift };
+        return { ...always, state: stageWrites(stage) ? writing : 'verifying', problem: null, drift };
       })
       .sort((a, b) => (a.name < b.name ? -1 : 1));
   }

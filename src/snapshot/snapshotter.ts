@@ -54,7 +54,8 @@ export class Snapshotter {
   /** Ends with the first checkpoint saved. */
   async run(recovered: () => void, signal: AbortSignal): Promise<void> {
     const { settings, ports, store, survey, lanes, checkpoints, progress, runtime } = this.#parts;
-    const copies = checkpoints.holdsLease && (store.record.resyncing || settings.snapshot.mode === 'initial');
+    const copies =
+      checkpoints.holdsLease && !ports.unaided && (store.record.resyncing || settings.snapshot.mode === 'initial');
     // Rows of an earlier attempt are older than this one's, and must not land after them.
     await lanes.empty(signal);
     if (copies) {

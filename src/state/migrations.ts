@@ -3,6 +3,7 @@ import { DLQ_TABLES } from './dlq-tables.ts';
 import { PARITY_TABLES } from './parity-tables.ts';
 import { PUBLISH_TABLES } from './publish-tables.ts';
 import { SHIPPING_TABLES } from './shipping-tables.ts';
+import { UNAIDED_TABLES } from './unaided-tables.ts';
 
 /**
  * The state's format version is the number of these that have run. A released entry never changes: add another.
@@ -43,5 +44,6 @@ export const MIGRATIONS: readonly string[] = [
   ${PUBLISH_TABLES}
   ${PARITY_TABLES}
   ${SHIPPING_TABLES}
+  ${UNAIDED_TABLES}
   `,
 ];

@@ -167,7 +167,7 @@ export class Judge {
       const [shares, stored, hashes] = await Promise.all([
         router.read(ports.check.source, shape, some),
         comparison.readTarget(ports.check.target, some),
-        unequalHashes(this.#parts, comparable, some, this.#salt),
+        ports.unaided ? new Map<string, string>() : unequalHashes(this.#parts, comparable, some, this.#salt),
       ]);
       const sourceRows = [...shares.values()].filter((share) => share !== 'elsewhere' && !(share instanceof Fault));
       this.#readSize.learn(shape, [...(sourceRows as Row[]), ...stored.values()]);

@@ -1,11 +1,23 @@
 import type { Catalog } from '../../../src/change/catalog.ts';
 import type { ChangeLog, Position } from '../../../src/change/change-log.ts';
+import { Fault } from '../../../src/change/fault.ts';
 import type { Finding } from '../../../src/change/finding.ts';
 import { noSource } from '../../../src/change/no-source.ts';
+import { selectTables } from '../../../src/change/selection.ts';
+import { Scope } from '../../../src/change/waiting.ts';
 import type { MysqlAddress } from '../../../src/mysql/address.ts';
-import type { Problem } from '../../../src/replicate/status.ts';
+import { Pool } from '../../../src/mysql/pool.ts';
+import { inspectPairs } from '../../../src/mysql/preflight/preflight.ts';
+import { ensureDatabase } from '../../../src/mysql/schema/ensure-database.ts';
+import { MysqlCatalog } from '../../../src/mysql/schema/mysql-catalog.ts';
+import { MysqlStatementRunner } from '../../../src/mysql/schema/mysql-statement-runner.ts';
+import { Renames } from '../../../src/replicate/renames.ts';
+import { type Problem, problemOf } from '../../../src/replicate/status.ts';
+import { actingKeys } from '../../../src/unaided/cascade-rules.ts';
+import { cascadeUnfollowed } from '../../../src/unaided/faults.ts';
+import { unstamped } from '../../../src/unaided/unstamped.ts';
 import type { SourceConfig } from '../../config/config.ts';
-import type { Origin, Run, TargetSide } from '../origin.ts';
+import type { Origin, OriginPorts, Run, TargetSide } from '../origin.ts';
 
 export interface UnaidedLog {
   /** For people to read. It holds no password. */
@@ -47,6 +59,63 @@ export interface UnaidedLog {
  *   otherwise tables that have them are refused.
  * - runs no delayed check, and refuses sweeps, `resync`, forceSync and stages other than `live`.
  */
-export function unaidedOrigin(_config: SourceConfig, _log: UnaidedLog): Origin {
-  throw noSource('This origin');
+export function unaidedOrigin(config: SourceConfig, log: UnaidedLog): Origin {
+  return {
+    label: log.label,
+    withoutSource: { startOver: log.startOver },
+    breakers: [],
+    watch() {},
+    async inspect(targets, writes, signal) {
+      const ofServers = await inspectPairs({ settings: config.settings, sources: [], targets, writes }, signal);
+      const own = await inspectUnaided(config, log.isTotallyOrdered, targets, signal);
+      return [...((await log.inspect?.(targets, signal)) ?? []), ...ofServers, ...own];
+    },
+    look: () => [],
+    ensureTarget: (target, signal) => ensureDatabase(null, target, signal),
+    connect: (run) => connect(config, log, run),
+  };
+}
+
+function connect({ settings }: SourceConfig, given: UnaidedLog, run: Run): OriginPorts {
+  const { target } = run;
+  if (!target) throw noSource('Publishing to a topic');
+  const { pool, rows, naming, fenced } = target;
+  const catalog = unstamped(target.catalog, settings.stamp);
+  const log = given.openLog(run, target, catalog);
+  const statements = new MysqlStatementRunner({ target: pool, naming, fenced, stamp: settings.stamp });
+  const snapshots = {
+    open: () => Promise.reject(noSource('A snapshot')),
+    start: async () => ({ position: await given.start(run), timeUs: 0 }),
+  };
+  return {
+    source: { name: given.name, log, rows, catalog, snapshots, members: [{ log, rows, catalog }] },
+    check: { delayedLog: log, spareLog: log, source: rows, sourceDigests: [] },
+    editorFor: () => statements.editor,
+    unaided: { isTotallyOrdered: given.isTotallyOrdered, statements, notices: () => given.notices?.() ?? [] },
+  };
+}
+
+/** What the config or the target's tables ask for that only a source can give. */
+async function inspectUnaided(
+  { settings }: SourceConfig,
+  isTotallyOrdered: boolean,
+  targets: readonly MysqlAddress[],
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const { stage, verify, tables } = settings;
+  const asked = [
+    stage !== null && stage !== 'live' && `Stage ${stage}`,
+    verify.sweepEveryMs !== null && '`verify.sweep_every`',
+    targets.length > 1 && tables.some(({ rules }) => rules.shardBy?.parent) && "Taking a row's shard from its parent",
+  ].filter((what) => what !== false);
+  const problems = asked.map((what) => ({ ...problemOf(noSource(what)), next: 'Take that out of the config.' }));
+  const [first] = targets;
+  if (first && (!isTotallyOrdered || targets.length > 1)) {
+    using scope = new Scope(signal);
+    const catalog = new Renames(settings).catalog(new MysqlCatalog(new Pool(first, 1, scope.signal)));
+    // A target that cannot be described is a finding already.
+    await catalog.describe().catch((error: unknown) => (error instanceof Fault ? null : Promise.reject(error)));
+    problems.push(...actingKeys(catalog.tables, selectTables(settings)).map(cascadeUnfollowed));
+  }
+  return problems.map((problem) => ({ level: 'error', ...problem, sql: null }));
 }

@@ -25,6 +25,8 @@ export interface EventRun {
   readonly waitedMs: number;
   /** Whether a new stream starts here. */
   readonly first: boolean;
+  /** There is nothing more to read for now, which gives a batch even amid a transaction. */
+  readonly idle?: boolean;
 }
 
 /** Turns binlog events into batches, wherever the events come from. Events are looked at only while it is pulled. */
@@ -38,6 +40,7 @@ export async function* readEvents(runs: AsyncIterable<EventRun>, parts: Assemble
         const due = framing.take(event);
         if (due) yield* due;
       }
+      if (run.idle) assembler.batcher.touch();
       const batch = assembler.flush();
       if (batch) yield batch;
     }

@@ -1,13 +1,15 @@
 import { inflateSync } from 'node:zlib';
 import { type Bytes, utf8Text } from '../../change/value.ts';
-import { EVENT, eventType, HEADER_BYTES, MalformedEvent, xaId } from './events.ts';
+import { EVENT, eventTimeS, eventType, HEADER_BYTES, MalformedEvent, xaId } from './events.ts';
 
 /** What a statement's meaning depends on. */
 export interface QuerySession {
   readonly defaultDatabase: string;
   readonly sqlMode: bigint;
   readonly clientCollationId: number | null;
+  readonly serverCollationId: number | null;
   readonly timeZone: string | null;
+  readonly timeUs: number;
 }
 
 /** The largest statement that a server accepts. */
@@ -26,33 +28,45 @@ export function readSql(event: Buffer, end: number): Bytes {
   return inflateSync(event.subarray(start + 1 + sizeBytes, end), { maxOutputLength }).toString('latin1');
 }
 
-const VARIABLE = { flags: 0, sqlMode: 1, autoIncrement: 3, charsets: 4, timeZone: 5, catalog: 6 } as const;
+const VARIABLE = { sqlMode: 1, charsets: 4, timeZone: 5, catalog: 6, invoker: 11, databases: 12 } as const;
+/** MySQL's, and MariaDB's. */
+const MICROSECONDS = [13, 128];
+const FIXED_BYTES: Record<number, number> = { 0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 128: 3 };
+const TOO_MANY_DATABASES = 254;
+
+/** Null for a variable that is not known. Both servers write all that is needed before any such. */
+function variableEnd(event: Buffer, code: number, at: number): number | null {
+  const pastText = (from: number) => from + 1 + event.readUInt8(from);
+  if (code === VARIABLE.timeZone || code === VARIABLE.catalog) return pastText(at);
+  if (code === VARIABLE.invoker) return pastText(pastText(at));
+  if (code !== VARIABLE.databases) return code in FIXED_BYTES ? at + (FIXED_BYTES[code] as number) : null;
+  let end = at + 1;
+  for (let left = event.readUInt8(at) % TOO_MANY_DATABASES; left > 0; left--) end = event.indexOf(0, end) + 1;
+  return end > at ? end : null;
+}
 
 export function readSession(event: Buffer): QuerySession {
   const end = databaseAt(event);
-  let sqlMode = 0n;
-  let clientCollationId: number | null = null;
-  let timeZone: string | null = null;
+  const session: { -readonly [Name in keyof QuerySession]: QuerySession[Name] } = {
+    defaultDatabase: event.toString('utf8', end, sqlAt(event) - 1),
+    sqlMode: 0n,
+    clientCollationId: null,
+    serverCollationId: null,
+    timeZone: null,
+    timeUs: eventTimeS(event) * 1e6,
+  };
   for (let at = variablesAt(event); at < end; ) {
     const code = event.readUInt8(at++);
-    if (code === VARIABLE.flags || code === VARIABLE.autoIncrement) {
-      at += 4;
-    } else if (code === VARIABLE.sqlMode) {
-      sqlMode = event.readBigUInt64LE(at);
-      at += 8;
-    } else if (code === VARIABLE.charsets) {
-      clientCollationId = event.readUInt16LE(at);
-      at += 6;
-    } else if (code === VARIABLE.timeZone || code === VARIABLE.catalog) {
-      const textEnd = at + 1 + event.readUInt8(at);
-      if (code === VARIABLE.timeZone) timeZone = event.toString('utf8', at + 1, textEnd);
-      at = textEnd;
-    } else {
-      // Both servers write the ones above first.
-      break;
-    }
+    const next = variableEnd(event, code, at);
+    if (next === null) break;
+    if (code === VARIABLE.sqlMode) session.sqlMode = event.readBigUInt64LE(at);
+    if (code === VARIABLE.charsets) session.clientCollationId = event.readUInt16LE(at);
+    if (code === VARIABLE.charsets) session.serverCollationId = event.readUInt16LE(at + 4);
+    if (code === VARIABLE.timeZone) session.timeZone = event.toString('utf8', at + 1, next);
+    if (MICROSECONDS.includes(code)) session.timeUs += event.readUIntLE(at, 3);
+    at = next;
   }
-  return { defaultDatabase: event.toString('utf8', end, sqlAt(event) - 1), sqlMode, clientCollationId, timeZone };
+  return session;
 }
 
 /** The server writes these itself, so each has one spelling. */

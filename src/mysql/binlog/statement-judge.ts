@@ -27,11 +27,12 @@ export class StatementJudge {
   /** Null for a statement that changes nothing of ours. Throws if it may have changed our rows. */
   async judge(sql: Bytes, session: QuerySession, where: string): Promise<SchemaChange | null> {
     const { database, server, dialect, foldsCase } = this.#setting;
-    const { defaultDatabase, sqlMode, timeZone, clientCollationId } = session;
+    const { defaultDatabase, sqlMode, timeZone, clientCollationId, serverCollationId: collationId, timeUs } = session;
     const clientCharset = (clientCollationId === null ? null : dialect.charsetOf(clientCollationId)) ?? 'utf8mb4';
     const { flavor, version } = server;
+    const defaults = collationId === null ? undefined : { collationId, charset: dialect.charsetOf(collationId) };
     const verdict = classifyStatement(
-      { sql, defaultDatabase, sqlMode, clientCharset, timeZone, flavor, version, foldsCase },
+      { sql, defaultDatabase, sqlMode, clientCharset, timeZone, flavor, version, foldsCase, timeUs, server: defaults },
       database,
     );
     if (verdict.kind === 'schema' || verdict.kind === 'ignore') {

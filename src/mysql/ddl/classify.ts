@@ -32,6 +32,10 @@ export interface LoggedStatement {
   readonly version: number;
   /** Whether the server has lower_case_table_names set. */
   readonly foldsCase: boolean;
+  /** The clock that it saw. */
+  readonly timeUs?: number | undefined;
+  /** The server's default collation. */
+  readonly server?: { readonly collationId: number; readonly charset: string | undefined } | undefined;
 }
 
 export type StatementClass =
@@ -114,14 +118,20 @@ function mentionsDatabase(statement: LoggedStatement, names: Names, anywhere: bo
   return false;
 }
 
-function toScript({ replay }: Reading, statement: LoggedStatement, names: Names): Script {
+function toScript({ replay, views, defaults }: Reading, statement: LoggedStatement, names: Names): Script {
+  if (replay === 'drop_views') return { action: replay, views: views ?? [] };
+  if (replay === 'mirror_defaults') {
+    const { charset, collation, isNew } = defaults ?? {};
+    const server = isNew ? statement.server : undefined;
+    return { action: replay, charset, collation, collationId: server?.collationId, serverCharset: server?.charset };
+  }
   if (typeof replay === 'string') return { action: replay };
   if ('refused' in replay) return { action: 'refuse', reason: replay.refused };
-  if (borrowsRows(replay)) return { action: 'refuse', reason: 'the table keeps its rows elsewhere' };
+  if (!views && borrowsRows(replay)) return { action: 'refuse', reason: 'the table keeps its rows elsewhere' };
   if (usesSequence(replay)) return { action: 'refuse', reason: 'it uses a sequence' };
   for (const cursor = new Cursor(replay); !cursor.done; )
     if (cursor.next()?.keyword === 'REFERENCES') names.table(cursor);
-  const { sqlMode, clientCharset, timeZone, flavor, version } = statement;
+  const { sqlMode, clientCharset, timeZone, flavor, version, timeUs } = statement;
   return {
     action: 'run',
     sql: names.localize(replay),
@@ -130,6 +140,8 @@ function toScript({ replay }: Reading, statement: LoggedStatement, names: Names)
     timeZone,
     flavor,
     version,
+    timeUs,
+    views,
   };
 }
 

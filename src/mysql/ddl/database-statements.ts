@@ -12,12 +12,25 @@ function omitsName(cursor: Cursor): boolean {
   return following?.kind === 'string' || following?.keyword === '=' || following?.keyword === 'ONLY';
 }
 
+function statedDefaults(cursor: Cursor): { charset?: string; collation?: string } {
+  const stated: { charset?: string; collation?: string } = {};
+  while (!cursor.done) {
+    const isCharset = cursor.take('CHARACTER', 'SET') || cursor.take('CHAR', 'SET') || cursor.take('CHARSET');
+    const option = isCharset ? 'charset' : cursor.take('COLLATE') ? 'collation' : null;
+    cursor.take('=');
+    const value = cursor.next();
+    if (option && value && value.keyword !== 'DEFAULT') stated[option] = value.value;
+  }
+  return stated;
+}
+
 /** The cursor is past the word DATABASE. Null for another database's statement. */
 export function readDatabase(cursor: Cursor, names: Names, verb: string, replaces: boolean): Reading | null {
   cursor.takeCondition();
   const own = verb === 'ALTER' && omitsName(cursor) ? names.inOwnDatabase : names.isOwnDatabase(cursor.next());
   if (!own) return null;
   const summary = `${verb} DATABASE`;
+  const defaults = { ...statedDefaults(cursor), isNew: verb === 'CREATE' };
   if (verb === 'DROP' || replaces) {
     // The target's database stays, since it holds the lease and perhaps tables of its own.
     return {
@@ -25,8 +38,9 @@ export function readDatabase(cursor: Cursor, names: Names, verb: string, replace
       effects: [],
       database: 'dropped',
       changesViews: true,
+      defaults,
       replay: replaces ? 'mirror_defaults' : 'none',
     };
   }
-  return { summary, effects: [], database: 'altered', replay: 'mirror_defaults' };
+  return { summary, effects: [], database: 'altered', defaults, replay: 'mirror_defaults' };
 }

@@ -7,8 +7,12 @@ export interface Reading {
   readonly effects: readonly TableEffect[];
   readonly database?: SchemaChange['database'];
   readonly changesViews?: boolean;
+  /** The views that it defines or drops. */
+  readonly views?: readonly string[];
+  /** The database's defaults that it states. One that makes the database takes the server's otherwise. */
+  readonly defaults?: { readonly charset?: string; readonly collation?: string; readonly isNew: boolean };
   /** The statement for the target, or what to do in its place. */
-  readonly replay: readonly Token[] | 'mirror_defaults' | 'none' | { readonly refused: string };
+  readonly replay: readonly Token[] | 'mirror_defaults' | 'drop_views' | 'none' | { readonly refused: string };
 }
 
 export type Alteration = Extract<TableEffect, { action: 'alter' }>;

@@ -10,9 +10,20 @@ const SCRIPT = z.discriminatedUnion('action', [
     timeZone: z.string().nullable(),
     flavor: z.enum(['mariadb', 'mysql']),
     version: z.number(),
+    /** The clock that the statement saw. */
+    timeUs: z.number().optional(),
+    /** Set if it defines a view. */
+    views: z.array(z.string()).readonly().optional(),
   }),
-  /** Take the database's defaults as they are on the source now. */
-  z.object({ action: z.literal('mirror_defaults') }),
+  z.object({ action: z.literal('drop_views'), views: z.array(z.string()).readonly() }),
+  /** Take the database's defaults as they are on the source now. With no source: as stated, or else as its server's were. */
+  z.object({
+    action: z.literal('mirror_defaults'),
+    charset: z.string().optional(),
+    collation: z.string().optional(),
+    collationId: z.int().optional(),
+    serverCharset: z.string().optional(),
+  }),
   z.object({ action: z.literal('none') }),
   /** Holds nothing of the statement, which may have a password in it. */
   z.object({ action: z.literal('refuse'), reason: z.string() }),

@@ -117,8 +117,17 @@ function isHintPart(tokens: readonly Token[], hints: readonly number[], at: numb
 }
 
 export function readViews(cursor: Cursor, names: Names, verb: string): Reading {
+  const security = findKeywords(cursor.tokens.slice(0, cursor.at), ['SQL', 'SECURITY']);
   cursor.takeCondition();
+  // Without its DEFINER, and in a form that can be run twice.
+  const definition = [
+    ...ownTokens('CREATE OR REPLACE'),
+    ...joinClauses([security < 0 ? [] : cursor.tokens.slice(security, security + 3)]),
+    ...joinClauses([ownTokens('VIEW')]),
+    ...joinClauses([cursor.rest()]),
+  ];
   const views = verb === 'DROP' ? ownTables(cursor, names) : [names.table(cursor)].filter((view) => view.own);
   const summary = `${verb} VIEW ${listed(views.map(({ name }) => name))}`;
-  return { summary, effects: [], changesViews: views.length > 0, replay: 'none' };
+  const replay = verb === 'DROP' ? 'drop_views' : definition;
+  return { summary, effects: [], changesViews: views.length > 0, views: views.map(({ name }) => name), replay };
 }

@@ -6,16 +6,21 @@ import { Collations, databaseCollation } from './collations.ts';
 
 export const UNKNOWN_DATABASE = 1049;
 
-/** Creates the target's database with the source's defaults, if it is missing. */
-export async function ensureDatabase(source: MysqlAddress, target: MysqlAddress, signal: AbortSignal): Promise<void> {
+/** Creates the target's database if it is missing, with the source's defaults if there is a source. */
+export async function ensureDatabase(
+  source: MysqlAddress | null,
+  target: MysqlAddress,
+  signal: AbortSignal,
+): Promise<void> {
   try {
     (await Connection.open(target, signal)).close();
     return;
   } catch (error) {
     if (!hasErrno(error, UNKNOWN_DATABASE)) throw error;
   }
-  using from = await Connection.open(source, signal);
+  using from = source && (await Connection.open(source, signal));
   using to = await Connection.open({ ...target, database: '' }, signal);
+  if (!from) return void (await to.run(`CREATE DATABASE IF NOT EXISTS ${quoteName(target.database)} CHARSET utf8mb4`));
   const collation = (await Collations.read(to)).standIn((await databaseCollation(from)) ?? 'utf8mb4_bin', 'other');
   await to.run(`CREATE DATABASE IF NOT EXISTS ${quoteName(target.database)} COLLATE ${quoteText(collation)}`);
 }

@@ -78,7 +78,7 @@ export class MysqlSchemaEditor implements SchemaEditor {
 
   async replay(change: SchemaChange): Promise<void> {
     const script = parseScript(change.script);
-    if (script.action === 'none') return;
+    if (script.action === 'none' || script.action === 'drop_views') return;
     if (script.action === 'mirror_defaults') return this.mirrorDefaults();
     if (script.action === 'refuse') {
       throw new Fault({

@@ -30,7 +30,7 @@ function translate(statement: Statement, translation: Translation): Bytes {
   const tokens = tokensOf(statement.sql, statement);
   const cursor = new Cursor(tokens);
   const verb = cursor.keyword;
-  if (!cursor.seek('TABLE') || (verb !== 'CREATE' && verb !== 'ALTER')) return statement.sql;
+  if (statement.views || !cursor.seek('TABLE') || (verb !== 'CREATE' && verb !== 'ALTER')) return statement.sql;
   cursor.takeCondition();
   cursor.next();
   const head = render(tokens.slice(0, cursor.at));
@@ -42,27 +42,31 @@ function translate(statement: Statement, translation: Translation): Bytes {
 }
 
 /** SYSTEM is another zone on each machine, and the target may not know a named one. Then today's offset serves. */
-async function useTimeZone(zone: string, sources: Pool, target: Connection): Promise<void> {
+async function useTimeZone(zone: string, sources: Pool | null, target: Connection): Promise<void> {
   try {
-    if (zone !== 'SYSTEM') return void (await target.run(`SET time_zone = ${quoteText(zone)}`));
+    if (zone !== 'SYSTEM' || !sources) return void (await target.run(`SET time_zone = ${quoteText(zone)}`));
   } catch (error) {
-    if (!hasErrno(error, UNKNOWN_TIME_ZONE)) throw error;
+    if (!sources || !hasErrno(error, UNKNOWN_TIME_ZONE)) throw error;
   }
   const sql = `SELECT TIME_FORMAT(TIMEDIFF(CONVERT_TZ(NOW(), '+00:00', ${quoteText(zone)}), NOW()), '%H:%i')`;
   const [[offset] = []] = await sources.use((source) => source.textRows(sql));
   await target.run(`SET time_zone = ${quoteText((offset ?? '00:00').replace(/^\d/, '+$&'))}`);
 }
 
-/** Leaves the connection in the statement's charset and sql_mode, so it is good for nothing else. */
-export async function replayStatement(statement: Statement, sources: Pool, target: Connection): Promise<void> {
-  const translation = await Translation.between(sources, target);
+/**
+ * Leaves the connection in the statement's charset and sql_mode, so it is good for nothing else. With no source to ask,
+ * the target's settings stand in for those that the log lacks.
+ */
+export async function replayStatement(statement: Statement, sources: Pool | null, target: Connection): Promise<void> {
+  const translation = await (sources ? Translation.between(sources, target) : Translation.from(statement, target));
   const sql = translation ? translate(statement, translation) : statement.sql;
   const alteration = readAlteration(tokensOf(sql, statement));
   const present = alteration && (await showDefinition(target, alteration.table));
   if (statement.timeZone !== null) await useTimeZone(statement.timeZone, sources, target);
-  const [[explicit] = []] = await sources.use((source) =>
-    source.rows('SELECT @@global.explicit_defaults_for_timestamp'),
-  );
+  if (!sources && statement.timeUs)
+    await setIfAllowed(target, `timestamp = ${((statement.timeUs + 0.4) / 1e6).toFixed(7)}`);
+  const ask = (server: Connection) => server.rows('SELECT @@global.explicit_defaults_for_timestamp');
+  const [[explicit] = []] = await (sources ? sources.use(ask) : ask(target));
   await setIfAllowed(target, `explicit_defaults_for_timestamp = ${Number(explicit)}`);
   const logged = BigInt(statement.sqlMode);
   const sqlMode = (statement.flavor === target.server.flavor ? logged : logged & COMMON_MODES) | NO_DIR_IN_CREATE;

@@ -1,4 +1,4 @@
-import type { Connection } from '../connection.ts';
+import type { Connection, ServerFacts } from '../connection.ts';
 import { definedColumns, isColumn } from '../ddl/alter-clause.ts';
 import { hasKeywords, joinClauses } from '../ddl/cursor.ts';
 import type { Token } from '../ddl/tokens.ts';
@@ -51,6 +51,19 @@ export class Translation {
         inherited: (await databaseCollation(source)) ?? 'binary',
         respelling: sameFlavor ? AS_IT_IS : flavor === 'mysql' ? FOR_MYSQL : forMariadb(version),
       });
+    });
+  }
+
+  /** For a source that is known only by its log. Its collations are taken to be the target's. */
+  static async from(source: Pick<ServerFacts, 'flavor' | 'version'>, target: Connection): Promise<Translation | null> {
+    const { flavor, version } = target.server;
+    if (source.flavor === flavor && source.version === version) return null;
+    const collations = await Collations.read(target);
+    return new Translation({
+      source: collations,
+      target: collations,
+      inherited: (await databaseCollation(target)) ?? 'binary',
+      respelling: source.flavor === flavor ? AS_IT_IS : flavor === 'mysql' ? FOR_MYSQL : forMariadb(version),
     });
   }
 

@@ -1,0 +1,126 @@
+import { hash } from 'node:crypto';
+import type { StatementRunner } from '../../change/catalog.ts';
+import type { SchemaChange } from '../../change/change-log.ts';
+import { Fault } from '../../change/fault.ts';
+import type { Connection } from '../connection.ts';
+import { parseScript, type Script } from '../ddl/script.ts';
+import { tokenize } from '../ddl/tokens.ts';
+import { hasErrno, ServerFault } from '../errors.ts';
+import { quoteName, quoteText } from '../sql.ts';
+import { Collations } from './collations.ts';
+import { MysqlSchemaEditor, type SchemaEditorOptions } from './mysql-schema-editor.ts';
+import { replayStatement } from './replay.ts';
+import { NO_SUCH_TABLE } from './table-definition.ts';
+import { openForDdl } from './target-session.ts';
+
+type Options = Omit<SchemaEditorOptions, 'sources' | 'merged'>;
+
+/** Each call of these gives another value. */
+const CHANCE = /^(UUID(_SHORT|_V4|_V7)?|SYS_GUID|RAND|RANDOM_BYTES|SYSDATE|CONNECTION_ID|USER|CURRENT_USER)$/;
+const LOCK_WAIT_S = 5;
+
+const STILL_RUNNING = new Fault({
+  kind: 'transient',
+  code: 'statement_running',
+  message: 'A statement that Tandem sent earlier is still running on the target.',
+  next: 'Tandem waits for its outcome.',
+});
+
+/** Runs logged statements with nothing but the log to go by. */
+export class MysqlStatementRunner implements StatementRunner {
+  /** Its "source" is the target itself, so only what reads no source is of use. */
+  readonly editor: MysqlSchemaEditor;
+  readonly #options: Options;
+
+  constructor(options: Options) {
+    this.#options = options;
+    this.editor = new MysqlSchemaEditor({ ...options, sources: [options.target], merged: null });
+  }
+
+  complete(table: string, key: readonly string[] | null): Promise<void> {
+    return this.editor.complete(table, key);
+  }
+
+  drop(table: string): Promise<void> {
+    return this.editor.drop(table);
+  }
+
+  truncate(table: string): Promise<void> {
+    return this.editor.truncate(table);
+  }
+
+  async obstacleTo({ script: json, effects }: SchemaChange): Promise<string | null> {
+    const { naming, target } = this.#options;
+    const script = parseScript(json);
+    if (script.action === 'refuse') return script.reason;
+    if (script.action !== 'run') return 'it may have changed rows, and there is nothing to run for that';
+    const isRenamed = (table: string) => naming.rulesFor(table)?.rename || naming.rulesFor(table)?.renameColumns.length;
+    if (effects.some(({ table }) => isRenamed(table))) return 'the config gives its table or columns other names';
+    const filled = effects.find((effect) => effect.action === 'alter' && effect.refilled?.length);
+    const tokens = [...tokenize(script.sql, { ...script, sqlMode: BigInt(script.sqlMode) })];
+    const chance = tokens.find(({ keyword }, at) => CHANCE.test(keyword) && tokens[at + 1]?.keyword === '(');
+    if (!filled || !chance) return null;
+    const rows = await target.use((connection) => connection.rows(`SELECT 1 FROM ${quoteName(filled.table)} LIMIT 1`));
+    return rows.length > 0 ? `${chance.keyword}() would fill a column with other values than on the source` : null;
+  }
+
+  async run(change: SchemaChange): Promise<void> {
+    const script = parseScript(change.script);
+    if (script.action === 'run') await this.#alone((target) => replayStatement(script, null, target));
+    if (script.action === 'mirror_defaults') await this.#alone((target) => setDefaults(script, target));
+  }
+
+  async runOnViews(change: SchemaChange, wants: (view: string) => boolean): Promise<string | null> {
+    const script = parseScript(change.script);
+    const views = (script.action === 'run' || script.action === 'drop_views' ? script.views : null)?.filter(wants);
+    if (!views?.length) return null;
+    try {
+      if (script.action === 'run') await this.run(change);
+      else await this.#alone((target) => target.run(`DROP VIEW IF EXISTS ${views.map(quoteName)}`, 0));
+      return null;
+    } catch (error) {
+      if (!(error instanceof ServerFault) || error.kind === 'transient') throw error;
+      return `The target refused ${change.summary}: ${error.serverMessage}.`;
+    }
+  }
+
+  fingerprint(tables: readonly string[], rows: boolean): Promise<string> {
+    return this.#alone(async (target) => {
+      const facts = [];
+      for (const name of tables.map(quoteName)) {
+        const [[, definition] = []] = await target
+          .rows(`SHOW CREATE TABLE ${name}`)
+          .catch((error: unknown) => (hasErrno(error, NO_SUCH_TABLE) ? [] : Promise.reject(error)));
+        // A restart of the server can move the counter.
+        facts.push(definition?.replace(/^(\) ENGINE=\w+) AUTO_INCREMENT=\d+/m, '$1'));
+        if (rows && definition) facts.push(await target.rows(`CHECKSUM TABLE ${name}`, 0));
+      }
+      return hash('sha256', JSON.stringify(facts), 'base64');
+    });
+  }
+
+  /** A server finishes a statement whose client has died, and holds that client's lock until then. */
+  async #alone<T>(work: (target: Connection) => Promise<T>): Promise<T> {
+    const { target: pool, fenced } = this.#options;
+    using target = await openForDdl(pool);
+    const lock = quoteText(`tandem ${hash('sha1', pool.address.database)}`);
+    const [[granted] = []] = await target.rows(`SELECT GET_LOCK(${lock}, ${LOCK_WAIT_S})`, 0);
+    if (granted !== '1') throw STILL_RUNNING;
+    return await fenced(() => work(target));
+  }
+}
+
+/** Later CREATE TABLE statements rely on the database's default charset. */
+async function setDefaults(script: Extract<Script, { action: 'mirror_defaults' }>, target: Connection): Promise<void> {
+  const collations = await Collations.read(target);
+  const byId = `SELECT COLLATION_NAME FROM information_schema.COLLATIONS WHERE ID = ${script.collationId ?? 0}`;
+  const ofCharset = (charset: string | undefined) => charset && collations.defaultOf(charset);
+  const wanted =
+    script.collation ??
+    ofCharset(script.charset) ??
+    (await target.textRows(byId))[0]?.[0] ??
+    ofCharset(script.serverCharset);
+  if (!wanted) return;
+  const database = quoteName(target.wire.address.database);
+  await target.run(`ALTER DATABASE ${database} COLLATE ${quoteText(collations.standIn(wanted, 'other'))}`, 0);
+}

@@ -1,0 +1,59 @@
+import { z } from 'zod';
+import type { Write } from '../change/sink.ts';
+import type { KeyedShape } from '../change/table.ts';
+import type { Database } from './database.ts';
+import { cascadeRecord } from './records.ts';
+
+/** What the log says that one row is. */
+export interface Image extends Pick<Write, 'shape' | 'key' | 'row' | 'version'> {
+  /** The columns that the shape lacks have their defaults, so an older row with this key must go first. */
+  readonly isBare?: boolean;
+}
+
+const indexes = z.array(z.number());
+const cells = z.array(z.string().nullable());
+const storedShape = z.object({
+  name: z.string(),
+  primaryKey: z.array(z.string()),
+  columns: cascadeRecord.shape.columns,
+  key: indexes,
+  copied: indexes,
+  routing: indexes,
+});
+const storedImage = z.tuple([z.number(), cells, cells.nullable(), z.number(), z.boolean()]);
+
+/** Spells images for the state file, where each shape is kept once. */
+export class ImageCodec {
+  readonly #database: Database;
+  readonly #shapes = new Map<number, KeyedShape>();
+
+  constructor(database: Database) {
+    this.#database = database;
+  }
+
+  /** Call it inside the transaction that stores the images. */
+  encoder(): (image: Image) => string {
+    const ids = new Map<KeyedShape, number>();
+    return ({ shape, key, row, version, isBare = false }) => {
+      if (!ids.has(shape)) ids.set(shape, this.#idOf(shape));
+      return JSON.stringify([ids.get(shape), key, row, version, isBare]);
+    };
+  }
+
+  decode(json: string): Image {
+    const [id, key, row, version, isBare] = this.#database.parse(storedImage, json);
+    let shape = this.#shapes.get(id);
+    if (!shape) {
+      const stored = this.#database.get<{ shape: string }>('SELECT shape FROM image_shapes WHERE id = ?', id);
+      shape = this.#database.parse(storedShape, stored?.shape ?? '');
+      this.#shapes.set(id, shape);
+    }
+    return { shape, key, row, version, isBare };
+  }
+
+  #idOf(shape: KeyedShape): number {
+    const json = JSON.stringify(storedShape.parse(shape));
+    this.#database.run('INSERT OR IGNORE INTO image_shapes (shape) VALUES (?)', json);
+    return this.#database.get<{ id: number }>('SELECT id FROM image_shapes WHERE shape = ?', json)?.id ?? 0;
+  }
+}

@@ -1,0 +1,150 @@
+import type { Catalog } from '../change/catalog.ts';
+import type { Change } from '../change/change-log.ts';
+import { Fault } from '../change/fault.ts';
+import { type Key, keyId, keyOf } from '../change/key.ts';
+import type { RowMatch, RowStore } from '../change/row-store.ts';
+import { type Column, type ForeignKey, findColumn, type KeyedShape, pick } from '../change/table.ts';
+import { type Row, unfitCell } from '../change/value.ts';
+import { chunks } from '../change/waiting.ts';
+import type { Tables } from '../replicate/tables.ts';
+import type { Image } from '../state/image-codec.ts';
+import type { CascadeRules } from './cascade-rules.ts';
+import { type Draft, matches } from './draft.ts';
+import { cascadeUnfollowed, rowUnnamed } from './faults.ts';
+import { whyUnwritable } from './image-writes.ts';
+import { type Cells, cellsNamed, loggedCells, overlaid, type Shapes } from './shapes.ts';
+
+export interface DerivationParts {
+  readonly tables: Tables;
+  readonly catalog: Catalog;
+  readonly target: RowStore;
+  readonly rules: CascadeRules;
+  readonly shapes: Shapes;
+}
+
+/** Where derived images go. */
+export interface Workbench {
+  /** Another one after each `land`. */
+  readonly draft: Draft;
+  derive(image: Image): void;
+  /** Has the target take all that is drafted. */
+  land(): Promise<void>;
+}
+
+const PAGE_KEYS = 500;
+const UNKNOWN = unfitCell('The log has only part of this row, and the target has no earlier state of it.');
+
+const cellsOf = ({ shape, row }: Image): Cells | null => row && { columns: shape.columns, values: row };
+
+/** Works out what one logged change does beyond its own cells: the rest of a partial row, and its cascades. */
+export class Derivation {
+  readonly #parts: DerivationParts;
+  readonly #bench: Workbench;
+  readonly #version: number;
+  /** The rows whose dependents are being followed. One that is met again is on its way out already. */
+  readonly #path = new Set<string>();
+
+  constructor(parts: DerivationParts, bench: Workbench, version: number) {
+    this.#parts = parts;
+    this.#bench = bench;
+    this.#version = version;
+  }
+
+  async of(change: Change): Promise<void> {
+    const { tables, catalog, rules, shapes } = this.#parts;
+    const { shape } = change;
+    const keyed = tables.isWritable(shape.name) ? tables.keyed(shape) : null;
+    let before = change.before && loggedCells(shape, change.before);
+    const after = change.after && loggedCells(shape, change.after);
+    const key = keyed && pick(change.before ?? change.after ?? [], keyed.key);
+    if (key?.some((cell) => cell === undefined || cell === null)) throw rowUnnamed(shape.name);
+    let known: Image | undefined;
+    if (keyed && before && before.columns.length < shape.columns.length) {
+      const stored = catalog.tables.get(shape.name);
+      const shared = shape.columns.filter(({ name }) => stored && findColumn(stored, name));
+      [known] = await this.#bench.draft.read(shapes.of(shape, shared), [key as Key]);
+      const unknown = { columns: shared, values: shared.map(() => UNKNOWN) };
+      before = overlaid((known && cellsOf(known)) ?? unknown, before);
+    }
+    if (key) this.#path.add(`${shape.name}\0${keyId(key as Key)}`);
+    if (before) await this.#follow(rules.setOffBy(change), before, after && overlaid(before, after));
+    if (!keyed || change.whole) return;
+    const isBare = !before || (known?.isBare === true && known.row !== null);
+    await this.#replace(keyed, before && (key as Key), after && (before ? overlaid(before, after) : after), isBare);
+  }
+
+  async #follow(keys: readonly ForeignKey[], before: Cells, after: Cells | null): Promise<void> {
+    for (const key of keys) {
+      const old = cellsNamed(before, key.parentColumns);
+      if (old.some((cell) => cell === undefined || cell === UNKNOWN))
+        throw new Fault({ kind: 'fatal', ...cascadeUnfollowed(key) });
+      const now = after && (cellsNamed(after, key.parentColumns) as Row);
+      const acts = now ? key.actsOnUpdate && keyId(now) !== keyId(old as Row) : key.actsOnDelete;
+      if (!acts || old.includes(null)) continue;
+      const columns = key.columns.map((name, at) =>
+        referring(findColumn(before, key.parentColumns[at] ?? '') as Column, name),
+      );
+      const values = (now ? key.nullsOnUpdate : key.nullsOnDelete) ? columns.map(() => null) : now;
+      await this.#reach(key.child, { columns, tuples: [old as Row] }, values && { columns, values });
+    }
+  }
+
+  /** Gives the matching rows these cells, or with null deletes them. */
+  async #reach(table: string, match: RowMatch, cells: Cells | null): Promise<void> {
+    const { tables, target } = this.#parts;
+    const shape = tables.current(table);
+    if (!shape) throw whyUnwritable(tables, table);
+    if (this.#bench.draft.hidesMatches(table, match)) await this.#bench.land();
+    for (const some of chunks(this.#bench.draft.keysWith(table, match), PAGE_KEYS))
+      await this.#change(shape, some, (image) => matches(image, match), cells);
+    for (let after: Key | null | undefined = null; after !== undefined; ) {
+      const keys: Key[] = await target.keysAfter(shape, after, PAGE_KEYS, match);
+      // Only the target's own rows have no version. A drafted or owed one is newer than what the server has matched.
+      await this.#change(shape, keys, (image) => image.version === 0 || matches(image, match), cells);
+      after = keys[PAGE_KEYS - 1];
+    }
+  }
+
+  /** Each row after its own dependents, so that what a crash leaves undone can still be found through it. */
+  async #change(
+    shape: KeyedShape,
+    keys: Key[],
+    applies: (image: Image) => boolean,
+    cells: Cells | null,
+  ): Promise<void> {
+    const read = async (key: Key) => (await this.#bench.draft.read(shape, [key]))[0] as Image;
+    await this.#bench.draft.read(shape, keys);
+    for (const key of keys) {
+      const [step, found] = [`${shape.name}\0${keyId(key)}`, await read(key)];
+      const before = cellsOf(found);
+      if (!before || this.#path.has(step) || !applies(found)) continue;
+      this.#path.add(step);
+      await this.#follow(this.#parts.rules.from(shape.name), before, cells && overlaid(before, cells));
+      this.#path.delete(step);
+      const image = await read(key);
+      const present = cellsOf(image);
+      if (present) await this.#replace(image.shape, key, cells && overlaid(present, cells), image.isBare === true);
+    }
+  }
+
+  async #replace(like: KeyedShape, oldKey: Key | null, cells: Cells | null, isBare: boolean): Promise<void> {
+    const version = this.#version;
+    const shape = cells && this.#parts.shapes.of(like, cells.columns);
+    const image = shape && cells && { shape, key: keyOf(shape, cells.values), row: cells.values, version, isBare };
+    const leaves = oldKey && (!image || keyId(image.key) !== keyId(oldKey));
+    if (leaves) this.#bench.derive({ shape: like, key: oldKey, row: null, version });
+    if (image) this.#bench.derive(image);
+    // Never between the two: a crash would then lose a row whose key changes.
+    if (this.#bench.draft.isFull) await this.#bench.land();
+  }
+}
+
+const referringColumns = new WeakMap<Column, Map<string, Column>>();
+
+/** The child's column, typed as the parent's values are spelt. It keeps its object, so that shapes do too. */
+function referring(parents: Column, name: string): Column {
+  const made = referringColumns.get(parents) ?? new Map<string, Column>();
+  const column = made.get(name) ?? { ...parents, name };
+  referringColumns.set(parents, made.set(name, column));
+  return column;
+}

@@ -1,0 +1,123 @@
+import type { Gate } from '../change/gate.ts';
+import { type Key, keyId, keyOf } from '../change/key.ts';
+import type { RowMatch, RowStore } from '../change/row-store.ts';
+import { columnIndex, type KeyedShape } from '../change/table.ts';
+import { type Row, rowBytes } from '../change/value.ts';
+import type { Image } from '../state/image-codec.ts';
+import type { ImageWrite } from './image-writes.ts';
+import type { Owing } from './owing.ts';
+
+export interface DraftParts {
+  readonly target: RowStore;
+  readonly owing: Owing;
+  readonly gate: Gate;
+}
+
+/** Key ids by the values of some columns. It may list rows that have other values by now. */
+interface Index {
+  readonly names: readonly string[];
+  readonly keys: Map<string, Key[]>;
+}
+
+interface TableDraft {
+  /** What was read, and over that what is to be written. */
+  readonly rows: Map<string, Image>;
+  readonly written: Image[];
+  readonly indexes: Map<string, Index>;
+  hasBareRows: boolean;
+}
+
+const FULL_BYTES = 8 * 2 ** 20;
+
+const valuesOf = ({ shape, row }: Image, names: readonly string[]): Row | null =>
+  row && names.map((name) => row[columnIndex(shape, name)] ?? null);
+
+function enter({ names, keys }: Index, image: Image): void {
+  const values = valuesOf(image, names);
+  if (!values) return;
+  const id = keyId(values);
+  if (!keys.get(id)?.push(image.key)) keys.set(id, [image.key]);
+}
+
+/** Writes that no lane has yet, and the rows as they will be after them. All earlier writes must have landed. */
+export class Draft {
+  readonly writes: ImageWrite[] = [];
+  /** Those of them that are not in the log. */
+  readonly derived: Image[] = [];
+  readonly #parts: DraftParts;
+  readonly #tables = new Map<string, TableDraft>();
+  #bytes = 0;
+
+  constructor(parts: DraftParts) {
+    this.#parts = parts;
+  }
+
+  get isFull(): boolean {
+    return this.#bytes >= FULL_BYTES;
+  }
+
+  add(write: ImageWrite): void {
+    const table = this.#table(write.shape.name);
+    this.writes.push(write);
+    this.#bytes += write.bytes;
+    table.rows.set(write.id, write);
+    table.written.push(write);
+    table.hasBareRows ||= write.isBare === true;
+    for (const index of table.indexes.values()) enter(index, write);
+  }
+
+  /** The last known state of each row. One that comes from the target is in `shape`. */
+  async read(shape: KeyedShape, keys: readonly Key[]): Promise<Image[]> {
+    const { target, owing, gate } = this.#parts;
+    const { rows } = this.#table(shape.name);
+    const unknown = keys.filter((key) => !rows.has(keyId(key)));
+    if (unknown.length > 0) {
+      await gate.shared(async () => {
+        const stored = new Map((await target.read(shape, unknown)).map((row) => [keyId(keyOf(shape, row)), row]));
+        const owed = owing.rows.find(shape.name, unknown.map(keyId));
+        for (const key of unknown) {
+          const image = owed.get(keyId(key))?.image ?? { shape, key, row: stored.get(keyId(key)) ?? null, version: 0 };
+          rows.set(keyId(key), image);
+          this.#bytes += rowBytes(image.row ?? key);
+        }
+      });
+    }
+    return keys.map((key) => rows.get(keyId(key)) as Image);
+  }
+
+  /** Whether only the server can tell which of these writes match: by a collation, or by a column's default. */
+  hidesMatches(table: string, { columns }: RowMatch): boolean {
+    const { written, hasBareRows } = this.#table(table);
+    return hasBareRows || (written.length > 0 && columns.some(({ kind }) => kind === 'text'));
+  }
+
+  /** The keys of drafted and owed rows that have had exactly these values. */
+  keysWith(name: string, { columns, tuples }: RowMatch): Key[] {
+    const table = this.#table(name);
+    const names = columns.map((column) => column.name);
+    let index = table.indexes.get(String(names));
+    if (!index) {
+      index = { names, keys: new Map() };
+      for (const page of this.#parts.owing.rows.pages(name)) for (const { image } of page) enter(index, image);
+      for (const image of table.written) enter(index, image);
+      table.indexes.set(String(names), index);
+    }
+    const { keys } = index;
+    return tuples.flatMap((tuple) => keys.get(keyId(tuple)) ?? []);
+  }
+
+  #table(name: string): TableDraft {
+    const table = this.#tables.get(name) ?? { rows: new Map(), written: [], indexes: new Map(), hasBareRows: false };
+    this.#tables.set(name, table);
+    return table;
+  }
+}
+
+/** Whether the row has these values. The server has found those that come from the target, by its own idea of equal. */
+export function matches(image: Image, { columns, tuples }: RowMatch): boolean {
+  const values = valuesOf(
+    image,
+    columns.map(({ name }) => name),
+  );
+  return values !== null && tuples.some((tuple) => keyId(tuple) === keyId(values));
+}

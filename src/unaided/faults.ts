@@ -1,0 +1,73 @@
+import { Fault } from '../change/fault.ts';
+import type { ForeignKey } from '../change/table.ts';
+import type { Problem } from '../replicate/status.ts';
+
+const NAME_A_SOURCE = 'Give the pipeline a `source`, or leave that table out of `tables`.';
+
+/** With no source, a change that is passed over is lost. So the stream waits at it. */
+export const cannotWrite = ({ code, message, next }: Problem): Fault =>
+  new Fault({
+    kind: 'transient',
+    code,
+    message: `${message} The log has changes to it, and with no source none can be left for later.`,
+    next: `${next} Tandem then goes on from there.`,
+  });
+
+export const tableMissing = (table: string): Problem => ({
+  code: 'target_table_missing',
+  message: `The target has no table ${table}.`,
+  next: 'Create it as the source had it at this point of the log, or leave it out of `tables`.',
+});
+
+export const keyDiffers = (table: string): Problem => ({
+  code: 'target_key_differs',
+  message: `The log's rows of table ${table} have another key than the target's table.`,
+  next: `Give the target's table that key, or name a key that both have as \`tables.${table}.key\`.`,
+});
+
+export const rowUnnamed = (table: string): Fault =>
+  new Fault({
+    kind: 'fatal',
+    code: 'row_unidentified',
+    message: `A change to table ${table} does not say which row it is about: its key is NULL, or was not logged.`,
+    next: `Name other columns as \`tables.${table}.key\`, or leave that table out of \`tables\`.`,
+  });
+
+export const cascadeUnfollowed = ({ child, parent }: ForeignKey): Problem => ({
+  code: 'cascade_needs_source',
+  message: `Rows of table ${child} change with their parent in ${parent}, which no log shows. With no source, Tandem can follow that only from a log in one order, with the parent's values, onto a target that is not sharded.`,
+  next: NAME_A_SOURCE,
+});
+
+export const partialUnfollowed = (table: string): Fault =>
+  new Fault({
+    kind: 'fatal',
+    code: 'partial_needs_source',
+    message: `A change to table ${table} was logged without some of its columns, and the rest may be on another shard.`,
+    next: NAME_A_SOURCE,
+  });
+
+export const needsPerson = (cause: string): Fault =>
+  new Fault({
+    kind: 'fatal',
+    code: 'change_needs_person',
+    message: cause,
+    next: 'Bring the target to where the source was after it. `tandem resume PIPELINE` then goes past it.',
+  });
+
+export const statementFailed = (summary: string, cause: Fault): Fault =>
+  new Fault({
+    kind: 'fatal',
+    code: 'statement_failed',
+    message: `The target refused the logged statement ${summary}. ${cause.message}`,
+    next: 'Mend the target so that the statement can run. `tandem resume PIPELINE` then runs it again.',
+    cause,
+  });
+
+export const recountRefused = (): Fault =>
+  new Fault({
+    kind: 'fatal',
+    code: 'config_changed_midway',
+    message: 'The last run ended amid cascades or partial rows, and `tables`, `schema` or `stamp` has changed since.',
+    next: 'Run with the earlier config until `tandem wait` returns, then change it.',
+  });

@@ -1,0 +1,89 @@
+import type { Catalog } from '../change/catalog.ts';
+import type { SchemaChange, TableEffect } from '../change/change-log.ts';
+import { isScratchName, type Selection } from '../change/selection.ts';
+import { findColumn, type TableSchema } from '../change/table.ts';
+import type { Image } from '../state/image-codec.ts';
+
+/** How the target follows one statement. `effects` are those on selected tables that it takes on. */
+export type Plan =
+  /** `run` runs the statement itself. `by_table` only drops and empties tables, which is safe to repeat. */
+  | { readonly action: 'run' | 'by_table'; readonly effects: readonly TableEffect[] }
+  | { readonly action: 'stop'; readonly effects: readonly TableEffect[]; readonly reason: string };
+
+export interface PlanFacts {
+  readonly mirrors: boolean;
+  readonly selection: Selection;
+  readonly target: Catalog;
+  /** Tables that the source has dropped and the target has kept. */
+  readonly dropped: readonly string[];
+}
+
+export const tablesOf = (effect: TableEffect): string[] =>
+  effect.action === 'rename' ? [effect.from, effect.table] : [effect.table];
+
+export function effectsOf(change: SchemaChange, { selection, target }: PlanFacts): TableEffect[] {
+  const all = change.database === 'dropped' ? [...target.tables.keys()] : [];
+  return [...change.effects, ...all.map((table): TableEffect => ({ action: 'drop', table }))].filter((effect) =>
+    tablesOf(effect).some((table) => selection.rulesFor(table)),
+  );
+}
+
+/** Whether the same tables exist afterwards, so that only their rows may show that it has run. */
+export function tradesRows(effects: readonly TableEffect[]): boolean {
+  const renames = effects.filter((effect) => effect.action === 'rename');
+  const moves = (table: string) =>
+    renames.filter(({ from }) => from === table).length - renames.filter((rename) => rename.table === table).length;
+  const tables = new Set(effects.flatMap(tablesOf));
+  return tables.size > 1 && tables.values().every((table) => moves(table) === 0);
+}
+
+export async function planStatement(change: SchemaChange, facts: PlanFacts): Promise<Plan> {
+  const { mirrors, selection, target, dropped } = facts;
+  const effects = effectsOf(change, facts);
+  const [first] = effects;
+  const isOurs = (table: string) => selection.rulesFor(table) !== null;
+  const byTable = (own: readonly TableEffect[]): Plan => ({ action: 'by_table', effects: own });
+  const stop = (reason: string): Plan => ({ action: 'stop', effects, reason });
+  if (effects.every(({ action }) => action === 'drop' || action === 'truncate')) return byTable(effects);
+  if (isOnlineSwap(change.effects, isOurs)) return byTable([]);
+
+  const created = effects.length <= 2 && effects.at(-1)?.action === 'create' ? effects.at(-1)?.table : undefined;
+  if (created !== undefined && first?.action !== 'alter') {
+    if (!target.tables.has(created)) return { action: 'run', effects };
+    // CREATE TABLE IF NOT EXISTS is logged even when it does nothing.
+    if (first?.action !== 'drop' && !dropped.includes(created)) return byTable([]);
+    if (!mirrors || first?.action !== 'drop') return byTable([{ action: 'truncate', table: created }]);
+  }
+  const stranger = effects.flatMap(tablesOf).find((table) => !isOurs(table));
+  if (stranger !== undefined) return stop(`it involves table ${stranger}, which this pipeline does not copy`);
+  if (mirrors) return { action: 'run', effects };
+
+  for (const effect of effects) {
+    const schema = target.tables.get(effect.table);
+    if (effect.action !== 'alter' || effect.changes === 'rows')
+      return stop('it moves or removes rows with no row event, and `schema: manual` alters no table');
+    const refilled = schema && effect.refilled?.find((name) => findColumn(schema, name));
+    if (refilled && (await target.hasRows(effect.table)))
+      return stop(`it fills column ${refilled} with no row event, and \`schema: manual\` alters no table`);
+  }
+  return byTable([]);
+}
+
+/** gh-ost and pt-online-schema-change put a copy with the same rows in the table's place. */
+function isOnlineSwap(effects: readonly TableEffect[], isOurs: (table: string) => boolean): boolean {
+  const [out, into] = effects;
+  if (effects.length !== 2 || out?.action !== 'rename' || into?.action !== 'rename') return false;
+  return out.from === into.table && [out.table, into.from].every((table) => isScratchName(table) && !isOurs(table));
+}
+
+/** Whether a parked row, written into the altered table, might not be what the statement made of it on the source. */
+export function outdates(
+  { changes, refilled = [] }: Extract<TableEffect, { action: 'alter' }>,
+  { shape, row }: Image,
+  altered: TableSchema | undefined,
+): boolean {
+  if (row === null) return false;
+  // A column that is gone beside one that is new may have been renamed.
+  const losesColumn = shape.columns.some(({ name }) => !altered || !findColumn(altered, name));
+  return changes === 'rows' || refilled.some((name) => losesColumn || findColumn(shape, name));
+}
