@@ -9,6 +9,7 @@ import { writeOnly } from './traffic/write-only.ts';
 import type { BenchOptions, Trial, Workload } from './workload.ts';
 import { catchUp } from './workloads/catch-up.ts';
 import { consoleStudy } from './workloads/console.ts';
+import { importFile } from './workloads/import.ts';
 import { latency } from './workloads/latency.ts';
 import { snapshot, sweep } from './workloads/whole-tables.ts';
 
@@ -24,6 +25,7 @@ const WORKLOADS: Record<string, Workload | Study> = {
     threads: [16, 64],
     settings: { stamp: { commit_time: 'src_us', applied_time: 'applied_at' } },
   }),
+  import: importFile,
   latency,
   snapshot,
   sweep,

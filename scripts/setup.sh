@@ -27,7 +27,7 @@ for tool in "$@"; do
   case $tool in
     mariadb) debian+=(mariadbd=mariadb-server-core mariadb-install-db=mariadb-server-core mariadb=mariadb-client-core) ;;
     sysbench | tmux) debian+=("$tool=$tool") ;;
-    peers) debian+=(mydumper=mydumper myloader=mydumper pt-table-sync=percona-toolkit) ;;
+    peers) debian+=(mydumper=mydumper myloader=mydumper pt-table-sync=percona-toolkit mariadb-binlog=mariadb-client) ;;
     mysql | mongo) conda=true ;;
     kafka | debezium) jars+=("$tool") ;;
     *) echo "setup.sh knows no tool named $tool" >&2; exit 2 ;;
