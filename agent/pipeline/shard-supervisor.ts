@@ -208,8 +208,9 @@ export class ShardSupervisor {
 
   /** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
   #named(fault: Fault): Fault {
-    const instead = fault.next.includes('`tandem resync') && this.context.origin.withoutSource?.startOver;
-    const next = (instead || fault.next)
+    const startOver = fault.next.includes('`tandem resync') && this.context.origin.withoutSource?.startOver;
+    const remedy = /^(.*?)(?:,? then run|, or run|, or copy everything again with| and run) `tandem resync/.exec(fault.next);
+    const next = (startOver ? `${remedy ? `${remedy[1]}. ` : ''}${startOver}` : fault.next)
       .replaceAll(' PIPELINE`', ` ${this.context.settings.name}\``)
       .replaceAll('`tandem resume`', `\`tandem resume ${this.context.settings.name}\``);
     return next === fault.next || fault === REWIND

@@ -41,6 +41,8 @@ export interface SchemaEditor {
 export interface StatementRunner extends Pick<SchemaEditor, 'complete' | 'drop' | 'truncate'> {
   /** Why the statement cannot be run on the target so that it does what it did on the source, or null. */
   obstacleTo(change: SchemaChange): Promise<string | null>;
+  /** Why the rows of these tables may come to differ from the source's if the statement is not run, or null. */
+  whyNeeded(change: SchemaChange, schemas: Schemas): Promise<string | null>;
   run(change: SchemaChange): Promise<void>;
   /** Runs what the statement does to wanted views. Gives a sentence if the target refuses. */
   runOnViews(change: SchemaChange, wants: (view: string) => boolean): Promise<string | null>;

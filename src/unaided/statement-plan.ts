@@ -1,4 +1,4 @@
-import type { Catalog } from '../change/catalog.ts';
+import type { Catalog, StatementRunner } from '../change/catalog.ts';
 import type { SchemaChange, TableEffect } from '../change/change-log.ts';
 import { isScratchName, type Selection } from '../change/selection.ts';
 import { findColumn, type TableSchema } from '../change/table.ts';
@@ -14,6 +14,7 @@ export interface PlanFacts {
   readonly mirrors: boolean;
   readonly selection: Selection;
   readonly target: Catalog;
+  readonly runner: Pick<StatementRunner, 'obstacleTo' | 'whyNeeded'>;
   /** Tables that the source has dropped and the target has kept. */
   readonly dropped: readonly string[];
 }
@@ -38,35 +39,35 @@ export function tradesRows(effects: readonly TableEffect[]): boolean {
 }
 
 export async function planStatement(change: SchemaChange, facts: PlanFacts): Promise<Plan> {
-  const { mirrors, selection, target, dropped } = facts;
+  const { mirrors, selection, target, runner, dropped } = facts;
   const effects = effectsOf(change, facts);
   const [first] = effects;
   const isOurs = (table: string) => selection.rulesFor(table) !== null;
   const byTable = (own: readonly TableEffect[]): Plan => ({ action: 'by_table', effects: own });
   const stop = (reason: string): Plan => ({ action: 'stop', effects, reason });
+  const run = async (): Promise<Plan> => {
+    const obstacle = await runner.obstacleTo(change);
+    return obstacle ? stop(obstacle) : { action: 'run', effects };
+  };
+  const omit = async (own: readonly TableEffect[]) => {
+    const need = await runner.whyNeeded({ ...change, effects }, target.tables);
+    return need ? stop(mirrors ? need : `${need}, and \`schema: manual\` alters no table`) : byTable(own);
+  };
   if (effects.every(({ action }) => action === 'drop' || action === 'truncate')) return byTable(effects);
   if (isOnlineSwap(change.effects, isOurs)) return byTable([]);
 
   const created = effects.length <= 2 && effects.at(-1)?.action === 'create' ? effects.at(-1)?.table : undefined;
   if (created !== undefined && first?.action !== 'alter') {
-    if (!target.tables.has(created)) return { action: 'run', effects };
+    if (!target.tables.has(created)) return run();
     // CREATE TABLE IF NOT EXISTS is logged even when it does nothing.
-    if (first?.action !== 'drop' && !dropped.includes(created)) return byTable([]);
-    if (!mirrors || first?.action !== 'drop') return byTable([{ action: 'truncate', table: created }]);
+    if (first?.action !== 'drop' && !dropped.includes(created)) return omit([]);
+    if (!mirrors || first?.action !== 'drop') return omit([{ action: 'truncate', table: created }]);
   }
   const stranger = effects.flatMap(tablesOf).find((table) => !isOurs(table));
   if (stranger !== undefined) return stop(`it involves table ${stranger}, which this pipeline does not copy`);
-  if (mirrors) return { action: 'run', effects };
-
-  for (const effect of effects) {
-    const schema = target.tables.get(effect.table);
-    if (effect.action !== 'alter' || effect.changes === 'rows')
-      return stop('it moves or removes rows with no row event, and `schema: manual` alters no table');
-    const refilled = schema && effect.refilled?.find((name) => findColumn(schema, name));
-    if (refilled && (await target.hasRows(effect.table)))
-      return stop(`it fills column ${refilled} with no row event, and \`schema: manual\` alters no table`);
-  }
-  return byTable([]);
+  if (mirrors) return run();
+  const keepsRows = effects.every((effect) => effect.action === 'alter' && effect.changes !== 'rows');
+  return keepsRows ? omit([]) : stop('it moves or removes rows with no row event, and `schema: manual` alters no table');
 }
 
 /** gh-ost and pt-online-schema-change put a copy with the same rows in the table's place. */

@@ -73,9 +73,9 @@ export class Statements {
   }
 
   get #facts(): PlanFacts {
-    const { settings, selection, ports, store } = this.#parts;
+    const { settings, selection, ports, store, runner } = this.#parts;
     const { dropped } = statementLedger(store).value;
-    return { mirrors: settings.schema === 'mirror', selection, target: ports.target.catalog, dropped };
+    return { mirrors: settings.schema === 'mirror', selection, target: ports.target.catalog, runner, dropped };
   }
 
   #isForeign(change: SchemaChange): boolean {
@@ -92,8 +92,8 @@ export class Statements {
     if (state === 'running' && (await fingerprint()) !== statementLedger(store).value.fingerprint) return all;
 
     const plan = await planStatement(change, facts);
-    const reason = plan.action === 'stop' ? plan.reason : plan.action === 'run' && (await runner.obstacleTo(change));
-    if (reason) return this.#stop(`With no source, the target cannot follow ${change.summary}, as ${reason}.`, note);
+    if (plan.action === 'stop')
+      return this.#stop(`With no source, the target cannot follow ${change.summary}, as ${plan.reason}.`, note);
     if (all.length > 0) log.info({ statement: change.summary }, 'Schema change');
     try {
       if (plan.action === 'run') {

@@ -160,3 +160,38 @@ test('in manual mode nothing is passed over that changes rows', async () => {
   await link.target.query('ALTER TABLE keyless MODIFY n INT NOT NULL, ADD UNIQUE (n)');
   await link.expectEqual({ tables: ['t', 'keyless'] });
 });
+
+test('in manual mode an ALTER is passed over only if the rows stay right without it', async () => {
+  await using link = await servers.link();
+  const parent = 'CREATE TABLE p (id INT PRIMARY KEY);';
+  const child = (more: string) => `CREATE TABLE t (id INT PRIMARY KEY, p INT, v VARCHAR(9), d DECIMAL(8,3)${more});`;
+  const cascade = 'CONSTRAINT up FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE';
+  const byHand = async (cause: string, sql: string) => {
+    expect(await link.stopped()).toMatchObject({ code: 'change_needs_person', message: expect.stringContaining(cause) });
+    await link.target.query(sql);
+    await link.agent.cli('resume', 'main');
+    await link.expectEqual();
+  };
+  await link.target.query(parent + child(''));
+  await link.ship(`${parent + child(`, ${cascade}`)} INSERT INTO p VALUES (1), (2), (3);
+    INSERT INTO t SELECT id, id, 'v', 1.125 FROM p; DELETE FROM p WHERE id = 1`);
+  await link.start({ schema: 'manual' });
+  await byHand('which the target', `ALTER TABLE t ADD ${cascade}`);
+
+  const harmless = `ALTER TABLE t ADD a INT, ADD b VARCHAR(5) NOT NULL DEFAULT 'x' AFTER a, ADD c INT DEFAULT -8,
+    MODIFY v VARCHAR(20), MODIFY d DECIMAL(12,3), ADD INDEX (v)`;
+  await link.target.query(harmless);
+  await link.ship(`${harmless}; UPDATE t SET a = id`);
+  await link.expectEqual();
+
+  await link.target.query('ALTER TABLE t ADD e INT');
+  for (const [cause, sql, onTarget = sql] of [
+    ['column e', 'ALTER TABLE t ADD e INT DEFAULT 8', 'UPDATE t SET e = 8'],
+    ['column d', 'ALTER TABLE t MODIFY d DECIMAL(8,1)'],
+    ['drops foreign key up', 'ALTER TABLE t DROP FOREIGN KEY up; DELETE FROM p WHERE id = 2', 'ALTER TABLE t DROP FOREIGN KEY up'],
+    ['adds a foreign key', `DELETE FROM t WHERE id = 2; ALTER TABLE t ADD ${cascade}; DELETE FROM p`, `ALTER TABLE t ADD ${cascade}`],
+  ]) {
+    await link.ship(sql);
+    await byHand(cause, onTarget);
+  }
+});

@@ -14,7 +14,7 @@ import type { Origin, OriginContext } from '../origin.ts';
 import { unaidedOrigin } from './unaided.ts';
 
 const START_OVER =
-  'Mend the cause. To start over, load the target from a new dump, set `changes.start` to its position, and give the pipeline a new name.';
+  'To start over, load the target from a new dump, set `changes.start` to its position, and give the pipeline a new name.';
 
 const SOURCE_UNUSED: Problem = {
   code: 'source_beside_files',
@@ -25,7 +25,7 @@ const SOURCE_UNUSED: Problem = {
 const lateFile = (file: string): Problem => ({
   code: 'file_late',
   message: `${file} arrived after later files had been imported, so it is not imported.`,
-  next: `If the target has its changes, remove the file. If not, they are missing. ${START_OVER.replace('Mend the cause. ', '')}`,
+  next: `If the target has its changes, remove the file. If not, they are missing. ${START_OVER}`,
 });
 
 /** A folder of plain binlog files. */

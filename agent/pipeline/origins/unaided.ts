@@ -48,6 +48,7 @@ export interface UnaidedLog {
  * - may leave out cells (`whole: false`), which are taken from the last known row. An update or delete needs the key in
  *   `before`. A row with an `unfitCell` is parked with that cause.
  * - gives schema changes as `classifyStatement` makes them. A statement's position is the same at every reading.
+ *   A log that makes up for what an ALTER does to values, as by a copy of the table, gives it `refilled: []`.
  * - sets `skipsCascades` on changes that were made with foreign key checks off.
  *
  * The engine:

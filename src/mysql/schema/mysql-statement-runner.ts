@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import type { StatementRunner } from '../../change/catalog.ts';
+import type { Schemas, StatementRunner } from '../../change/catalog.ts';
 import type { SchemaChange } from '../../change/change-log.ts';
 import { Fault } from '../../change/fault.ts';
 import type { Connection } from '../connection.ts';
@@ -9,6 +9,7 @@ import { hasErrno, ServerFault } from '../errors.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { Collations } from './collations.ts';
 import { MysqlSchemaEditor, type SchemaEditorOptions } from './mysql-schema-editor.ts';
+import { whyNeeded } from './omission.ts';
 import { replayStatement } from './replay.ts';
 import { NO_SUCH_TABLE } from './table-definition.ts';
 import { openForDdl } from './target-session.ts';
@@ -62,6 +63,10 @@ export class MysqlStatementRunner implements StatementRunner {
     if (!filled || !chance) return null;
     const rows = await target.use((connection) => connection.rows(`SELECT 1 FROM ${quoteName(filled.table)} LIMIT 1`));
     return rows.length > 0 ? `${chance.keyword}() would fill a column with other values than on the source` : null;
+  }
+
+  whyNeeded(change: SchemaChange, schemas: Schemas): Promise<string | null> {
+    return whyNeeded(change, schemas, this.#options);
   }
 
   async run(change: SchemaChange): Promise<void> {
