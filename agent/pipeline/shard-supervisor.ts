@@ -16,6 +16,9 @@ import { excuseStatement } from '../../src/unaided/statement-ledger.ts';
 import { connect, type Wiring } from './connect.ts';
 import { NEVER_RAN } from './status.ts';
 
+/** What a next step says to do before, or instead of, copying again. That part holds with no source too. */
+const REMEDY_BEFORE_RESYNC = /^(.*?)(?:, then run|, or run|, or copy everything again with| and run) `tandem resync/;
+
 type Phase =
   | { readonly is: 'starting' }
   | { readonly is: 'running'; readonly pipeline: Pipeline; readonly life: AbortSignal }
@@ -209,7 +212,7 @@ export class ShardSupervisor {
   /** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
   #named(fault: Fault): Fault {
     const startOver = fault.next.includes('`tandem resync') && this.context.origin.withoutSource?.startOver;
-    const remedy = /^(.*?)(?:,? then run|, or run|, or copy everything again with| and run) `tandem resync/.exec(fault.next);
+    const remedy = REMEDY_BEFORE_RESYNC.exec(fault.next);
     const next = (startOver ? `${remedy ? `${remedy[1]}. ` : ''}${startOver}` : fault.next)
       .replaceAll(' PIPELINE`', ` ${this.context.settings.name}\``)
       .replaceAll('`tandem resume`', `\`tandem resume ${this.context.settings.name}\``);

@@ -67,7 +67,9 @@ export async function planStatement(change: SchemaChange, facts: PlanFacts): Pro
   if (stranger !== undefined) return stop(`it involves table ${stranger}, which this pipeline does not copy`);
   if (mirrors) return run();
   const keepsRows = effects.every((effect) => effect.action === 'alter' && effect.changes !== 'rows');
-  return keepsRows ? omit([]) : stop('it moves or removes rows with no row event, and `schema: manual` alters no table');
+  return keepsRows
+    ? omit([])
+    : stop('it moves or removes rows with no row event, and `schema: manual` alters no table');
 }
 
 /** gh-ost and pt-online-schema-change put a copy with the same rows in the table's place. */

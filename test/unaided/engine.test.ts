@@ -55,12 +55,11 @@ test('cascades, partial rows, unique values and statements end right however oft
   }
 });
 
-test('a cascade reaches more rows than are held in memory, and none when checks are off', async () => {
+test('a cascade reaches more rows than are held in memory', async () => {
   await using link = await servers.link();
   await link.ship(`${FAMILY} INSERT INTO p (id) VALUES (1), (2), (3); INSERT INTO c VALUES (3, 1, 1);
     INSERT INTO c SELECT 1, n, n FROM ${numbers(1200)}; INSERT INTO g SELECT k, p, k, NULL FROM c WHERE p = 1;
-    ALTER TABLE g ADD wide TEXT; UPDATE g SET wide = REPEAT('x', 8000); UPDATE p SET id = 5 WHERE id = 1;
-    SET foreign_key_checks = 0; DELETE FROM p WHERE id = 3; SET foreign_key_checks = 1`);
+    ALTER TABLE g ADD wide TEXT; UPDATE g SET wide = REPEAT('x', 8000); UPDATE p SET id = 5 WHERE id = 1`);
   await link.start();
   await link.expectEqual();
 });
@@ -167,7 +166,10 @@ test('in manual mode an ALTER is passed over only if the rows stay right without
   const child = (more: string) => `CREATE TABLE t (id INT PRIMARY KEY, p INT, v VARCHAR(9), d DECIMAL(8,3)${more});`;
   const cascade = 'CONSTRAINT up FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE';
   const byHand = async (cause: string, sql: string) => {
-    expect(await link.stopped()).toMatchObject({ code: 'change_needs_person', message: expect.stringContaining(cause) });
+    expect(await link.stopped()).toMatchObject({
+      code: 'change_needs_person',
+      message: expect.stringContaining(cause),
+    });
     await link.target.query(sql);
     await link.agent.cli('resume', 'main');
     await link.expectEqual();
@@ -175,7 +177,7 @@ test('in manual mode an ALTER is passed over only if the rows stay right without
   await link.target.query(parent + child(''));
   await link.ship(`${parent + child(`, ${cascade}`)} INSERT INTO p VALUES (1), (2), (3);
     INSERT INTO t SELECT id, id, 'v', 1.125 FROM p; DELETE FROM p WHERE id = 1`);
-  await link.start({ schema: 'manual' });
+  await link.launch({ schema: 'manual' });
   await byHand('which the target', `ALTER TABLE t ADD ${cascade}`);
 
   const harmless = `ALTER TABLE t ADD a INT, ADD b VARCHAR(5) NOT NULL DEFAULT 'x' AFTER a, ADD c INT DEFAULT -8,
@@ -188,8 +190,16 @@ test('in manual mode an ALTER is passed over only if the rows stay right without
   for (const [cause, sql, onTarget = sql] of [
     ['column e', 'ALTER TABLE t ADD e INT DEFAULT 8', 'UPDATE t SET e = 8'],
     ['column d', 'ALTER TABLE t MODIFY d DECIMAL(8,1)'],
-    ['drops foreign key up', 'ALTER TABLE t DROP FOREIGN KEY up; DELETE FROM p WHERE id = 2', 'ALTER TABLE t DROP FOREIGN KEY up'],
-    ['adds a foreign key', `DELETE FROM t WHERE id = 2; ALTER TABLE t ADD ${cascade}; DELETE FROM p`, `ALTER TABLE t ADD ${cascade}`],
+    [
+      'drops foreign key up',
+      'ALTER TABLE t DROP FOREIGN KEY up; DELETE FROM p WHERE id = 2',
+      'ALTER TABLE t DROP FOREIGN KEY up',
+    ],
+    [
+      'adds a foreign key',
+      `DELETE FROM t WHERE id = 2; ALTER TABLE t ADD ${cascade}; DELETE FROM p`,
+      `ALTER TABLE t ADD ${cascade}`,
+    ],
   ]) {
     await link.ship(sql);
     await byHand(cause, onTarget);

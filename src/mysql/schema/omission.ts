@@ -103,7 +103,8 @@ export async function whyNeeded(change: SchemaChange, schemas: Schemas, target: 
     const kept = cascades.find(({ name }) => dropped.includes(name.toLowerCase()));
     if (kept) return `it drops foreign key ${kept.name}, which would go on cascading on the target`;
     const isVouchedFor = effect.refilled?.length === 0;
-    const reason = effect.changes === 'values' && !isVouchedFor && (await changedValues(effect, tokens, schema, target));
+    const reason =
+      effect.changes === 'values' && !isVouchedFor && (await changedValues(effect, tokens, schema, target));
     if (reason) return reason;
   }
   return null;
