@@ -38,6 +38,8 @@ export class TableStatements {
   readonly enums: readonly number[];
   readonly versionColumn: SchemaColumn | undefined;
   readonly guardsByStamp: boolean;
+  /** Neighbours share index pages. With a second unique index, log order avoids clashes and is worth more. */
+  readonly writesInKeyOrder: boolean;
   readonly insertHead: Bytes;
   readonly upsertTail: Bytes;
   readonly #appliedTime: Bytes;
@@ -65,6 +67,7 @@ export class TableStatements {
     });
     this.doubtful = this.written.filter(({ source, target }) => mayCoerce(source, target)).map(({ index }) => index);
     this.enums = this.written.filter(({ source }) => source.kind === 'enum').map(({ index }) => index);
+    this.writesInKeyOrder = schema.uniqueKeys.length === 1 && shape.columns[shape.key[0] ?? 0]?.kind === 'integer';
     const now = appliedColumn?.kind === 'integer' ? 'UNIX_TIMESTAMP(NOW(6))*1000000' : 'NOW(6)';
     this.#appliedTime = appliedColumn ? `,${now}` : '';
     const columns = [...this.written.map(({ target }) => target), ...stamps];

@@ -26,6 +26,7 @@ export async function writeTable(
     else if (allLax || table.enums.some((index) => row[index] === INVALID_ENUM)) lax.push(write);
     else plain.push(write);
   }
+  if (table.writesInKeyOrder) plain.sort(byLeadingNumber);
   deleteKeys(script, table, deletes);
   const upsert = (some: Write[]) =>
     script.addList(table.insertHead, some, (write) => table.tuple(write), table.upsertTail);
@@ -42,6 +43,13 @@ export async function writeTable(
     lax,
     table.written.map(({ index }) => index),
   );
+}
+
+/** Only for the index's sake, so negative numbers may be out of place. */
+function byLeadingNumber(a: Write, b: Write): number {
+  const one = a.key[0] ?? '';
+  const other = b.key[0] ?? '';
+  return one.length - other.length || (one < other ? -1 : one > other ? 1 : 0);
 }
 
 export function deleteKeys(script: Script, table: TableStatements, keys: readonly Key[]): void {
