@@ -62,7 +62,15 @@ describe('settings', () => {
             tables: [
               {
                 pattern: '*',
-                rules: { key: null, ignoreColumns: [], shardBy: null, wave: 1, rename: null, renameColumns: [] },
+                rules: {
+                  key: null,
+                  ignoreColumns: [],
+                  columns: [],
+                  shardBy: null,
+                  wave: 1,
+                  rename: null,
+                  renameColumns: [],
+                },
               },
             ],
             schema: 'manual',

@@ -102,6 +102,7 @@ test.each(['*', 'child'])('finds keys and foreign keys with only SELECT on %s', 
       parentColumns: ['id'],
       actsOnDelete: false,
       actsOnUpdate: true,
+      nullsOnUpdate: true,
     },
     {
       name: 'near',
