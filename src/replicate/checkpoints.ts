@@ -55,6 +55,7 @@ export class Checkpoints {
       const { sink, store } = this.#parts;
       if (wanted !== this.holdsLease) await (wanted ? sink.acquire(store.record.receipt) : sink.release());
       this.holdsLease = wanted;
+      if (wanted) await this.#timed(() => sink.lastWriter());
     });
   }
 
@@ -90,10 +91,19 @@ export class Checkpoints {
     const { sink, lanes, runtime } = this.#parts;
     if (!this.holdsLease) return {};
     const count = lanes.writtenCount + lanes.refreshCount;
-    const receipt = await sink.confirm();
+    const receipt = await this.#timed(() => sink.confirm());
     if (receipt === null) throw REWIND;
     this.#confirmedCount = count;
     this.#confirmedMs = runtime.nowMs();
     return { receipt };
+  }
+
+  /** These small requests also tell how far away the target is. */
+  async #timed<T>(request: () => Promise<T>): Promise<T> {
+    const { lanes, runtime } = this.#parts;
+    const startMs = runtime.nowMs();
+    const answer = await request();
+    lanes.budget.learn(runtime.nowMs() - startMs);
+    return answer;
   }
 }

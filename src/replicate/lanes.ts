@@ -4,11 +4,10 @@ import type { Sink, SinkWriter } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
 import { abortable, together, Wakeup } from '../change/waiting.ts';
 import { Lane } from './lane.ts';
+import { QueueBudget } from './queue-budget.ts';
 import type { QueuedWrite } from './queued-write.ts';
 import type { Timings } from './timings.ts';
 
-/** Small enough for most queued rows to be gone before the collector would move them. */
-const QUEUE_BYTES = 8 * 1024 * 1024;
 /** Runs of a thousand ids share a lane, so that lanes seldom meet on one index page. */
 const DIGITS_IGNORED = 3;
 
@@ -21,11 +20,13 @@ export class Lanes {
   writtenCount = 0;
   /** Rows refreshed on request. */
   refreshCount = 0;
+  readonly budget: QueueBudget;
   readonly #lanes: readonly { lane: Lane; writer: SinkWriter }[];
   readonly #freed = new Wakeup();
   #inOneLane: ReadonlySet<string> | null = null;
 
   constructor(count: number, sink: Sink, runtime: Runtime, timings: Timings) {
+    this.budget = new QueueBudget(count);
     this.#lanes = Array.from({ length: count }, () => ({
       lane: new Lane(runtime, count > 1, timings),
       writer: sink.writer(),
@@ -76,7 +77,7 @@ export class Lanes {
   }
 
   room(signal: AbortSignal): Promise<void> {
-    return this.#freed.until(() => this.queuedBytes < QUEUE_BYTES, signal);
+    return this.#freed.until(() => this.queuedBytes < this.budget.bytes, signal);
   }
 
   empty(signal: AbortSignal): Promise<void> {

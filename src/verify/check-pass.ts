@@ -26,6 +26,11 @@ const SAVE_EVERY_MS = 500;
 const LAGGING_MS = 250;
 const REST_PER_WORK = 9;
 const LONGEST_REST_MS = 2000;
+/** One that clears a backlog gets nearly all of it. */
+const BACKLOG_MS = 5000;
+const BACKLOG_REST_MS = 10_000;
+/** A hearing would read all of the backlog a second time. */
+const BACKLOG_HEARING_REST_MS = 300_000;
 const MAKE_UP = Symbol('make up');
 
 /**
@@ -80,6 +85,7 @@ export class CheckPass {
     for (let failures = 0; ; failures++) {
       while (ports.check.breakers.sources.some(({ isOpen }) => isOpen)) await runtime.sleep(TICK_MS, signal);
       try {
+        await this.#yieldToBacklog(signal);
         let pulledMs = runtime.nowMs();
         for await (const batch of ports.check.delayedLog.read(from, wants, signal)) {
           failures = 0;
@@ -88,6 +94,7 @@ export class CheckPass {
           // With time in hand, commits are left to gather, as a large batch costs little more than a small one.
           const isEarly = batch.ageMs + TICK_MS < settings.verify.delayMs;
           await runtime.sleep(Math.max(this.#restMs(pulledMs), isEarly ? TICK_MS / 2 : 0), signal);
+          await this.#yieldToBacklog(signal);
           while (this.#backlog.isFull) await runtime.sleep(TICK_MS / 10, signal);
           pulledMs = runtime.nowMs();
         }
@@ -114,6 +121,7 @@ export class CheckPass {
       }
       const hurries = slices.reduce((sum, { changes }) => sum + changes.length, 0) >= BUSY_CHANGES;
       await runtime.sleep(Math.max(this.#restMs(startMs), hurries ? 0 : TICK_MS), signal);
+      if (hurries) await this.#yieldToBacklog(signal);
     }
   }
 
@@ -145,6 +153,7 @@ export class CheckPass {
       else this.#skip(hearing.table, hearing.suspects.length);
     };
     for (;;) {
+      await this.#yieldToBacklog(scope.signal, BACKLOG_HEARING_REST_MS);
       const hearing = this.#suspects.begin(runtime.nowMs());
       if (hearing) hear(hearing).catch((error) => scope.abort(error));
       await runtime.sleep(hearing ? TICK_MS / 20 : TICK_MS, scope.signal);
@@ -174,6 +183,17 @@ export class CheckPass {
     this.#skipped ??= { changes: new Map(), cause };
     this.#skipped.changes.set(table, (this.#skipped.changes.get(table) ?? 0) + count);
     this.#backlog.isStuck = true;
+  }
+
+  /** A stream that is stuck needs no time, and gets none. */
+  async #yieldToBacklog(signal: AbortSignal, mostMs = BACKLOG_REST_MS): Promise<void> {
+    const { progress, runtime } = this.#parts;
+    const untilMs = runtime.nowMs() + mostMs;
+    const isBehind = () => progress.isFlowing && (progress.lagMs() ?? 0) > BACKLOG_MS;
+    for (let seen = null; isBehind() && progress.applied !== seen && runtime.nowMs() < untilMs; ) {
+      seen = progress.applied;
+      await runtime.sleep(TICK_MS * 5, signal);
+    }
   }
 
   /** How long to stand back after work that began at `startMs`. */

@@ -69,7 +69,10 @@ function readEvent(map: TableMap, type: number, head: Cursor, timeUs: number, ou
     const start = cursor.at;
     const before = inBefore && readImage(cursor, readers, inBefore);
     const after =
-      inAfter && readImage(cursor, type === PARTIAL_UPDATE ? diffReaders(cursor, map, before) : readers, inAfter);
+      inAfter &&
+      (full && before && type !== PARTIAL_UPDATE
+        ? readUpdated(cursor, readers, before)
+        : readImage(cursor, type === PARTIAL_UPDATE ? diffReaders(cursor, map, before) : readers, inAfter));
     if (cursor.at === start && !cursor.done) throw new Damage('it has rows with no columns');
     const whole = full && !(type === PARTIAL_UPDATE && after?.includes(undefined));
     out.push(
@@ -103,6 +106,11 @@ function loggedColumns(cursor: Cursor, columns: number): readonly number[] {
 
 type ImageReader = CellReader | ((cursor: Cursor) => Value | undefined);
 
+/** Where each cell of the image that was read last starts, and then where the image ends. No table has more columns. */
+const cellStarts = new Int32Array(4097);
+/** Longer cells are strings, which cost less to slice than to compare. */
+const MOST_COMPARED_BYTES = 32;
+
 /** A bitmap of the NULLs among the logged columns, then the other cells. */
 function readImage(cursor: Cursor, readers: readonly ImageReader[], logged: readonly number[]): Image {
   const all = logged === ALL;
@@ -112,7 +120,30 @@ function readImage(cursor: Cursor, readers: readonly ImageReader[], logged: read
   if (!all) image.fill(undefined);
   for (let place = 0; place < count; place++) {
     const index = all ? place : (logged[place] as number);
+    cellStarts[place] = cursor.at;
     image[index] = isSet(cursor.buffer, nullsAt, place) ? null : (readers[index] as ImageReader)(cursor);
+  }
+  cellStarts[count] = cursor.at;
+  return image;
+}
+
+/** Reads the full image that follows `before`. A cell's bytes say where it ends, so the same bytes are the same cell. */
+function readUpdated(cursor: Cursor, readers: readonly CellReader[], before: Image): Image {
+  const { buffer } = cursor;
+  const nullsAt = cursor.take((readers.length + 7) >> 3);
+  const image: Image = new Array(readers.length);
+  for (let index = 0; index < readers.length; index++) {
+    const start = cellStarts[index] as number;
+    const length = (cellStarts[index + 1] as number) - start;
+    let same = 0;
+    if (length <= MOST_COMPARED_BYTES)
+      while (same < length && buffer[start + same] === buffer[cursor.at + same]) same++;
+    if (isSet(buffer, nullsAt, index)) image[index] = null;
+    else if (same === 0 || same < length) image[index] = (readers[index] as CellReader)(cursor);
+    else {
+      image[index] = before[index];
+      cursor.take(length);
+    }
   }
   return image;
 }
