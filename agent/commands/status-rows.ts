@@ -44,7 +44,7 @@ export function replicationRows(pipeline: PipelineStatus): StatusRow[] {
     ['Applied', [`${plural(pipeline.changes_total, 'change')} since the agent started${queued}`]],
     ['Latency', [steps.some(([, { p99_ms }]) => p99_ms > 0) && `${times} (99th percentile)`]],
     ['Position', [pipeline.position]],
-    ['Binlog', [log_left_ms !== null && `${formatDuration(log_left_ms)} left before the source may purge it`]],
+    ['Log', [log_left_ms !== null && `${formatDuration(log_left_ms)} left before the source may purge it`]],
   ];
 }
 

@@ -13,6 +13,7 @@ import { TargetTables } from '../../src/mongo/target-tables.ts';
 import type { Outage } from '../../src/mysql/outage.ts';
 import { inspectPairs } from '../../src/mysql/preflight/preflight.ts';
 import { ensureDatabase } from '../../src/mysql/schema/ensure-database.ts';
+import { mysqlOldToolStamps } from '../../src/mysql/sink/old-tool-stamps.ts';
 import { Breaker } from '../../src/verify/breaker.ts';
 import { guarded } from '../../src/verify/guarded.ts';
 import { ReadDigests } from '../../src/verify/sweep-reads.ts';
@@ -54,6 +55,7 @@ export function mongoOrigin({ settings }: SourceConfig, address: MongoAddress, c
 }
 
 function connect({ settings, address, outage, breaker }: Source, signal: AbortSignal): OriginPorts {
+  const { oldTool } = settings;
   const link = new Link(address, signal, { outage });
   const checkLink = new Link(address, signal, { outage, timeline: link.timeline });
   breaker.whenOpened(() => checkLink.interrupt(breaker.refusal()), signal);
@@ -74,5 +76,12 @@ function connect({ settings, address, outage, breaker }: Source, signal: AbortSi
     check: { delayedLog: checkLog, spareLog: checkLog, source: checkRows, sourceDigests: [new ReadDigests(checkRows)] },
     editorFor: ({ pool, naming, fenced }) =>
       new TargetTables({ source: catalog, layouts, pool, naming, fenced, stamp: settings.stamp }),
+    oldToolOf: ({ checkPool }) =>
+      oldTool.stampColumn === null
+        ? undefined
+        : {
+            highest: mysqlOldToolStamps([], checkPool, oldTool).highest,
+            sourceTimeUs: async () => (await link.primary()).nowMs * 1000,
+          },
   };
 }

@@ -1,7 +1,7 @@
 import { BSON, type ClientSession, type Document, Long, Timestamp } from 'mongodb';
 import { z } from 'zod';
 import { abortable } from '../change/waiting.ts';
-import { EVENT_FIELDS, type Event, parseEvent } from './events.ts';
+import { EVENT_FIELDS, type Event, parseEvent, timeOfEvent } from './events.ts';
 import type { Link } from './link.ts';
 import type { Place } from './position.ts';
 import type { ClusterTime } from './timeline.ts';
@@ -23,6 +23,9 @@ const PAGE_EVENTS = 2000;
 /** A transaction is held back until it is whole, or this large. */
 const HELD_BYTES = 4 * 2 ** 20;
 
+/** The document after an update is there only for a collection that keeps images. */
+const STREAM_OPTIONS = { showExpandedEvents: true, fullDocument: 'whenAvailable' };
+
 const ANSWER = z.object({ cursor: z.instanceof(Buffer) });
 
 export interface Stretch {
@@ -36,13 +39,13 @@ export interface Stretch {
  * That shows when the server runs out of events, or has come to a later time.
  */
 export async function* stretches(link: Link, from: Place, signal: AbortSignal): AsyncGenerator<Stretch> {
-  using cursor = new StreamCursor(link, from);
+  using cursor = new StreamCursor(link, from, PAGE_EVENTS);
   let held: Event[] = [];
   let isOpen = false;
   for (;;) {
     const page: Page = await abortable(cursor.next(isOpen ? 1 : HEARTBEAT_MS), signal);
     const events = held.concat(page.events.filter(({ time }) => time > from.time));
-    isOpen = page.events.at(-1)?.time === page.time;
+    isOpen = page.lastEventTime === page.time;
     const tail = isOpen ? events.filter(({ time }) => time === page.time) : [];
     held = tail.reduce((bytes, event) => bytes + event.bytes, 0) < HELD_BYTES ? tail : [];
     const whole = events.slice(0, events.length - tail.length);
@@ -52,8 +55,19 @@ export async function* stretches(link: Link, from: Place, signal: AbortSignal): 
   }
 }
 
+/** Whether the database had an event at just this time. The server refuses a time that its oplog has dropped. */
+export async function hasEventAt(link: Link, time: ClusterTime): Promise<boolean> {
+  using cursor = new StreamCursor(link, { time, token: null }, 1);
+  for (;;) {
+    const page = await cursor.next(HEARTBEAT_MS);
+    if (page.lastEventTime !== null || page.time > time) return page.lastEventTime === time;
+  }
+}
+
 interface Page {
   readonly events: readonly Event[];
+  /** Also of one that is left out of `events`. */
+  readonly lastEventTime: ClusterTime | null;
   /** How far the server has read, also with no events. */
   readonly token: Buffer;
   readonly time: ClusterTime;
@@ -62,12 +76,14 @@ interface Page {
 /** The driver's own stream hides where a batch ends, and turns documents into objects. So this sends its commands. */
 class StreamCursor implements Disposable {
   readonly #link: Link;
+  readonly #batchSize: number;
   #start: Document;
   #session: ClientSession | undefined;
   #id = 0n;
 
-  constructor(link: Link, { time, token }: Place) {
+  constructor(link: Link, { time, token }: Pick<Place, 'time' | 'token'>, batchSize: number) {
     this.#link = link;
+    this.#batchSize = batchSize;
     // The first page would claim to have reached a time after this one, which may yet get an event.
     this.#start = token ? startAfter(token) : { startAtOperationTime: new Timestamp(time) };
   }
@@ -79,13 +95,13 @@ class StreamCursor implements Disposable {
       this.#id === 0n
         ? {
             aggregate: 1,
-            pipeline: [{ $changeStream: this.#start }, { $project: EVENT_FIELDS }],
-            cursor: { batchSize: PAGE_EVENTS },
+            pipeline: [{ $changeStream: { ...STREAM_OPTIONS, ...this.#start } }, { $project: EVENT_FIELDS }],
+            cursor: { batchSize: this.#batchSize },
           }
         : {
             getMore: Long.fromBigInt(this.#id),
             collection: '$cmd.aggregate',
-            batchSize: PAGE_EVENTS,
+            batchSize: this.#batchSize,
             maxTimeMS: waitMs,
           };
     const answer = await this.#link.run((client) => {
@@ -93,12 +109,13 @@ class StreamCursor implements Disposable {
       return client.db(database).command(command, { session: this.#session, raw: true });
     });
     const fields = fieldsOf(asDocument(ANSWER.parse(answer).cursor));
-    const batch = named(fields, 'firstBatch') ?? required(fields, 'nextBatch');
-    const events = fieldsOf(batch).flatMap((event) => parseEvent(event, database) ?? []);
+    const batch = fieldsOf(named(fields, 'firstBatch') ?? required(fields, 'nextBatch'));
+    const events = batch.flatMap((event) => parseEvent(event, database) ?? []);
+    const last = batch.at(-1);
     const token = required(fields, 'postBatchResumeToken');
     this.#id = int64Of(required(fields, 'id'));
     if (this.#id === 0n) this.#start = startAfter(bytesOf(token));
-    return { events, token: bytesOf(token), time: timeOfToken(token) };
+    return { events, lastEventTime: last ? timeOfEvent(last) : null, token: bytesOf(token), time: timeOfToken(token) };
   }
 
   [Symbol.dispose](): void {

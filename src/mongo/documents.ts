@@ -12,7 +12,7 @@ const BATCH_DOCUMENTS = 2000;
 const HIGHEST_KEY = '{"$maxKey":1}';
 const BY_ID = { sort: { [ID]: 1 }, hint: { [ID]: 1 } } as const;
 
-export type Reading = Pick<Query, 'collection' | 'projection' | 'after'>;
+export type Reading = Pick<Query, 'collection' | 'projection' | 'after' | 'isScan'>;
 
 export const ONLY_ID = { [ID]: 1 };
 
@@ -23,8 +23,9 @@ export async function* candidates(link: Link, reading: Reading, keys: readonly B
   const searches = new Map(
     ids.flatMap((id) => ('value' in id ? [] : [[`${id.type} ${id.start}`, search(id)] as const])),
   );
-  for (const condition of [...chunks(values, IDS_PER_QUERY).map((some) => ({ $in: some })), ...searches.values()])
-    yield* link.find({ ...reading, filter: { [ID]: condition }, batchSize: BATCH_DOCUMENTS + 1 });
+  const query = { ...reading, batchSize: BATCH_DOCUMENTS + 1 };
+  for (const some of chunks(values, IDS_PER_QUERY)) yield* link.find({ ...query, filter: { [ID]: { $in: some } } });
+  for (const condition of searches.values()) yield* link.find({ ...query, filter: { [ID]: condition }, isScan: true });
 }
 
 function search({ type, start }: { type: number; start: string }): Document {

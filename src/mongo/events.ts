@@ -1,7 +1,8 @@
 import type { SchemaChange } from '../change/change-log.ts';
 import type { Bytes } from '../change/value.ts';
 import { keyOfDocument } from './layouts.ts';
-import { type ClusterTime, secondsOf } from './timeline.ts';
+import { isInternal } from './mongo-catalog.ts';
+import type { ClusterTime } from './timeline.ts';
 import {
   bytesOf,
   type Element,
@@ -10,6 +11,7 @@ import {
   named,
   required,
   stringOf,
+  TYPE,
   timestampOf,
   unreadable,
 } from './values/elements.ts';
@@ -25,6 +27,8 @@ export const EVENT_FIELDS = {
   ns: 1,
   to: 1,
   documentKey: 1,
+  viewOn: '$operationDescription.viewOn',
+  timeseries: '$operationDescription.timeseries',
   fullDocument: {
     $cond: [{ $gt: [{ $bsonSize: '$fullDocument' }, LARGEST_IMAGE_BYTES] }, '$$REMOVE', '$fullDocument'],
   },
@@ -45,17 +49,17 @@ export type Event = {
   readonly bytes: number;
 } & (RowEvent | { readonly is: 'schema'; readonly change: SchemaChange });
 
-/** Null for an invalidate event, which only ends the cursor. */
+export const timeOfEvent = (event: Element): ClusterTime => timestampOf(required(fieldsOf(event), 'clusterTime'));
+
+/** Null for an event that changes no table. */
 export function parseEvent(event: Element, database: string): Event | null {
   const fields = fieldsOf(event);
   const content = contentOf(fields, database);
   if (!content) return null;
-  const time = timestampOf(required(fields, 'clusterTime'));
-  const wallTime = named(fields, 'wallTime');
   return {
-    time,
+    time: timestampOf(required(fields, 'clusterTime')),
     token: bytesOf(required(fields, '_id')),
-    wallMs: wallTime ? Number(int64Of(wallTime)) : secondsOf(time) * 1000,
+    wallMs: Number(int64Of(required(fields, 'wallTime'))),
     bytes: event.end - event.start,
     ...content,
   };
@@ -77,8 +81,13 @@ function contentOf(fields: readonly Element[], database: string) {
         is: operation === 'replace' ? 'update' : operation,
         collection: part('ns', 'coll'),
         key: keyOfDocument(required(fields, 'documentKey')),
-        document: named(fields, 'fullDocument') ?? null,
+        document: fields.find(({ name, type }) => name === 'fullDocument' && type === TYPE.object) ?? null,
       } satisfies RowEvent;
+    case 'create': {
+      const table = part('ns', 'coll');
+      if (isInternal(table) || named(fields, 'viewOn') || named(fields, 'timeseries')) return null;
+      return schema(`create ${table}`, { effects: [{ action: 'create', table, like: null }] });
+    }
     case 'drop':
       return schema(`drop ${part('ns', 'coll')}`, { effects: [{ action: 'drop', table: part('ns', 'coll') }] });
     case 'rename': {
@@ -89,6 +98,9 @@ function contentOf(fields: readonly Element[], database: string) {
     }
     case 'dropDatabase':
       return schema('dropDatabase', { database: 'dropped' });
+    case 'createIndexes':
+    case 'dropIndexes':
+    case 'modify':
     case 'invalidate':
       return null;
     default:

@@ -49,6 +49,8 @@ export interface Query extends Pick<FindOptions, 'projection' | 'sort' | 'hint' 
   readonly filter: Document;
   /** The read also waits until a majority has this. */
   readonly after?: ClusterTime;
+  /** Lifts the time limit, which the server counts over all of a cursor's batches. */
+  readonly isScan?: boolean;
 }
 
 /** Connections to a replica set's primary, opened on demand. Aborting the signal closes them all. */
@@ -103,7 +105,7 @@ export class Link {
   }
 
   /** Batches of documents that a majority has, never older than anything that this run has seen. */
-  async *find({ database, collection, filter, after = 0n, ...options }: Query): AsyncGenerator<Element[]> {
+  async *find({ database, collection, filter, after = 0n, isScan, ...options }: Query): AsyncGenerator<Element[]> {
     const client = await this.run(async (connected) => connected);
     const session = client.startSession({ causalConsistency: true });
     const least = later(after, this.timeline.seen);
@@ -111,7 +113,13 @@ export class Link {
     const cursor = client
       .db(database ?? this.address.database)
       .collection(collection)
-      .find<Buffer>(filter, { ...options, session, readConcern: 'majority', raw: true, maxTimeMS: READ_LIMIT_MS });
+      .find<Buffer>(filter, {
+        ...options,
+        session,
+        readConcern: 'majority',
+        raw: true,
+        ...(!isScan && { maxTimeMS: READ_LIMIT_MS }),
+      });
     try {
       for (;;) {
         const hasMore = await this.run(() => cursor.hasNext());

@@ -21,6 +21,10 @@ export async function listCollections(link: Link, name?: string): Promise<{ name
   return listed.filter((collection) => !isInternal(collection.name));
 }
 
+/** The server reads a collection that is gone as an empty one. */
+export const hasCollection = async (link: Link, name: string): Promise<boolean> =>
+  (await listCollections(link, name)).length > 0;
+
 export class MongoCatalog implements Catalog {
   tables: Schemas = new Map();
   readonly #link: Link;

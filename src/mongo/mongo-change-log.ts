@@ -8,9 +8,9 @@ import { unreachable } from './errors.ts';
 import type { Event, RowEvent } from './events.ts';
 import type { Layout, Layouts } from './layouts.ts';
 import type { Link } from './link.ts';
-import { isInternal } from './mongo-catalog.ts';
+import { hasCollection, isInternal } from './mongo-catalog.ts';
 import { assertHistory, oplogSpanMs } from './oplog.ts';
-import { covers, describeTime, toPlace, toPosition } from './position.ts';
+import { covers, describeTime, positionAt, toPlace, toPosition } from './position.ts';
 import { later } from './timeline.ts';
 
 const MOST_LOOKUPS = 2000;
@@ -20,9 +20,9 @@ type Wants = (table: string) => boolean;
 const needsLookup = ({ is, document }: RowEvent): boolean => is !== 'delete' && document === null;
 
 /**
- * An update's event does not hold its document, so that is read by key, for many events at once. The read may show a
- * later state than the event's. Each change that made that state has an event of its own still to come, so the target
- * converges, and a check sees the row as moving.
+ * Unless its collection keeps images, an update's event does not hold its document. That is then read by key, for many
+ * events at once. The read may show a later state than the event's. Each change that made that state has an event of
+ * its own still to come, so the target converges, and a check sees the row as moving.
  */
 export class MongoChangeLog implements ChangeLog {
   readonly covers = covers;
@@ -39,8 +39,9 @@ export class MongoChangeLog implements ChangeLog {
     const { timeline } = this.#link;
     const place = toPlace(from);
     await abortable(assertHistory(this.#link, place), signal);
+    let { witness } = place;
     const positionOf = ({ time, token }: Pick<Event, 'time' | 'token'>) =>
-      time > place.time ? toPosition({ time, token, setName: place.setName }) : from;
+      time > place.time ? toPosition({ ...place, time, token, witness }) : from;
     const isWanted = (collection: string) => !isInternal(collection) && wants(collection);
 
     for await (const stretch of stretches(this.#link, place, signal)) {
@@ -52,6 +53,7 @@ export class MongoChangeLog implements ChangeLog {
         const { rows, next } = this.#cut(stretch, start, isWanted);
         const [first, last, following] = [events[start], events[next - 1], events[next]];
         const changes = await abortable(this.#changesOf(rows), signal);
+        witness = last?.time ?? witness;
         yield {
           changes,
           schemaChange: first?.is === 'schema' ? first.change : null,
@@ -68,7 +70,7 @@ export class MongoChangeLog implements ChangeLog {
 
   async head(): Promise<Position> {
     const { written, setName } = await this.#link.primary();
-    return toPosition({ time: later(written, this.#link.timeline.seen), token: null, setName });
+    return positionAt(later(written, this.#link.timeline.seen), setName);
   }
 
   async visible(): Promise<Position> {
@@ -76,7 +78,7 @@ export class MongoChangeLog implements ChangeLog {
     const { committed, setName } = await this.#link.primary();
     timeline.see(committed);
     if (timeline.seen === 0n) throw unreachable(address, 'its primary has yet to hear from a majority');
-    return toPosition({ time: timeline.seen, token: null, setName });
+    return positionAt(timeline.seen, setName);
   }
 
   describe(position: Position): string {
@@ -108,14 +110,33 @@ export class MongoChangeLog implements ChangeLog {
     const byCollection = Map.groupBy(events, ({ collection }) => collection);
     const makers = new Map(
       await Promise.all(
-        byCollection.entries().map(async ([collection, some]) => {
-          const layout = this.#layouts.of(collection);
-          const keys = some.filter(needsLookup).map(({ key }) => key);
-          return [collection, changeMaker(layout, await this.#lookUp(layout, keys))] as const;
-        }),
+        byCollection
+          .entries()
+          .map(async ([collection, some]) => [collection, await this.#makerFor(collection, some)] as const),
       ),
     );
     return events.flatMap((event) => makers.get(event.collection)?.(event) ?? []);
+  }
+
+  /** An update whose document is gone is left out if a later event here has its key, or the collection is gone too. */
+  async #makerFor(
+    collection: string,
+    events: readonly RowEvent[],
+  ): Promise<(event: Event & RowEvent) => Change | null> {
+    const layout = this.#layouts.of(collection);
+    const sought = events.filter(needsLookup);
+    const found = await this.#lookUp(
+      layout,
+      sought.map(({ key }) => key),
+    );
+    const changeOf = changeMaker(layout, found);
+    const vanished = new Set(sought.filter(({ key }) => !found.has(key)));
+    if (vanished.size === 0) return changeOf;
+    const lastEvents = new Set(new Map(events.map((event) => [event.key, event])).values());
+    const unexplained = vanished.intersection(lastEvents);
+    const isDropped = unexplained.size > 0 && !(await hasCollection(this.#link, collection));
+    const leftOut = isDropped ? vanished : vanished.difference(unexplained);
+    return (event) => (leftOut.has(event) ? null : changeOf(event));
   }
 
   async #lookUp(layout: Layout, keys: readonly Bytes[]): Promise<Map<Bytes, Row>> {
@@ -136,7 +157,7 @@ function changeMaker(layout: Layout, lookedUp: ReadonlyMap<Bytes, Row>): (event:
     const before = is === 'insert' ? null : keyOnly(key, null);
     const after = is === 'delete' ? null : document ? rowOf(document) : lookedUp.get(key);
     if (after !== undefined) return { whole: true, shape, before, after, timeUs };
-    // Either the document has been deleted since, or its collection is gone. A refresh tells which.
+    // The document has been deleted since. A refresh removes its row ahead of that event.
     return { whole: false, shape, before: before && keyOnly(key, undefined), after: keyOnly(key, undefined), timeUs };
   };
 }

@@ -6,7 +6,7 @@ import type { Bytes, Row } from '../change/value.ts';
 import { candidates, documentsAfter, ONLY_ID, readByKey } from './documents.ts';
 import { ID, keyOfDocument, type Layouts } from './layouts.ts';
 import type { Link } from './link.ts';
-import { listCollections } from './mongo-catalog.ts';
+import { hasCollection } from './mongo-catalog.ts';
 import { isDigest, readingsOfId } from './values/parse-id.ts';
 
 const idsOf = (keys: readonly Key[]): Bytes[] => keys.flatMap(([id]) => id ?? []);
@@ -33,8 +33,8 @@ export class MongoRowStore implements RowStore {
       ...(this.#purpose === 'refresh' && { after: (await this.#link.primary()).written }),
     };
     const found = await readByKey(this.#link, reading, idsOf(keys), this.#layouts.of(collection).reader(shape));
-    // The server reads a collection that is gone as an empty one, which would pass for the delete of every row.
-    if (found.size < keys.length && !(await listCollections(this.#link, collection)).length) {
+    // A collection that is gone would pass for the delete of every row.
+    if (found.size < keys.length && !(await hasCollection(this.#link, collection))) {
       const message = `Collection ${collection} is gone from the source.`;
       throw new Fault({ kind: 'schema', code: 'schema_changed', message, next: 'Tandem looks at the source again.' });
     }

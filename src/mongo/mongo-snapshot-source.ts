@@ -41,7 +41,11 @@ export class MongoSnapshotSource implements SnapshotSource {
 
   async *#scan(shape: KeyedShape, after: Key | null, signal: AbortSignal): AsyncGenerator<Row[]> {
     const rowOf = this.#layouts.of(shape.name).reader(shape);
-    for await (const batch of documentsAfter(this.#link, { collection: shape.name }, after?.[0] ?? null)) {
+    for await (const batch of documentsAfter(
+      this.#link,
+      { collection: shape.name, isScan: true },
+      after?.[0] ?? null,
+    )) {
       for (let at = 0; at < batch.length; ) {
         signal.throwIfAborted();
         const rows: Row[] = [];

@@ -2,6 +2,7 @@ import { Timestamp } from 'mongodb';
 import { z } from 'zod';
 import { Fault } from '../change/fault.ts';
 import { describeMongo } from './address.ts';
+import { hasEventAt } from './change-stream.ts';
 import { RESYNC } from './errors.ts';
 import type { Link, Query } from './link.ts';
 import { describeTime, type Place } from './position.ts';
@@ -35,7 +36,7 @@ export const mayReadOplog = async (link: Link): Promise<boolean> =>
  * The server refuses a place that its oplog has dropped. But it takes any place on a set that was made anew, or put
  * back to a backup, and goes on as if nothing were missing.
  */
-export async function assertHistory(link: Link, { time, token, setName }: Place): Promise<void> {
+export async function assertHistory(link: Link, { time, token, witness, setName }: Place): Promise<void> {
   const where = describeMongo(link.address);
   const primary = await link.primary();
   if (primary.setName !== setName) {
@@ -43,7 +44,10 @@ export async function assertHistory(link: Link, { time, token, setName }: Place)
     throw new Fault({ kind: 'gap', code: 'source_changed', message, next: `Correct the config. ${RESYNC}` });
   }
   const oldest = await orDenied(firstEntry(link, { filter: {} }));
-  if (oldest === DENIED) return;
+  if (oldest === DENIED) {
+    if (witness === null || (await hasEventAt(link, witness).catch(trueIfPurged))) return;
+    throw otherHistory(`${where} lacks the last change that Tandem read, at ${describeTime(witness)}`);
+  }
   if (oldest !== null && oldest > time) {
     const message = `The oplog of ${where} starts at ${describeTime(oldest)}, after the checkpoint at ${describeTime(time)}.`;
     throw new Fault({ kind: 'gap', code: 'log_purged', message, next: RESYNC });
@@ -51,9 +55,20 @@ export async function assertHistory(link: Link, { time, token, setName }: Place)
   // Only a stream's place is sure to be the time of an entry that a majority had.
   if (!token || (await firstEntry(link, { filter: { ts: { $gte: new Timestamp(time) } }, after: time })) === time)
     return;
-  const message = `The oplog of ${where} has no entry at the checkpoint, ${describeTime(time)}, so it has another history.`;
-  throw new Fault({ kind: 'gap', code: 'log_reset', message, next: RESYNC });
+  throw otherHistory(`${where} has no entry at the checkpoint, ${describeTime(time)}`);
 }
+
+/** An oplog that starts after the witness may still reach the checkpoint. */
+const trueIfPurged = (error: unknown) =>
+  (error instanceof Fault && error.code === 'log_purged') || Promise.reject(error);
+
+const otherHistory = (sign: string): Fault =>
+  new Fault({
+    kind: 'gap',
+    code: 'log_reset',
+    message: `The oplog of ${sign}. The replica set was made anew, or put back to a backup.`,
+    next: RESYNC,
+  });
 
 export async function oplogSpanMs(link: Link): Promise<number | null> {
   const pipeline = [{ $collStats: { storageStats: {} } }, { $project: { storageStats: { size: 1, maxSize: 1 } } }];

@@ -8,21 +8,31 @@ export interface Place {
   readonly time: ClusterTime;
   /** The resume token's BSON. Null where no stream gave the place. */
   readonly token: Buffer | null;
+  /** The time of the last event up to here, if one was seen. A history that lacks that event is another one. */
+  readonly witness: ClusterTime | null;
   readonly setName: string;
 }
 
 const TIME_DIGITS = 16;
 
-export const toPosition = ({ time, token, setName }: Place): Position =>
-  `${time.toString(16).padStart(TIME_DIGITS, '0')} ${token?.toString('base64') ?? ''} ${setName}`;
+export const toPosition = ({ time, token, witness, setName }: Place): Position =>
+  [time.toString(16).padStart(TIME_DIGITS, '0'), token?.toString('base64'), witness?.toString(16), setName].join(' ');
+
+export const positionAt = (time: ClusterTime, setName: string): Position =>
+  toPosition({ time, token: null, witness: null, setName });
 
 export function toPlace(position: Position): Place {
-  const [, time, token, setName] = /^([0-9a-f]{16}) ([\w+/=]*) (.+)$/s.exec(position) ?? [];
+  const [, time, token, witness, setName] = /^([0-9a-f]{16}) ([\w+/=]*) ([0-9a-f]*) (.+)$/s.exec(position) ?? [];
   if (time === undefined || setName === undefined) {
     const message = 'The checkpoint is no place in a MongoDB change stream.';
     throw new Fault({ kind: 'gap', code: 'position_damaged', message, next: RESYNC });
   }
-  return { time: BigInt(`0x${time}`), token: token ? Buffer.from(token, 'base64') : null, setName };
+  return {
+    time: BigInt(`0x${time}`),
+    token: token ? Buffer.from(token, 'base64') : null,
+    witness: witness ? BigInt(`0x${witness}`) : null,
+    setName,
+  };
 }
 
 export const covers = (position: Position, other: Position): boolean =>

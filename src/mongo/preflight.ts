@@ -50,8 +50,7 @@ function viewFindings(views: readonly string[]): Finding[] {
 
 async function oplogFindings(link: Link): Promise<Finding[]> {
   if (!(await mayReadOplog(link))) {
-    const message =
-      'The user may not read the oplog. Tandem cannot then tell how long it lasts, nor that the replica set was made anew or put back to a backup.';
+    const message = 'The user may not read the oplog, so Tandem cannot tell how long it lasts.';
     const next = "Have an administrator run this in the user's database.";
     return [{ level: 'warning', code: 'oplog_unreadable', message, next, sql: grantRead(link.address.user, 'local') }];
   }

@@ -38,7 +38,7 @@ export class TargetTables implements SchemaEditor {
 
   async create(table: string): Promise<boolean> {
     if (!this.#options.source.tables.has(table)) return false;
-    await this.#change(table, (target, name) => this.#builder.create(target, name, this.#definition(table, target)));
+    await this.#make(table);
     return true;
   }
 
@@ -56,14 +56,14 @@ export class TargetTables implements SchemaEditor {
   }
 
   async replay({ effects, summary }: SchemaChange): Promise<void> {
-    if (effects.some(({ action }) => action !== 'drop')) {
+    if (effects.some(({ action }) => action === 'rename')) {
       const message = `${summary} is not run on the target, where each name may have its own columns.`;
       throw new Fault({ kind: 'schema', code: 'ddl_not_replayable', message, next: 'Nothing needs doing.' });
     }
-    for (const { table } of effects) await this.drop(table);
+    for (const { action, table } of effects) await (action === 'create' ? this.#make(table) : this.drop(table));
   }
 
-  // No replayed statement makes a table, and a database of documents has no defaults or views to mirror.
+  // A replayed create leaves nothing to add, and a database of documents has no defaults or views to mirror.
 
   async complete(): Promise<void> {}
 
@@ -71,6 +71,10 @@ export class TargetTables implements SchemaEditor {
 
   async mirrorViews() {
     return { views: [], failures: [] };
+  }
+
+  #make(table: string): Promise<void> {
+    return this.#change(table, (target, name) => this.#builder.create(target, name, this.#definition(table, target)));
   }
 
   #definition(table: string, { server }: Connection): TableDefinition {

@@ -158,7 +158,7 @@ orders   copying   lag 1 s   1,234 changes/s
   Drift     orders: memo is only on the source.
   Applied   1,234,567 changes since the agent started, 1.5 KiB queued
   Position  0-1-77
-  Binlog    2 d 4 h left before the source may purge it
+  Log       2 d 4 h left before the source may purge it
   Breakers  all closed
   Checks    1,200 matched, 1 mismatched, 0 inconclusive
             delay 2 min

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { MongoClient } from 'mongodb';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
@@ -7,10 +7,20 @@ import { Agent } from '../support/agent.ts';
 import { documentDifferences, initiate, Mongod, PATIENCE_MS } from '../support/mongo.ts';
 import { scratchFolder } from '../support/scratch.ts';
 import { Server } from '../support/server.ts';
+import { until } from '../support/until.ts';
 
 const PASSWORD = 'hunter2-p@ss';
 const folder = scratchFolder('tls');
 const [cert, key, both, keyFile] = ['cert.pem', 'key.pem', 'both.pem', 'set.key'].map((name) => join(folder, name));
+
+const SECURED = [
+  '--replSet=rs0',
+  `--keyFile=${keyFile}`,
+  '--tlsMode=allowTLS',
+  `--tlsCertificateKeyFile=${both}`,
+  `--tlsCAFile=${cert}`,
+  '--tlsAllowConnectionsWithoutCertificates',
+];
 
 let [secured, standalone]: Mongod[] = [];
 let server: Server;
@@ -22,14 +32,8 @@ beforeAll(async () => {
   });
   writeFileSync(both, readFileSync(cert, 'utf8') + readFileSync(key, 'utf8'));
   writeFileSync(keyFile, 'sharedsecret', { mode: 0o600 });
-  const tls = [
-    '--tlsMode=allowTLS',
-    `--tlsCertificateKeyFile=${both}`,
-    `--tlsCAFile=${cert}`,
-    '--tlsAllowConnectionsWithoutCertificates',
-  ];
   [secured, standalone, server] = await Promise.all([
-    Mongod.start(['--replSet=rs0', `--keyFile=${keyFile}`, ...tls]),
+    Mongod.start(SECURED),
     Mongod.start(),
     Server.start([], 'mariadb'),
   ]);
@@ -93,4 +97,46 @@ describe.concurrent('access to a replica set', () => {
     expect(findings).toMatchObject([{ level: 'error', code, next: expect.stringContaining(fix) }]);
     expect(JSON.stringify(findings)).not.toContain('hunter2');
   });
+});
+
+test('a set that is put back to a backup stops the pipeline, whether or not its user may read the oplog', async () => {
+  const payments = root.db('shop').collection('payments');
+  const [data, backup] = [join(secured.folder, 'data'), join(secured.folder, 'backup')];
+  using narrow = await server.database();
+  using wide = await server.database();
+  const pipelines = {
+    narrow: { source: login('shop?authSource=admin'), target: narrow.url },
+    wide: { source: `mongodb://root:root@${secured.host}/shop?authSource=admin`, target: wide.url },
+  };
+  await using agent = await Agent.start({ pipelines });
+  await agent.wait(PATIENCE_MS);
+  await payments.insertOne({ _id: 1 });
+  await agent.wait(PATIENCE_MS);
+  await agent.stop();
+  await root.db('admin').command({ fsync: 1, lock: true });
+  cpSync(data, backup, { recursive: true, filter: (path) => !path.includes('Preplog') });
+  await root.db('admin').command({ fsyncUnlock: 1 });
+  await agent.launch();
+  await payments.insertOne({ _id: 2 });
+  // The checkpoint is then no event's token, which the server would miss by itself.
+  await root.db('other').collection('noise').insertOne({});
+  await agent.wait(PATIENCE_MS);
+  await agent.stop();
+
+  await secured.kill();
+  rmSync(data, { recursive: true });
+  renameSync(backup, data);
+  await secured.launch(SECURED);
+  await until('a write', () => payments.insertOne({ _id: 3 }), PATIENCE_MS);
+  await agent.launch();
+  for (const [name, target] of Object.entries({ narrow, wide })) {
+    const problem = await until('a stop', async () => {
+      const status = await agent.status(name);
+      return status.state === 'stopped' && status.problem;
+    });
+    expect(problem).toMatchObject({ code: 'log_reset', next: expect.stringContaining(`tandem resync ${name}`) });
+    expect(await agent.cli('resync', name, '--yes')).toMatchObject({ code: 0 });
+    await agent.cli('wait', name);
+    expect(await documentDifferences(root.db('shop'), [target], 'payments')).toEqual([]);
+  }
 });

@@ -1,9 +1,10 @@
-import { Binary, BSON, Decimal128, Double, Long, ObjectId } from 'mongodb';
+import { Binary, BSON, type Db, Decimal128, Double, Long, ObjectId } from 'mongodb';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { parseMongoUrl } from '../../agent/config/mongo-url.ts';
 import { Scope } from '../../src/change/waiting.ts';
 import { Layouts } from '../../src/mongo/layouts.ts';
 import { Link } from '../../src/mongo/link.ts';
+import { MongoChangeLog } from '../../src/mongo/mongo-change-log.ts';
 import { MongoRowStore } from '../../src/mongo/mongo-row-store.ts';
 import { documentDifferences, PATIENCE_MS, ReplicaSet } from '../support/mongo.ts';
 import { Server } from '../support/server.ts';
@@ -21,6 +22,9 @@ afterAll(() => Promise.all([set?.[Symbol.asyncDispose](), server?.stop()]));
 const ALL_IDS = [...IDS.map(([id]) => id), ...DIGESTED_IDS];
 // The driver gives a document whose id is null an ObjectId.
 const insertAsIs = (copy: Copy, insert: string, documents: object[]) => copy.db.command({ insert, documents });
+
+const linkTo = (db: Db, signal: AbortSignal) =>
+  new Link(parseMongoUrl(set.url(db.databaseName), { env: {}, folder: '.' }), signal);
 
 describe.concurrent('a replica set as the source', () => {
   test('ids of every type stay distinct through a copy that is killed, the stream and a sweep', async () => {
@@ -68,8 +72,7 @@ describe.concurrent('a replica set as the source', () => {
     const things = await db.createCollection('things', options);
     await db.command({ insert: 'things', documents: ALL_IDS.map((_id) => ({ _id })), ordered: false });
     using life = new Scope();
-    const link = new Link(parseMongoUrl(set.url(db.databaseName), { env: {}, folder: '.' }), life.signal);
-    const rows = new MongoRowStore(link, new Layouts({ rulesFor: () => null }), 'refresh');
+    const rows = new MongoRowStore(linkTo(db, life.signal), new Layouts({ rulesFor: () => null }), 'refresh');
     const shape = { name: 'things', columns: [{ name: '_id' }] };
     const all = await rows.keysAfter(shape, null, 100);
     expect(all.length).toBe(await things.countDocuments());
@@ -122,9 +125,10 @@ describe.concurrent('a replica set as the source', () => {
           { session },
         );
         await orders.updateMany({}, { $set: { paid: true } }, { session });
+        await copy.db.collection('indexed').createIndex({ n: 1 }, { session });
       }),
     );
-    await copy.expectEqual('orders', 'order.ledger');
+    await copy.expectEqual('orders', 'order.ledger', 'indexed');
     // `wait` covers a write that no majority has yet.
     for (let n = 0; n < 5; n++) {
       await orders.updateOne({ _id: 5 }, { $set: { n: String(n) } }, { writeConcern: { w: 1 } });
@@ -133,6 +137,39 @@ describe.concurrent('a replica set as the source', () => {
     }
     const { checks } = await copy.until('the delayed check', ({ checks }) => checks.matched >= 2500, PATIENCE_MS);
     expect(checks.mismatched).toBe(0);
+  });
+
+  test('the log gives each state of a collection that keeps images, and says when a collection is made', async () => {
+    const db = set.database();
+    using life = new Scope();
+    const log = new MongoChangeLog(linkTo(db, life.signal), new Layouts({ rulesFor: () => null }));
+    const from = await log.head();
+    await db.createCollection('exact', { changeStreamPreAndPostImages: { enabled: true } });
+    await db.createCollection('view', { viewOn: 'exact' });
+    for (const things of [db.collection('exact'), db.collection('plain'), db.collection('dropped')]) {
+      await things.insertMany([
+        { _id: 1, state: 'new' },
+        { _id: 2, state: 'new' },
+      ]);
+      for (const state of ['paid', 'sent']) await things.updateMany({}, { $set: { state } });
+      await things.createIndex({ state: 1 });
+      await things.deleteOne({ _id: 2 });
+    }
+    await db.collection('dropped').drop();
+    const head = await log.head();
+    const told: string[] = [];
+    for await (const { schemaChange, changes, position, resumable } of log.read(from, () => true, life.signal)) {
+      if (schemaChange) told.push(`\n${schemaChange.summary}:`);
+      for (const { before, after } of changes)
+        told.push(after ? `${after[0]}=${after[1] && JSON.parse(after[1]).state}` : `-${before[0]}`);
+      if (resumable && log.covers(position, head)) break;
+    }
+    expect(told.join(' ').trim().split(' \n')).toEqual([
+      'create exact: 1=new 2=new 1=paid 2=paid 1=sent 2=sent -2',
+      'create plain: 1=new 2=new 1=sent 1=sent -2',
+      'create dropped: 1=new 2=new -2',
+      'drop dropped:',
+    ]);
   });
 
   test('an event over 16 MB arrives, and so do later ones', async () => {
@@ -144,6 +181,8 @@ describe.concurrent('a replica set as the source', () => {
     const room = 2 ** 24 - BSON.calculateObjectSize({ _id, text: '' });
     await large.insertOne({ _id, text: 'a'.repeat(room) });
     await large.updateOne({ _id: 1 }, { $set: { text: 'b'.repeat(9 * 2 ** 20) } });
+    await copy.db.command({ collMod: 'large', changeStreamPreAndPostImages: { enabled: true } });
+    await large.updateOne({ _id: 1 }, { $set: { text: 'c'.repeat(9 * 2 ** 20) } });
     await large.insertOne({ _id: 3 });
     await copy.expectEqual('large');
   });
@@ -207,8 +246,19 @@ describe.concurrent('a replica set as the source', () => {
     await copy.db.collection('a').drop();
     await copy.db.collection('b').rename('c');
     await copy.db.collection('c').insertOne({ _id: 4 });
-    await copy.expectEqual('c');
-    expect(await tables()).toEqual(['_tandem_lease', 'c']);
+    await copy.db.collection('d').insertOne({ _id: 1 });
+    await copy.db
+      .collection('d')
+      .aggregate([{ $out: 'e' }])
+      .toArray();
+    await copy.db.createCollection('view', { viewOn: 'd' });
+    await copy.expectEqual('c', 'd', 'e');
+    await copy.whileStopped(async () => {
+      await copy.db.collection('d').drop();
+      await copy.db.collection('d').insertOne({ _id: 2 });
+    });
+    await copy.expectEqual('d');
+    expect(await tables()).toEqual(['_tandem_lease', 'c', 'd', 'e']);
     expect(await copy.target.value('SELECT MAX(commit_us) FROM c')).toBeGreaterThan((Date.now() - 600_000) * 1000);
     await copy.db.dropDatabase();
     await copy.expectEqual();
