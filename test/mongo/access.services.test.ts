@@ -37,6 +37,7 @@ beforeAll(async () => {
     Mongod.start(),
     Server.start([], 'mariadb'),
   ]);
+  await standalone.client.db('shop').createCollection('orders');
   await initiate([secured]);
   await secured.admin({ createUser: 'root', pwd: 'root', roles: ['root'] });
   root = new MongoClient(`mongodb://root:root@${secured.host}`);

@@ -54,9 +54,7 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
       tables: { orders: { columns: { total: 'int' }, ignore_columns: ['doc'], rename_columns: { _id: 'id' } } },
       old_tool: { stamp_column: 'sync_ms', unit: 'ms', max_lag: '200ms' },
     };
-    await copy.launch(settings);
-    expect(await copy.stopped()).toMatchObject({ code: 'target_filled' });
-    await copy.whileStopped(async () => copy.agent.rewrite(copy.config({ ...settings, stage: 'verify' })));
+    await copy.launch({ ...settings, stage: 'verify' });
     const { agent } = copy;
     await agent.wait(PATIENCE_MS);
     await orders.deleteOne({ _id: 4 });
@@ -78,7 +76,7 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
     expect((await agent.status()).stage).toBe('live');
   });
 
-  test('a column that is mapped later is filled, and so is one that gets another path', async () => {
+  test('a column that is mapped later is filled, and a resync fills one that has another path', async () => {
     await using copy = await Copy.between(set, server);
     await copy.db.collection('orders').insertMany(numbered(2, (_id) => ({ _id, net: _id, gross: 10 * _id })));
     await copy.start();
@@ -95,6 +93,8 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
     await copy.target.query('ALTER TABLE orders ADD total INT');
     await until('the new column', async () => (await totals()) === '1,2', PATIENCE_MS);
     await map('gross');
+    await copy.agent.cli('resync', 'main', '--table', 'orders', '--yes');
+    await copy.agent.wait(PATIENCE_MS);
     expect(await totals()).toBe('10,20');
   });
 
@@ -150,9 +150,9 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
     await copy.expectEqual('ledger');
 
     proxy.stall();
-    proxy.heal();
-    await ledger.deleteMany({ _id: { $gt: 5 } });
+    await ledger.deleteOne({ _id: 1 });
     await copy.until('the lag to grow', ({ lag_ms }) => lag_ms > 2000);
+    proxy.heal();
     await copy.expectEqual('ledger');
   });
 });

@@ -125,7 +125,7 @@ describe.concurrent('a replica set as the source', () => {
           { session },
         );
         await orders.updateMany({}, { $set: { paid: true } }, { session });
-        await copy.db.collection('indexed').createIndex({ n: 1 }, { session });
+        await copy.db.command({ createIndexes: 'indexed', indexes: [{ key: { n: 1 }, name: 'n' }] }, { session });
       }),
     );
     await copy.expectEqual('orders', 'order.ledger', 'indexed');
