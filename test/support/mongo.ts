@@ -45,7 +45,7 @@ export class Mongod {
       tool('mongod'),
       [
         ...[`--dbpath=${data}`, `--logpath=${log}`, `--port=${this.port}`, '--bind_ip=127.0.0.1', '--nounixsocket'],
-        ...['--wiredTigerCacheSizeGB=0.25', ...PARAMETERS.map((setting) => `--setParameter=${setting}`), ...args],
+        ...['--wiredTigerCacheSizeGB=2', ...PARAMETERS.map((setting) => `--setParameter=${setting}`), ...args],
       ],
       { stdio: 'ignore' },
     );
