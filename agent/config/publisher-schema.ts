@@ -1,13 +1,159 @@
+import { hash } from 'node:crypto';
 import { z } from 'zod';
+import { DEFAULT_RULES } from '../../src/change/settings.ts';
 import type { KafkaAddress } from '../../src/kafka/address.ts';
+import { COMPRESSIONS, type Compression } from '../../src/kafka/publish/compression.ts';
+import type { OutboxSettings } from '../../src/messages/outbox/settings.ts';
+import type { PartitionBy } from '../../src/messages/publish/table-rules.ts';
 import type { SourceConfig } from './config.ts';
-import type { Fields } from './fields.ts';
+import { isPlainMap } from './document.ts';
+import { byForm, type Fields, named, section } from './fields.ts';
+import { kafkaUrl } from './kafka-url.ts';
 import type { Completer } from './pipeline-schema.ts';
+import { outboxOf, outboxSchema, rampMistake, rampSchema } from './publish-outbox-schema.ts';
+import { settingsFields, settingsOf } from './settings-schema.ts';
+import { sourceSchema } from './source-schema.ts';
 
 export interface PublisherConfig extends SourceConfig {
   readonly cluster: KafkaAddress;
+  readonly topic: string;
+  readonly transactionalId: string;
+  readonly positionTopic: string;
+  /** Starts the names of Debezium's schemas. */
+  readonly serverName: string;
+  readonly schemas: boolean;
+  readonly tombstones: boolean;
+  readonly partitionBy: PartitionBy;
+  /** For a topic that Tandem creates. Null leaves it to the cluster. */
+  readonly partitions: number | null;
+  readonly compression: Compression;
+  readonly takeoverMs: number;
+  readonly outbox: OutboxSettings | null;
 }
 
-export function publisherSchema(_field: Fields): z.ZodType<Completer> {
-  return z.never('has a Kafka target, which Tandem does not support.');
+const ID = /^[\w.-]{1,200}$/;
+
+function fieldsOfPublisher(field: Fields) {
+  const byTable = named(z.string(), field.text, 'a column, or a map from tables to columns').transform((map) => [
+    ...map,
+  ]);
+  return section({
+    source: sourceSchema(field),
+    target: kafkaUrl(field, 'one'),
+    changes: z.never('cannot go with a Kafka target. Publish from the source itself.').optional(),
+    publish: section({
+      id: field.text.refine((id) => ID.test(id), 'must be up to 200 ASCII letters, digits, _, . and -.').optional(),
+      name: field.text.optional(),
+      schemas: field.flag.default(true),
+      tombstones: field.flag.default(true),
+      partition_by: byForm<PartitionBy>((input) => (isPlainMap(input) ? byTable : field.text)).default([]),
+      partitions: field.integer(1, 100_000).optional(),
+      compression: field.choice(COMPRESSIONS).default('gzip'),
+      takeover_after: field.durationMs.refine((ms) => ms >= 2000, 'must be at least 2s.').default(10_000),
+    }),
+    outbox: outboxSchema(field).optional(),
+    ramp: rampSchema(field).optional(),
+    ...settingsFields(field),
+  });
+}
+
+type Given = z.infer<ReturnType<typeof fieldsOfPublisher>>;
+type Mistake = [path: string[], message: string];
+
+const NO_READING =
+  'means nothing for a topic, which cannot be read back by key. Set it on the pipeline that consumes the topic.';
+const NO_TABLES = 'means nothing for a topic. Set it on the pipeline that consumes the topic.';
+const NOT_FOR_OUTBOX = 'means nothing with outbox, whose rows are messages already.';
+
+const keysOf = (input: unknown) => (isPlainMap(input) ? Object.keys(input) : []);
+
+/** `input` is the pipeline as it is written, which tells a setting from its default. */
+function conflicts(given: Given, input: Record<string, unknown>): Mistake[] {
+  const { source, tables, outbox, ramp, publish, verify, repair } = given;
+  const found: Mistake[] = [];
+  const refuse = (message: string, parent: string[], names: readonly string[]) =>
+    found.push(...names.map((name): Mistake => [[...parent, name], message]));
+  const stated = (...names: string[]) => names.filter((name) => name in input);
+  refuse(NO_TABLES, [], stated('schema', 'stamp', 'lanes', 'gates', 'old_tool'));
+  // To turn either off only says what is so.
+  refuse(
+    NO_READING,
+    ['verify'],
+    keysOf(input.verify).filter((name) => name !== 'enabled' || verify.enabled),
+  );
+  refuse(
+    NO_READING,
+    ['repair'],
+    keysOf(input.repair).filter((name) => name !== 'auto' || repair.auto),
+  );
+  for (const { pattern, rules } of tables) {
+    const path = ['tables', pattern];
+    if (rules.shardBy)
+      refuse('splits rows over databases. For partitions, use publish.partition_by.', path, ['shard_by']);
+    if (rules.rename) refuse(NO_TABLES, path, ['rename']);
+    if (rules.renameColumns.length > 0) refuse(NO_TABLES, path, ['rename_columns']);
+    if (rules.wave !== 1) refuse(NO_TABLES, path, ['wave']);
+  }
+  if (source.sources.length > 1)
+    refuse(
+      'must be one database when the target is a topic. Give each its own pipeline; they can share the topic.',
+      [],
+      ['source'],
+    );
+  if (source.mongo && publish.partition_by.length > 0)
+    refuse("needs a changed row's old values, which MongoDB's log lacks.", ['publish'], ['partition_by']);
+  if (!outbox) {
+    refuse('needs outbox, whose rows store the path.', [], stated('ramp'));
+    return found;
+  }
+  refuse(NOT_FOR_OUTBOX, [], stated('tables', 'force_sync'));
+  const ofEnvelope = ['name', 'schemas', 'tombstones', 'partition_by'];
+  refuse(
+    NOT_FOR_OUTBOX,
+    ['publish'],
+    keysOf(input.publish).filter((name) => ofEnvelope.includes(name)),
+  );
+  if (source.mongo) refuse('needs a MySQL or MariaDB source.', [], ['outbox']);
+  const mistake = ramp && rampMistake(outbox, ramp);
+  if (mistake) found.push([outbox.key ? ['ramp', 'key'] : ['ramp'], mistake]);
+  return found;
+}
+
+function complete(name: string, given: Given, input: Record<string, unknown>): PublisherConfig {
+  const { target, publish, outbox, ramp } = given;
+  const topic = target.topics[0] as string;
+  const plain = `${topic}.${name}`;
+  const id = `tandem.${publish.id ?? (ID.test(plain) ? plain : hash('sha256', plain).slice(0, 32))}`;
+  // Rows that are in an outbox already have most likely been published.
+  const mode = outbox && !keysOf(input.snapshot).includes('mode') ? 'never' : given.snapshot.mode;
+  const tables = outbox ? [{ pattern: outbox.table, rules: DEFAULT_RULES }] : given.tables;
+  return {
+    settings: settingsOf(name, { ...given, tables, snapshot: { ...given.snapshot, mode } }),
+    ...given.source,
+    changes: null,
+    serverId: given.server_id ?? null,
+    cluster: target,
+    topic,
+    transactionalId: id,
+    positionTopic: `${id}.position`,
+    serverName: publish.name ?? name,
+    schemas: publish.schemas,
+    tombstones: publish.tombstones,
+    partitionBy: publish.partition_by,
+    partitions: publish.partitions ?? null,
+    compression: publish.compression,
+    takeoverMs: publish.takeover_after,
+    outbox: outbox ? outboxOf(outbox, ramp) : null,
+  };
+}
+
+export function publisherSchema(field: Fields): z.ZodType<Completer> {
+  const fields = fieldsOfPublisher(field);
+  return byForm((raw) =>
+    fields.transform((given, context): Completer => {
+      const input = raw as Record<string, unknown>;
+      for (const [path, message] of conflicts(given, input)) context.addIssue({ code: 'custom', path, message });
+      return (name) => complete(name, given, input);
+    }),
+  );
 }

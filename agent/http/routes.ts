@@ -4,6 +4,7 @@ import type { Agent } from '../agent.ts';
 import type { ErrorBody } from '../control/api.ts';
 import { addForceSyncRoutes } from '../control/routes/force-sync.ts';
 import { addHealthRoutes } from '../control/routes/health.ts';
+import { addRampQuestions } from '../control/routes/publish.ts';
 import { handleFailures } from '../control/routes.ts';
 
 const UNAUTHORIZED = {
@@ -25,10 +26,15 @@ export function httpRoutes(agent: Agent, token: string): Hono {
     if (timingSafeEqual(digest(Buffer.from(given, 'latin1')), expected)) return next();
     return c.json<ErrorBody>({ error: UNAUTHORIZED }, 401, { 'WWW-Authenticate': 'Bearer' });
   });
-  handleFailures(app, agent, 'This port serves only metrics, health and forceSync. The rest is on the control socket.');
+  handleFailures(
+    app,
+    agent,
+    'This port serves only metrics, health, forceSync and questions to a ramp. The rest is on the control socket.',
+  );
   addHealthRoutes(app, agent);
   const versioned = app.basePath('/v1');
   addHealthRoutes(versioned, agent);
   addForceSyncRoutes(versioned, agent);
+  addRampQuestions(versioned, agent);
   return app;
 }

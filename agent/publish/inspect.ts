@@ -1,7 +1,120 @@
+import type { Catalog } from '../../src/change/catalog.ts';
+import { Fault } from '../../src/change/fault.ts';
+import { distinctFindings, type Finding } from '../../src/change/finding.ts';
+import type { TopicFacts } from '../../src/change/outlet.ts';
+import { selectTables } from '../../src/change/selection.ts';
+import { DEFAULT_RULES, stageWrites } from '../../src/change/settings.ts';
+import { findColumn } from '../../src/change/table.ts';
+import { Scope } from '../../src/change/waiting.ts';
+import { KafkaOutlet } from '../../src/kafka/publish/kafka-outlet.ts';
+import { drafterFor } from '../../src/messages/outbox/drafts.ts';
+import { inspectPublished, keyShape, publishedKey } from '../../src/messages/publish/table-rules.ts';
+import { type Problem, problemOf } from '../../src/replicate/status.ts';
 import type { TableReport } from '../../src/replicate/table-findings.ts';
 import type { PublisherConfig } from '../config/publisher-schema.ts';
+import { originOf } from '../pipeline/origin-of.ts';
+import { SILENT, systemRuntime } from '../system-runtime.ts';
+import { queryFor } from './wiring.ts';
+
+const finding = (level: Finding['level'], problem: Problem): Finding => ({ level, ...problem, sql: null });
+
+function asFindings(error: unknown): Finding[] {
+  if (!(error instanceof Fault)) throw error;
+  return [finding('error', problemOf(error))];
+}
 
 /** All that `check` reports of a pipeline that publishes. Writes nothing. */
-export function inspectPublisher(_config: PublisherConfig, _signal: AbortSignal): Promise<TableReport> {
-  throw new Error('the config refuses this target');
+export async function inspectPublisher(config: PublisherConfig, signal: AbortSignal): Promise<TableReport> {
+  using scope = new Scope(signal);
+  const origin = originOf(config, { runtime: systemRuntime(SILENT), outage: undefined, life: null });
+  const writes = stageWrites(config.settings.stage ?? 'live');
+  const [findings, ofCluster] = await Promise.all([
+    origin.inspect([], writes, scope.signal),
+    inspectCluster(config, scope.signal).catch(asFindings),
+  ]);
+  const catalog = origin.look(scope.signal)[0]?.catalog as Catalog;
+  const { findings: ofTables, tables } = await catalog
+    .describe()
+    .then(() => inspectSource(config, catalog, scope.signal))
+    // What keeps the source from being described is nearly always a finding already.
+    .catch((error) => ({
+      findings: findings.some(({ level }) => level === 'error') ? [] : asFindings(error),
+      tables: [],
+    }));
+  return { findings: distinctFindings([...findings, ...ofTables, ...ofCluster]), tables, filledTables: [] };
+}
+
+/** The catalog must have been described. */
+export async function inspectSource(config: PublisherConfig, catalog: Catalog, signal: AbortSignal) {
+  const { settings, partitionBy, outbox } = config;
+  const report = inspectPublished(settings, partitionBy, catalog.tables);
+  if (outbox) {
+    const findings = report.findings.filter(({ level }) => level === 'error');
+    return { ...report, findings: [...findings, ...(await inspectOutbox(config, catalog, signal).catch(asFindings))] };
+  }
+  const selection = selectTables(settings);
+  for (const table of report.tables) {
+    const [key, schema] = [selection.rulesFor(table)?.key, catalog.tables.get(table)];
+    if (!key?.every((name) => schema && findColumn(schema, name)) || (await catalog.identifiesRows(table, key)))
+      continue;
+    const message = `The configured key of table ${table}, (${key.join(', ')}), is NULL or repeated in some rows.`;
+    report.findings.push(
+      finding('error', { code: 'key_not_unique', message, next: 'Name columns that tell every row apart.' }),
+    );
+  }
+  return report;
+}
+
+async function inspectOutbox(config: PublisherConfig, catalog: Catalog, signal: AbortSignal): Promise<Finding[]> {
+  using scope = new Scope(signal);
+  const { outbox, topic } = config;
+  const schema = outbox && catalog.tables.get(outbox.table);
+  if (!schema) {
+    const message = `The source has no outbox table ${outbox?.table}.`;
+    return [finding('error', { code: 'outbox_unsuited', message, next: 'Correct outbox.table.' })];
+  }
+  const key = publishedKey(schema, DEFAULT_RULES, []);
+  const shape = 'code' in key ? null : keyShape(schema, key, DEFAULT_RULES, []);
+  const query = queryFor(config, undefined, scope.signal);
+  if (shape) drafterFor(shape, outbox, topic, query?.parameters ?? null);
+  const columns = query?.parameters.flatMap((name) => findColumn(schema, name) ?? []) ?? [];
+  if (shape) await query?.run(columns, []);
+  return [];
+}
+
+export const positionTopicProblem = (topic: string, facts: TopicFacts): Problem | null =>
+  facts.compacts && !facts.expires
+    ? null
+    : {
+        code: 'position_topic_unfit',
+        message: `Topic ${topic} holds the publisher's position, but its cleanup.policy is not just compact.`,
+        next: 'Set cleanup.policy=compact on it.',
+      };
+
+async function inspectCluster(config: PublisherConfig, signal: AbortSignal): Promise<Finding[]> {
+  const { cluster, topic, positionTopic, partitions } = config;
+  const outlet = new KafkaOutlet(cluster, config, SILENT, signal);
+  const [data, position] = [await outlet.describe(topic), await outlet.describe(positionTopic)];
+  await outlet.probe();
+  const findings: Finding[] = [];
+  const unfit = position && positionTopicProblem(positionTopic, position);
+  if (unfit) findings.push(finding('error', unfit));
+  if (!position) await outlet.mayCreate(positionTopic, 1, 'notes');
+  if (!data) {
+    await outlet.mayCreate(topic, partitions, 'messages');
+    const message = `Topic ${topic} does not exist. Tandem will create it, with ${partitions ?? "the cluster's default number of"} partitions.`;
+    findings.push(
+      finding('warning', {
+        code: 'topic_missing',
+        message,
+        next: 'If that is not what you want, create it yourself or set publish.partitions.',
+      }),
+    );
+  } else if (partitions !== null && partitions !== data.partitions) {
+    const message = `Topic ${topic} has ${data.partitions} partitions, not ${partitions}, and Tandem leaves it so.`;
+    findings.push(
+      finding('warning', { code: 'partitions_differ', message, next: 'Correct or remove publish.partitions.' }),
+    );
+  }
+  return findings;
 }

@@ -1,8 +1,312 @@
+import { asFault, Fault, isFault } from '../../src/change/fault.ts';
+import { backoffMs } from '../../src/change/retries.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
+import { stageWrites } from '../../src/change/settings.ts';
+import { abortable, Scope, Wakeup } from '../../src/change/waiting.ts';
+import { describeKafka } from '../../src/kafka/address.ts';
+import { Controls } from '../../src/messages/publish/controls.ts';
+import type { TermInputs } from '../../src/messages/publish/kit.ts';
+import type { ControlsNote } from '../../src/messages/publish/notes.ts';
+import { Term } from '../../src/messages/publish/term.ts';
+import { Outage } from '../../src/mysql/outage.ts';
+import { PublishStore } from '../../src/state/publish-store.ts';
 import type { State } from '../../src/state/state.ts';
 import type { PublisherConfig } from '../config/publisher-schema.ts';
+import type { SyncResult } from '../control/api/force-sync.ts';
+import type { PipelineStatus } from '../control/api.ts';
+import type { SyncOrder } from '../cutover/sync.ts';
+import { originOf } from '../pipeline/origin-of.ts';
 import type { Runner } from '../pipeline/runner.ts';
+import { becomeLeader, hasPublished, notePublished, type Standing } from './candidacy.ts';
+import { publisherStatus } from './status.ts';
+import { syncRows } from './sync.ts';
+import { composerFor } from './wiring.ts';
 
-export function startPublisher(_config: PublisherConfig, _state: State, _runtime: Runtime): Runner {
-  throw new Error('the config refuses this target');
+export type Phase =
+  | { readonly is: 'starting' | 'off' }
+  | { readonly is: 'standby'; readonly inputs: TermInputs }
+  | { readonly is: 'leading'; readonly term: Term }
+  | { readonly is: 'retrying' | 'stopped'; readonly fault: Fault };
+
+/** How long an operator's choice waits to be shared with the standbys. It holds here at once. */
+const SHARE_MS = 3000;
+const RETRY_MS = 50;
+
+export const startPublisher = (config: PublisherConfig, state: State, runtime: Runtime): Runner =>
+  new Publisher(config, state, runtime);
+
+/** A pipeline whose target is a topic. After any failure it starts again from the position topic. */
+export class Publisher implements Runner {
+  readonly refusal: Promise<Fault | null>;
+  readonly outages = { source: new Outage(), target: new Outage() };
+  readonly standing: Standing;
+  phase: Phase = { is: 'starting' };
+  /** When the topic was last known to be current. */
+  currentMs: number | null = null;
+  readonly #stop = new AbortController();
+  readonly #changed = new Wakeup();
+  readonly #refused = Promise.withResolvers<Fault | null>();
+  readonly #ended: Promise<void>;
+  #wasFenced = false;
+  #startsOver = false;
+
+  constructor(config: PublisherConfig, state: State, runtime: Runtime) {
+    const { name, stage } = config.settings;
+    const pipelineStore = state.pipeline(name);
+    this.standing = {
+      config,
+      state,
+      pipelineStore,
+      runtime,
+      outages: this.outages,
+      origin: originOf(config, { runtime, outage: this.outages.source, life: null }),
+      store: new PublishStore(state.database, name),
+      controls: new Controls(pipelineStore, runtime),
+      tally: { changes: 0, messages: 0 },
+      warned: new Set(),
+    };
+    this.refusal = this.#refused.promise;
+    if (!stageWrites(stage ?? 'live')) this.phase = { is: 'off' };
+    if (this.phase.is === 'off' || hasPublished(this.standing)) this.#refused.resolve(null);
+    this.#ended = this.phase.is === 'off' ? Promise.resolve() : this.#supervise();
+  }
+
+  status(): PipelineStatus {
+    return publisherStatus(this);
+  }
+
+  wait(signal: AbortSignal): Promise<void> {
+    return this.whenPublished(
+      signal,
+      () => {},
+      (term, own) => term.wait(own),
+    );
+  }
+
+  /**
+   * Gives what `read` finds once all that the source has committed by now is in the position topic. A standby answers
+   * from what it reads there, and a leader by `lead`. It carries on across a takeover.
+   */
+  async whenPublished<T>(
+    signal: AbortSignal,
+    read: () => T,
+    lead: (term: Term, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    using waiting = new Scope(signal, this.#stop.signal);
+    for (;;) {
+      waiting.signal.throwIfAborted();
+      const { phase } = this;
+      if (phase.is === 'stopped') throw phase.fault;
+      if (phase.is === 'off') return read();
+      const life = phase.is === 'leading' ? phase.term.kit.life : phase.is === 'standby' ? phase.inputs.life : null;
+      using during = new Scope(waiting.signal, life ?? waiting.signal);
+      const moved = this.#changed.until(() => this.phase !== phase, during.signal);
+      moved.then(
+        () => during.abort(),
+        () => {},
+      );
+      try {
+        if (phase.is === 'leading') return await lead(phase.term, during.signal);
+        if (phase.is === 'standby') return await this.#readAsStandby(phase.inputs, read, during.signal);
+        await moved;
+      } catch (error) {
+        if (!during.signal.aborted && !isFault(error, 'transient')) throw error;
+        await this.standing.runtime.sleep(RETRY_MS, waiting.signal);
+      }
+    }
+  }
+
+  /** Waits while it is starting, and throws unless it leads. `work` is aborted if the term ends. */
+  async withTerm<T>(signal: AbortSignal, work: (term: Term, signal: AbortSignal) => Promise<T>): Promise<T> {
+    using waiting = new Scope(signal, this.#stop.signal);
+    await this.#changed.until(() => this.phase.is !== 'starting', waiting.signal);
+    const { phase } = this;
+    if (phase.is !== 'leading') throw this.#notLeading();
+    using during = new Scope(waiting.signal, phase.term.kit.life);
+    return await abortable(work(phase.term, during.signal), during.signal);
+  }
+
+  pause(): Promise<void> {
+    return this.choose('paused', true);
+  }
+
+  async resume(): Promise<void> {
+    if (this.phase.is === 'stopped') this.#enter({ is: 'starting' });
+    if (this.standing.controls.paused) await this.choose('paused', false);
+  }
+
+  setForceSync(on: boolean): Promise<void> {
+    return this.choose('forceSync', on);
+  }
+
+  async choose<Name extends keyof ControlsNote>(name: Name, value: NonNullable<ControlsNote[Name]>['value']) {
+    const { phase, standing } = this;
+    if (phase.is === 'standby') throw this.#notLeading();
+    standing.controls.set(name, value);
+    if (phase.is !== 'leading') return;
+    using patience = new Scope(phase.term.kit.life, AbortSignal.timeout(SHARE_MS));
+    await phase.term.halted(patience.signal).catch(() => {});
+  }
+
+  async resync(table: string | null): Promise<void> {
+    await this.#changed.until(() => this.phase.is !== 'starting', this.#stop.signal);
+    if (this.phase.is === 'stopped' && this.phase.fault.kind === 'gap' && table === null) {
+      this.#startsOver = true;
+      return this.resume();
+    }
+    if (this.standing.config.outbox) throw notForOutbox('resync would publish every row of the outbox a second time');
+    return this.withTerm(this.#stop.signal, (term, own) => term.resync(table, own));
+  }
+
+  sync(order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {
+    if (this.standing.config.outbox)
+      throw notForOutbox('forceSync would publish a message twice, or ahead of its turn');
+    return syncRows(this, order, signal);
+  }
+
+  async stop(): Promise<void> {
+    const message = 'The pipeline is shutting down.';
+    this.#stop.abort(new Fault({ kind: 'fatal', code: 'agent_stopping', message, next: 'Try again once it is back.' }));
+    this.#refused.resolve(null);
+    await this.#ended;
+  }
+
+  async #readAsStandby<T>({ source, notebook }: TermInputs, read: () => T, signal: AbortSignal): Promise<T> {
+    const head = await abortable(source.log.head(), signal);
+    const isCopying = () => [...notebook.tables].some(([table, { copy }]) => copy && source.catalog.tables.has(table));
+    let answer: { readonly value: T } | undefined;
+    const answers = () => {
+      if (!notebook.isWhole || !notebook.place || !source.log.covers(notebook.place.position, head) || isCopying())
+        return false;
+      answer = { value: read() };
+      return true;
+    };
+    await this.#changed.until(answers, signal);
+    return answer?.value as T;
+  }
+
+  async #supervise(): Promise<void> {
+    const { signal } = this.#stop;
+    const { runtime } = this.standing;
+    for (let failures = 0; !signal.aborted; failures++) {
+      const fault = await this.#runOnce().then(
+        () => null,
+        (error) => this.#named(asFault(error)),
+      );
+      if (!fault || signal.aborted) return;
+      const lagMs = this.phase.is === 'leading' ? this.phase.term.kit.progress.lagMs() : null;
+      if (lagMs !== null) this.currentMs = runtime.nowMs() - lagMs;
+      if (this.phase.is === 'standby' || (this.phase.is === 'leading' && this.phase.term.isUnderWay)) failures = 0;
+      this.#wasFenced ||= fault.code === 'publisher_fenced';
+      const retries = fault.kind === 'transient' || fault.kind === 'schema';
+      this.#report(fault, retries);
+      this.#enter({ is: retries ? 'retrying' : 'stopped', fault });
+      // A gap is mended through the running agent.
+      this.#refused.resolve(fault.kind === 'gap' || this.#wasFenced ? null : fault);
+      const rest = retries
+        ? runtime.sleep(backoffMs(failures, runtime), signal)
+        : this.#changed.until(() => this.phase.is !== 'stopped', signal);
+      await rest.catch(() => {});
+    }
+  }
+
+  async #runOnce(): Promise<void> {
+    const { standing } = this;
+    const { config, origin, runtime } = standing;
+    using life = new Scope();
+    let inputs: TermInputs;
+    {
+      // Until it leads there is nothing to drain, so a stop cuts in.
+      using starting = new Scope();
+      this.#stop.signal.addEventListener('abort', () => life.abort(), { signal: starting.signal });
+      const attempt = { wasFenced: this.#wasFenced, startsOver: this.#startsOver, standingBy: this.#standBy };
+      inputs = await abortable(becomeLeader(standing, attempt, life.signal), life.signal);
+    }
+    const tookOver = this.phase.is === 'standby';
+    const term = new Term(inputs, (kit) => composerFor(config, this.outages.source, kit));
+    this.#wasFenced = false;
+    this.#enter({ is: 'leading', term });
+    const opened = () => {
+      this.#startsOver = false;
+      this.#refused.resolve(null);
+      notePublished(standing);
+    };
+    term
+      .opened(life.signal)
+      .then(opened)
+      .catch((error) => life.abort(error));
+    if (tookOver) this.#record(`Took over from ${inputs.notebook.lead?.label ?? 'another agent'}.`);
+    runtime.log.info(
+      { source: origin.label, target: describeKafka(config.cluster) },
+      tookOver ? 'Took over' : 'Started',
+    );
+    await term.run(this.#startsOver, this.#stop.signal, life);
+  }
+
+  readonly #standBy = (inputs: TermInputs): void => {
+    this.#changed.notify();
+    if (this.phase.is === 'standby') return;
+    this.standing.runtime.log.info({ leader: inputs.notebook.lead?.label }, 'Standing by');
+    this.currentMs = null;
+    this.#refused.resolve(null);
+    this.#enter({ is: 'standby', inputs });
+  };
+
+  #notLeading(): Fault {
+    const { phase } = this;
+    const { name, stage } = this.standing.config.settings;
+    if (phase.is === 'standby') {
+      const message = `This agent stands by for pipeline ${name}. The leader is ${phase.inputs.notebook.lead?.label ?? 'not known yet'}.`;
+      return new Fault({ kind: 'fatal', code: 'not_leader', message, next: 'Ask the leader.' });
+    }
+    const { message, next } =
+      'fault' in phase ? phase.fault : { message: `Its stage is ${stage}.`, next: 'Set `stage: live`, and reload.' };
+    return new Fault({
+      kind: 'transient',
+      code: 'not_running',
+      message: `Pipeline ${name} is not running. ${message}`,
+      next,
+    });
+  }
+
+  /** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
+  #named(fault: Fault): Fault {
+    const { name } = this.standing.config.settings;
+    const next = fault.next
+      .replaceAll(' PIPELINE`', ` ${name}\``)
+      .replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${name}\``);
+    return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
+  }
+
+  #report({ code, next, message, cause }: Fault, retries: boolean): void {
+    if ('fault' in this.phase && this.phase.fault.code === code) return;
+    const stack = code === 'internal' && cause instanceof Error ? { stack: cause.stack } : {};
+    this.standing.runtime.log[retries && hasPublished(this.standing) ? 'warn' : 'error'](
+      { code, next, ...stack },
+      message,
+    );
+    if (!retries) this.#record(`Stopped. ${message}`);
+  }
+
+  #record(message: string): void {
+    const { state, config } = this.standing;
+    try {
+      state.events.record({ pipeline: config.settings.name, user: null, message });
+    } catch {
+      // The disk may be what stopped it; the log has the cause.
+    }
+  }
+
+  #enter(phase: Phase): void {
+    this.phase = phase;
+    this.#changed.notify();
+  }
 }
+
+const notForOutbox = (reason: string) =>
+  new Fault({
+    kind: 'fatal',
+    code: 'not_for_outbox',
+    message: `This pipeline relays an outbox, and ${reason}.`,
+    next: 'To send a message again, insert another row.',
+  });

@@ -1,4 +1,58 @@
-import type { Command } from 'commander';
-import type { Action } from '../options.ts';
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { Fault } from '../../../src/change/fault.ts';
+import { type RampAnswer, releaseKey, setRamp } from '../../control/api/publish.ts';
+import { pipelinePath, queryString } from '../../control/client.ts';
+import { attach } from '../attach.ts';
+import { EXIT, type Exit, type GlobalOptions, report } from '../command.ts';
+import { confirm } from '../confirm.ts';
+import { type Action, once } from '../options.ts';
+import { steer } from '../steer.ts';
 
-export function addPublishCommands(_program: Command, _action: Action): void {}
+interface RampOptions extends GlobalOptions {
+  readonly key?: string;
+  readonly release?: string;
+  readonly force?: boolean;
+  readonly yes?: boolean;
+}
+
+export function addPublishCommands(program: Command, action: Action): void {
+  program
+    .command('ramp <pipeline>')
+    .description("show or set the share of an outbox's keys on the new path")
+    .argument('[percent]', 'from 0 to 100', percentage)
+    .option('--key <key>', 'show which path this key takes now', once)
+    .addOption(
+      new Option('--release <key>', "stop waiting for this key's old-path messages").argParser(once).conflicts('key'),
+    )
+    .option('--force', 'raise it although the relay is not ready')
+    .option('--yes', 'do not ask')
+    .action(action(ramp));
+}
+
+function percentage(text: string): number {
+  const percent = Number(/^(\d{1,3})%?$/.exec(text)?.[1]);
+  if (percent <= 100) return percent;
+  throw new InvalidArgumentError('It must be a whole number from 0 to 100.');
+}
+
+async function ramp(options: RampOptions, pipeline: string, percent: number | undefined): Promise<Exit> {
+  const { key, release, force = false } = options;
+  if (percent !== undefined && (key ?? release) !== undefined) {
+    const message = 'A percentage cannot go with --key or --release.';
+    throw new Fault({ kind: 'fatal', code: 'bad_request', message, next: 'Give one of them.' });
+  }
+  if (percent !== undefined) return steer(options, (client) => setRamp(client, pipeline, { percent, force }));
+  if (release !== undefined) {
+    if (!(await confirm('If those messages still come, they will be out of order. Go on?', options))) return EXIT.no;
+    return steer(options, (client) => releaseKey(client, pipeline, release));
+  }
+  const answer = await (await attach(options)).get<RampAnswer>(
+    pipelinePath(pipeline, 'ramp') + queryString({ key }),
+    undefined,
+  );
+  const path = answer.path ? ` Key ${key} is in bucket ${answer.bucket}, and takes the ${answer.path} path.` : '';
+  await report(options, answer, (page) => [
+    page.paint(null, `${pipeline}: ${answer.percent}% of keys take the new path.${path}`),
+  ]);
+  return EXIT.fine;
+}

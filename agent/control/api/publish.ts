@@ -14,7 +14,7 @@ export interface RampStatus {
   readonly held: number;
   /** How long the oldest of either kind has waited. */
   readonly oldest_wait_ms: number | null;
-  /** Why it cannot leave 0% without `force`, or null. */
+  /** Why it cannot be raised without `force`, or null. */
   readonly not_ready: string | null;
 }
 
@@ -68,4 +68,6 @@ export interface ClearAnswer {
   readonly clear: boolean;
   /** Those whose key has an earlier new-path message that is not published yet. */
   readonly waiting: readonly string[];
+  /** Those that Tandem does not await: they have arrived already, are from before its first start, or are misspelt. */
+  readonly unknown: readonly string[];
 }

@@ -7,6 +7,8 @@ import { isUnresolved } from '../../../../src/state/dlq-causes.ts';
 import type { Entry } from '../../../../src/state/dlq-entries.ts';
 import type { DlqStore } from '../../../../src/state/dlq-store.ts';
 import type { Agent } from '../../../agent.ts';
+import { Publisher } from '../../../publish/publisher.ts';
+import { replayEntries } from '../../../publish/sync.ts';
 import { plural } from '../../../text/quantities.ts';
 import type { DlqAction, DlqActionOptions, DlqOutcome, DlqSelection } from '../../api/dlq.ts';
 
@@ -68,7 +70,15 @@ async function replay(agent: Agent, entries: Entry[], request: Request, signal: 
   const families = entries.map((entry) => [entry, ...agent.state.dlq.entries.echoesOf(entry)]);
   const members = [...new Map(families.flat().map((entry) => [entry.id, entry])).values()];
   const work: Work = ({ repairer }, table, some, own) => repairer.replay(table, some, order, own);
-  const outcomes = new Map((await eachTable(agent, members, request, signal, work)).map((one) => [one.id, one]));
+  const published: DlqOutcome[] = [];
+  for (const [pipeline, some] of Map.groupBy(members, (entry) => entry.pipeline)) {
+    const publisher = await agent.control(pipeline, async (runner) => runner).catch(() => null);
+    if (publisher instanceof Publisher)
+      published.push(...(await replayEntries(publisher, some, Boolean(dry_run), signal)));
+  }
+  const outcomes = new Map(published.map((one) => [one.id, one]));
+  const copied = members.filter(({ id }) => !outcomes.has(id));
+  for (const one of await eachTable(agent, copied, request, signal, work)) outcomes.set(one.id, one);
   return entries.map((entry, at) => {
     const all = families[at]?.flatMap(({ id }) => outcomes.get(id) ?? []) ?? [];
     const telling = all.find(({ outcome }) => outcome === 'failed') ?? all.find(wroteRow) ?? all[0];

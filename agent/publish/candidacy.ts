@@ -1,0 +1,138 @@
+import { hostname } from 'node:os';
+import { z } from 'zod';
+import { Fault } from '../../src/change/fault.ts';
+import type { Outlet } from '../../src/change/outlet.ts';
+import type { Runtime } from '../../src/change/runtime.ts';
+import { KafkaOutlet } from '../../src/kafka/publish/kafka-outlet.ts';
+import type { Controls } from '../../src/messages/publish/controls.ts';
+import { awaitTurn } from '../../src/messages/publish/election.ts';
+import type { TermInputs } from '../../src/messages/publish/kit.ts';
+import { Notebook } from '../../src/messages/publish/notebook.ts';
+import type { Outage } from '../../src/mysql/outage.ts';
+import { Parking } from '../../src/recover/parking.ts';
+import { refusalFor } from '../../src/replicate/admission.ts';
+import type { PipelineStore } from '../../src/state/pipeline-store.ts';
+import type { PublishStore } from '../../src/state/publish-store.ts';
+import type { State } from '../../src/state/state.ts';
+import type { PublisherConfig } from '../config/publisher-schema.ts';
+import type { Origin } from '../pipeline/origin.ts';
+import { inspectSource, positionTopicProblem } from './inspect.ts';
+
+/** What a publisher keeps from one run to the next. */
+export interface Standing {
+  readonly config: PublisherConfig;
+  readonly state: State;
+  readonly origin: Origin;
+  readonly pipelineStore: PipelineStore;
+  readonly store: PublishStore;
+  readonly controls: Controls;
+  readonly tally: TermInputs['tally'];
+  readonly outages: Readonly<Record<'source' | 'target', Outage>>;
+  readonly warned: Set<string>;
+  readonly runtime: Runtime;
+}
+
+const memory = z.object({
+  /** The last one that was seen to hold a position. */
+  positionTopic: z.string().nullable().default(null),
+});
+
+const memoryOf = ({ pipelineStore }: Standing) => pipelineStore.document('publisher', memory);
+
+export const hasPublished = (standing: Standing): boolean =>
+  memoryOf(standing).value.positionTopic === standing.config.positionTopic;
+
+export function notePublished(standing: Standing): void {
+  if (!hasPublished(standing)) memoryOf(standing).update({ positionTopic: standing.config.positionTopic });
+}
+
+interface Attempt {
+  readonly wasFenced: boolean;
+  /** An operator has asked to leave a gap behind. */
+  readonly startsOver: boolean;
+  /** Called after each look at the position topic, while another agent leads. */
+  readonly standingBy: (inputs: TermInputs) => void;
+}
+
+/** Checks both sides, waits for the lead to be free, and takes it. */
+export async function becomeLeader(standing: Standing, attempt: Attempt, life: AbortSignal): Promise<TermInputs> {
+  const { config, state, origin, pipelineStore, store, controls, tally, outages, runtime } = standing;
+  const { settings, topic, positionTopic, partitionBy, takeoverMs } = config;
+  const run = { shard: { index: 0, count: 1 }, state, store: pipelineStore, signal: life, targetPool: null };
+  const { source, check } = origin.connect(run);
+  const admit = (findings: Parameters<typeof refusalFor>[0]) => {
+    const refusal = refusalFor(findings);
+    if (refusal) throw refusal;
+    for (const { code, message, next } of findings) {
+      if (!standing.warned.has(message)) runtime.log.warn({ code, next }, message);
+      standing.warned.add(message);
+    }
+  };
+  admit(await origin.inspect([], true, life));
+  await source.catalog.describe();
+  const outlet = new KafkaOutlet({ ...config.cluster, outage: outages.target }, config, runtime.log, life);
+  let notes = await outlet.describe(positionTopic);
+  // Later, a table with no key is held while the others flow.
+  if (!notes || config.outbox) admit((await inspectSource(config, source.catalog, life)).findings);
+  if (!notes && hasPublished(standing) && !attempt.startsOver) throw positionMissing(config);
+  notes ??= await outlet.create(positionTopic, 1, 'notes');
+  const unfit = positionTopicProblem(positionTopic, notes);
+  if (unfit) throw new Fault({ kind: 'fatal', ...unfit });
+
+  const { dlq } = state;
+  const parking = new Parking(dlq, settings, 0, runtime);
+  const shared = { settings, outlet, positionTopic, store, controls, dlq, parking, runtime };
+  const notebook = new Notebook(shared);
+  const lead = { holder: state.id, label: `process ${process.pid} on ${hostname()}, with state in ${state.folder}` };
+  const inputs = { ...shared, topic, partitionBy, tally, life, lead, source, spareLog: check.spareLog, notebook };
+  const requireSameSource = () => {
+    const { place } = notebook;
+    if (place && place.source !== source.name && !attempt.startsOver)
+      throw otherSource(config, place.source, source.name);
+    if (place) notePublished(standing);
+  };
+  const standingBy = () => {
+    requireSameSource();
+    attempt.standingBy(inputs);
+  };
+  await awaitTurn(notebook, { holder: state.id, takeoverMs, wasFenced: attempt.wasFenced }, standingBy, runtime, life);
+  requireSameSource();
+  await outlet.seize();
+  await notebook.catchUp('last', life);
+  await source.catalog.describe();
+  if (!notebook.place && !attempt.startsOver) {
+    if (hasPublished(standing)) throw positionMissing(config);
+    admit((await inspectSource(config, source.catalog, life)).findings);
+  }
+  await provideTopic(config, outlet, notebook.place !== null && !attempt.startsOver);
+  return inputs;
+}
+
+async function provideTopic({ topic, partitions }: PublisherConfig, outlet: Outlet, hasMessages: boolean) {
+  if (await outlet.describe(topic)) return;
+  if (hasMessages)
+    throw gap('topic_missing', `Topic ${topic} is gone, and with it what has been published.`, 'Correct the config');
+  await outlet.create(topic, partitions, 'messages');
+}
+
+const gap = (code: string, message: string, remedy: string) =>
+  new Fault({
+    kind: 'gap',
+    code,
+    message,
+    next: `${remedy}, or publish every row again with \`tandem resync PIPELINE\`.`,
+  });
+
+const positionMissing = ({ positionTopic }: PublisherConfig) =>
+  gap(
+    'position_missing',
+    `This pipeline has published before, but topic ${positionTopic} has no position for it.`,
+    'Check that the target is the same cluster',
+  );
+
+const otherSource = ({ positionTopic }: PublisherConfig, saved: string, own: string) =>
+  gap(
+    'source_changed',
+    `The position in topic ${positionTopic} is for source database ${saved}, not ${own}.`,
+    'Correct the source, give this pipeline its own publish.id',
+  );

@@ -1,0 +1,179 @@
+import { utf8Text } from '../../src/change/value.ts';
+import { forceSyncRecord } from '../../src/cutover/force-sync.ts';
+import { describeKafka } from '../../src/kafka/address.ts';
+import { keyOfFamily } from '../../src/messages/outbox/drafts.ts';
+import { cascadingKeys } from '../../src/messages/publish/table-rules.ts';
+import type { Term } from '../../src/messages/publish/term.ts';
+import type { RunStatus } from '../../src/replicate/pipeline.ts';
+import { type Problem, problemOf, type TableStatus } from '../../src/replicate/status.ts';
+import type { PublishingStatus } from '../control/api/publish.ts';
+import type { PipelineStatus } from '../control/api.ts';
+import { NEVER_RAN } from '../pipeline/status.ts';
+import { formatDuration } from '../text/quantities.ts';
+import type { Publisher } from './publisher.ts';
+import { rampStatus, relayOf } from './ramp.ts';
+import { isForceSyncOn } from './sync.ts';
+
+/** A mirror that takes this long is stuck. */
+const LONGEST_WAIT_MS = 300_000;
+
+const NO_CHECKS = {
+  breakers: [],
+  checks: {
+    enabled: false,
+    delay_ms: 0,
+    behind_ms: 0,
+    matched: 0,
+    mismatched: 0,
+    inconclusive: 0,
+    unverified: 0,
+    suggested_delay_ms: null,
+  },
+  sweep: { running: null, last: null },
+  repair: { on: false, in_file: false, braked: [], repaired: 0 },
+};
+
+const ROLES = {
+  leading: 'leader',
+  standby: 'standby',
+  off: 'off',
+  starting: 'joining',
+  retrying: 'joining',
+  stopped: 'joining',
+} as const;
+
+export function publisherStatus(publisher: Publisher): PipelineStatus {
+  const { phase, outages } = publisher;
+  const { config, state, origin, pipelineStore, tally } = publisher.standing;
+  const { name, stage: stated, forceSync } = config.settings;
+  const run = runStatus(publisher);
+  const target = describeKafka(config.cluster);
+  const { calls, alreadyDelivered } = forceSyncRecord(pipelineStore).value;
+  const dlq = state.dlq.summary(name);
+  const kit = phase.is === 'leading' ? phase.term.kit : null;
+  const publishing: PublishingStatus = {
+    mode: config.outbox ? 'outbox' : 'changes',
+    role: ROLES[phase.is],
+    leader: (phase.is === 'standby' ? phase.inputs.notebook.lead : kit?.lead)?.label ?? null,
+    topic: config.topic,
+    partitions: kit?.outlet.known(config.topic).partitions ?? null,
+    position_topic: config.positionTopic,
+    messages_total: tally.messages,
+    parked: dlq.open,
+    ramp: rampStatus(publisher),
+  };
+  return {
+    ...run,
+    ...NO_CHECKS,
+    name,
+    source: origin.label,
+    target,
+    changes_total: tally.changes,
+    dlq,
+    shards: [
+      {
+        index: 0,
+        target,
+        state: run.state,
+        problem: run.problem,
+        lag_ms: run.lag_ms,
+        changes_per_s: run.changes_per_s,
+      },
+    ],
+    force_sync: {
+      on: !config.outbox && isForceSyncOn(publisher),
+      in_file: !config.outbox && forceSync,
+      calls,
+      already_delivered: alreadyDelivered,
+    },
+    stage: stated ?? 'live',
+    stage_in_file: stated ?? 'live',
+    drills: (['source', 'target'] as const)
+      .map((side) => ({ side, left_ms: outages[side].leftMs }))
+      .filter(({ left_ms }) => left_ms > 0),
+    notices: config.outbox && phase.is === 'leading' ? outboxNotices(publisher) : [],
+    publishing,
+  };
+}
+
+function runStatus({ phase, currentMs, standing: { controls, runtime, config } }: Publisher): RunStatus {
+  const following = controls.paused ? 'paused' : 'streaming';
+  switch (phase.is) {
+    case 'leading':
+      return termStatus(phase.term, config.outbox === null);
+    case 'standby': {
+      const { notebook, source } = phase.inputs;
+      return {
+        ...NEVER_RAN,
+        state: following,
+        position: notebook.place && source.log.describe(notebook.place.position),
+      };
+    }
+    case 'off':
+      return { ...NEVER_RAN, state: following };
+    default:
+      return {
+        ...NEVER_RAN,
+        state: phase.is,
+        problem: 'fault' in phase ? problemOf(phase.fault) : null,
+        lag_ms: currentMs === null ? null : Math.round(runtime.nowMs() - currentMs),
+      };
+  }
+}
+
+function termStatus({ kit, phase, copier, rate, retentionMs }: Term, showsDrift: boolean): RunStatus {
+  const { source, tables, progress, journal, timings, controls, settings } = kit;
+  const lag = phase === 'first_copy' ? null : progress.lagMs();
+  const { large, applied } = progress;
+  const doing = { opening: 'starting', first_copy: 'copying', streaming: 'streaming', paused: 'paused' } as const;
+  return {
+    ...NEVER_RAN,
+    state: controls.paused ? 'paused' : doing[phase],
+    lag_ms: lag,
+    changes_per_s: rate.perSecond,
+    queued_bytes: journal.queuedBytes,
+    position: applied && source.log.describe(applied.position),
+    log_left_ms: retentionMs === null ? null : Math.max(0, retentionMs - (lag ?? 0)),
+    snapshot: copier.progress,
+    large_transaction: large && { done_bytes: large.doneBytes, total_bytes: large.totalBytes },
+    lag_by_stage: timings.read(),
+    tables: tables.present().map((name): TableStatus => {
+      const [problem, schema] = [tables.heldFor(name), source.catalog.tables.get(name)];
+      const cascades = (schema ? cascadingKeys(schema) : []).map(
+        ({ parent }) => `Cascades from ${parent} are not published.`,
+      );
+      const drift = showsDrift ? [...(tables.notes.get(name)?.flaws ?? []), ...cascades] : [];
+      const state = problem ? 'held' : tables.copies.has(name) ? 'copying' : 'streaming';
+      return { name, state, stage: settings.stage ?? 'live', wave: 1, problem, drift };
+    }),
+  };
+}
+
+function outboxNotices(publisher: Publisher): Problem[] {
+  const { store, config, runtime } = publisher.standing;
+  const { name } = config.settings;
+  const notices: Problem[] = [];
+  if (store.count('refused') > 0) {
+    notices.push({
+      code: 'message_parked',
+      message: "A message cannot be published, and its key's later ones wait for it.",
+      next: `See why with \`tandem dlq list ${name}\`. Mend the cause and replay it, or discard it to go on without it.`,
+    });
+  }
+  const misplaced = relayOf(publisher)?.mirror?.misplaced;
+  if (misplaced) {
+    const next = "Mend the old publisher's partitioner or the topic before any key takes the new path.";
+    notices.push({ code: 'partitioners_differ', message: misplaced, next });
+  }
+  const [oldest] = store.where('kind', 'awaited', 1);
+  const waitedMs = oldest ? runtime.nowMs() - oldest.timeMs : 0;
+  if (oldest && waitedMs > LONGEST_WAIT_MS) {
+    const key = utf8Text(keyOfFamily(oldest.family) ?? '').slice(0, 100);
+    notices.push({
+      code: 'handover_stuck',
+      message: `Old-path message ${oldest.name.slice(0, 100)} of key ${key} has not reached the new cluster in ${formatDuration(waitedMs)}.`,
+      next: `Check the old publisher and the mirror. If it will never come, run \`tandem ramp ${name} --release KEY\`.`,
+    });
+  }
+  return notices;
+}

@@ -1,0 +1,65 @@
+import type { Kafka } from 'kafkajs';
+import type { FetchedRecord } from '../wire/record-batch.ts';
+
+// kafkajs's producer looks its coordinator up twice in each transaction, waits 100 ms whenever the last one is still
+// being closed, and copies each message several times. So only its connections and its protocol are used. These are the
+// parts of them that Tandem relies on; the version is pinned.
+
+export interface ProducerId {
+  readonly transactionalId: string;
+  readonly producerId: string;
+  readonly producerEpoch: number;
+}
+
+interface Request {
+  readonly request: { encode(): Promise<{ buf: Buffer; buffer: Buffer }> };
+}
+
+export interface Broker {
+  readonly connectionPool: { send(request: Request): Promise<unknown> };
+  lookupRequest(apiKey: number, versions: unknown): (options: object) => Request;
+  metadata(topics: string[]): Promise<{
+    topicMetadata: { partitionMetadata: { partitionId: number; leader: number }[] }[];
+  }>;
+  describeConfigs(request: {
+    resources: { type: number; name: string; configNames: string[] }[];
+  }): Promise<{ resources: { configEntries: { configName: string; configValue: string }[] }[] }>;
+  createTopics(request: { topics: object[]; timeout: number; validateOnly: boolean }): Promise<unknown>;
+  listOffsets(request: {
+    isolationLevel: number;
+    topics: { topic: string; partitions: { partition: number; timestamp: number }[] }[];
+  }): Promise<{ responses: { partitions: { partition: number; offset: string }[] }[] }>;
+  fetch(request: {
+    isolationLevel: number;
+    maxWaitTime: number;
+    topics: { topic: string; partitions: { partition: number; fetchOffset: string; maxBytes: number }[] }[];
+  }): Promise<{ responses: { partitions: { messages: FetchedRecord[] }[] }[] }>;
+  findGroupCoordinator(request: {
+    groupId: string;
+    coordinatorType: number;
+  }): Promise<{ coordinator: { nodeId: number } }>;
+  initProducerId(request: {
+    transactionalId: string;
+    transactionTimeout: number;
+  }): Promise<Omit<ProducerId, 'transactionalId'>>;
+  addPartitionsToTxn(request: ProducerId & { topics: { topic: string; partitions: number[] }[] }): Promise<unknown>;
+  endTxn(request: ProducerId & { transactionResult: boolean }): Promise<unknown>;
+}
+
+export interface Brokers {
+  readonly brokerPool: { findConnectedBroker(): Promise<Broker> };
+  connect(): Promise<void>;
+  disconnect(): Promise<void>;
+  refreshMetadata(): Promise<void>;
+  findBroker(node: { nodeId: number }): Promise<Broker>;
+  findControllerBroker(): Promise<Broker>;
+}
+
+export function brokersOf(client: Kafka): Brokers {
+  const isMaker = ({ description }: symbol) => description === 'private:Kafka:createCluster';
+  const make: (options: object) => Brokers = Reflect.get(
+    client,
+    Object.getOwnPropertySymbols(client).find(isMaker) ?? '',
+  );
+  return make({ allowAutoTopicCreation: false, metadataMaxAge: Number.POSITIVE_INFINITY });
+}

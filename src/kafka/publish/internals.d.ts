@@ -1,0 +1,4 @@
+declare module 'kafkajs/src/protocol/requests/produce/index.js' {
+  const versions: unknown;
+  export default versions;
+}

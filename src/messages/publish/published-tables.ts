@@ -1,0 +1,106 @@
+import type { Catalog } from '../../change/catalog.ts';
+import type { Position } from '../../change/change-log.ts';
+import type { Selection } from '../../change/selection.ts';
+import type { KeyedShape, TableSchema, TableShape } from '../../change/table.ts';
+import { Wakeup } from '../../change/waiting.ts';
+import type { Problem } from '../../replicate/status.ts';
+import type { Journal } from './journal.ts';
+import { type TableNote, tableNote } from './notes.ts';
+import { keyShape, type PartitionBy, publishedKey } from './table-rules.ts';
+
+interface TablesParts {
+  readonly catalog: Catalog;
+  readonly selection: Selection;
+  readonly partitionBy: PartitionBy;
+  readonly journal: Journal;
+}
+
+const NEW_TABLE = tableNote.parse({});
+
+/** The tables' notes, and the copies that they wait for. Whatever changes a note must be in a turn of the journal. */
+export class PublishedTables {
+  readonly changed = new Wakeup();
+  readonly notes: Map<string, TableNote>;
+  /** A number for each copy that is due. A copy that is ordered anew gets a higher one. */
+  readonly copies = new Map<string, number>();
+  lastCopy = 0;
+  readonly #parts: TablesParts;
+  readonly #keyed = new WeakMap<TableShape, { schema: TableSchema | undefined; shape: KeyedShape | null }>();
+
+  constructor(parts: TablesParts, notes: Map<string, TableNote>) {
+    this.#parts = parts;
+    this.notes = notes;
+    for (const [table, { copy }] of notes) if (copy) this.copies.set(table, ++this.lastCopy);
+  }
+
+  /** The log names another database's table `database.table`, which a glob would match. */
+  readonly wants = (table: string): boolean =>
+    this.#parts.selection.rulesFor(table) !== null && (!table.includes('.') || this.notes.has(table));
+
+  /** The selected tables that the source has now. */
+  present(): string[] {
+    const { catalog, selection } = this.#parts;
+    return [...catalog.tables.keys()].filter((table) => selection.rulesFor(table));
+  }
+
+  /** Null for a table that is gone or held. */
+  current(table: string): KeyedShape | null {
+    const schema = this.#parts.catalog.tables.get(table);
+    return schema ? this.keyed(schema) : null;
+  }
+
+  heldFor(table: string): Problem | null {
+    const key = this.#keyOf(table);
+    return key && 'code' in key ? key : null;
+  }
+
+  /** A logged row goes by the primary key that it had then. Null if it has no key. */
+  keyed(logged: TableShape): KeyedShape | null {
+    const { catalog, selection, partitionBy } = this.#parts;
+    const schema = catalog.tables.get(logged.name);
+    const known = this.#keyed.get(logged);
+    if (known && known.schema === schema) return known.shape;
+    const rules = selection.rulesFor(logged.name);
+    const now = this.#keyOf(logged.name) ?? this.notes.get(logged.name)?.key ?? [];
+    const key =
+      'code' in now
+        ? []
+        : (rules?.key ?? (logged.primaryKey.length > 0 && logged !== schema ? logged.primaryKey : now));
+    const shape = rules && keyShape(logged, key, rules, partitionBy);
+    this.#keyed.set(logged, { schema, shape });
+    return shape;
+  }
+
+  update(table: string, change: Partial<TableNote>): void {
+    const note = { ...(this.notes.get(table) ?? NEW_TABLE), ...change };
+    this.notes.set(table, note);
+    this.#parts.journal.note(`table/${table}`, note);
+    if (!note.copy) this.copies.delete(table);
+    this.changed.notify();
+  }
+
+  forget(table: string): void {
+    this.notes.delete(table);
+    this.copies.delete(table);
+    this.#parts.journal.note(`table/${table}`, null);
+  }
+
+  /** Starts over if a copy is under way. */
+  orderCopy(table: string, since: Position, having: readonly string[] | null = null): void {
+    const earlier = this.notes.get(table)?.copy;
+    const both = having && earlier?.having !== null ? [...new Set([...having, ...(earlier?.having ?? [])])] : null;
+    this.copies.set(table, ++this.lastCopy);
+    this.update(table, { dropped: false, copy: { since, after: null, rows: 0, having: both } });
+  }
+
+  flag(table: string, flaw: string): void {
+    const { flaws } = this.notes.get(table) ?? NEW_TABLE;
+    if (!flaws.includes(flaw)) this.update(table, { flaws: [...flaws, flaw] });
+  }
+
+  #keyOf(table: string): readonly string[] | Problem | null {
+    const { catalog, selection, partitionBy } = this.#parts;
+    const [schema, rules] = [catalog.tables.get(table), selection.rulesFor(table)];
+    return schema && rules ? publishedKey(schema, rules, partitionBy) : null;
+  }
+}

@@ -1,0 +1,270 @@
+import type { LogBatch } from '../../change/change-log.ts';
+import { Fault } from '../../change/fault.ts';
+import { selectTables } from '../../change/selection.ts';
+import type { Snapshot } from '../../change/snapshot-source.ts';
+import { abortable, aborted, Scope, type Task, together, Wakeup } from '../../change/waiting.ts';
+import { Visibility } from '../../refresh/visibility.ts';
+import { Progress } from '../../replicate/progress.ts';
+import { Rate } from '../../replicate/rate.ts';
+import { Timings } from '../../replicate/timings.ts';
+import { Bookmark, slices } from './bookmark.ts';
+import { Copier } from './copier.ts';
+import { Journal } from './journal.ts';
+import type { Composer, Kit, TermInputs } from './kit.ts';
+import { PublishedTables } from './published-tables.ts';
+import { TableChanges } from './table-changes.ts';
+import { Touches } from './touches.ts';
+
+const SURVEY_EVERY_MS = 5000;
+const SAMPLE_EVERY_MS = 500;
+const DRAIN_MS = 10_000;
+
+function assemble(inputs: TermInputs): Kit {
+  const { settings, source, notebook, store, partitionBy, runtime } = inputs;
+  const selection = selectTables(settings);
+  const timings = new Timings(runtime);
+  const journal = new Journal({ ...inputs, timings });
+  const tables = new PublishedTables({ catalog: source.catalog, selection, partitionBy, journal }, notebook.tables);
+  const progress = new Progress(source.log, runtime);
+  return {
+    ...inputs,
+    selection,
+    timings,
+    journal,
+    tables,
+    progress,
+    bookmark: new Bookmark(notebook.place ?? { source: source.name, position: '', ahead: [] }, tables.wants),
+    touches: new Touches(store, tables),
+    visibility: new Visibility(source.log, runtime, () => progress.newest),
+  };
+}
+
+/** One agent's turn as the leader, from what the position topic says until it is stopped, fenced or fails. */
+export class Term {
+  readonly kit: Kit;
+  readonly composer: Composer;
+  readonly copier: Copier;
+  readonly rate = new Rate();
+  retentionMs: number | null = null;
+  /** `first_copy` holds the stream back. */
+  phase: 'opening' | 'first_copy' | 'streaming' | 'paused' = 'opening';
+  readonly #tableChanges: TableChanges;
+  readonly #stepped = new Wakeup();
+  readonly #startMs: number;
+  readonly #messagesBefore: number;
+  #isOpen = false;
+
+  constructor(inputs: TermInputs, compose: (kit: Kit) => Composer) {
+    this.#startMs = inputs.runtime.nowMs();
+    this.#messagesBefore = inputs.tally.messages;
+    this.kit = assemble(inputs);
+    this.composer = compose(this.kit);
+    this.copier = new Copier(this.kit, this.composer);
+    this.#tableChanges = new TableChanges(this.kit, this.composer);
+  }
+
+  /** Returns after `stop`, once what was read is committed. It ends `life`. `startsOver` leaves a gap in the log behind. */
+  async run(startsOver: boolean, stop: AbortSignal, life: Scope): Promise<void> {
+    const { journal, controls, runtime } = this.kit;
+    const tasks: Task[] = [
+      (signal) => journal.run(signal),
+      (signal) => this.#look(signal),
+      async (signal) => {
+        for (let shared: unknown; ; await controls.changed.until(() => controls.note !== shared, signal)) {
+          shared = controls.note;
+          journal.noteNow('controls', controls.note);
+        }
+      },
+      async (signal) => {
+        for (; ; await runtime.sleep(SAMPLE_EVERY_MS, signal))
+          this.rate.sample(runtime.nowMs(), this.kit.tally.changes);
+      },
+      async (signal) => {
+        using flowing = new Scope(signal, stop);
+        await this.#flowUnlessPaused(startsOver, flowing.signal).catch((error) => {
+          if (!stop.aborted) throw error;
+        });
+        await abortable(
+          journal.turn(() => {}).then(() => journal.resign()),
+          signal,
+        );
+        throw stop.reason;
+      },
+      async (signal) => {
+        using either = new Scope(signal, stop);
+        await aborted(either.signal);
+        await runtime.sleep(DRAIN_MS, signal);
+        throw stop.reason;
+      },
+    ];
+    await Promise.all(tasks.map((task) => task(life.signal).catch((error) => life.abort(error))));
+    if (!stop.aborted) throw life.signal.reason;
+  }
+
+  /** Whether it has got anywhere, so that a failure is a new one. */
+  get isUnderWay(): boolean {
+    return (
+      this.kit.tally.messages > this.#messagesBefore || this.kit.runtime.nowMs() - this.#startMs > SURVEY_EVERY_MS * 2
+    );
+  }
+
+  /** Resolves once it has a place in the log. */
+  opened(signal: AbortSignal): Promise<void> {
+    return this.#stepped.until(() => this.#isOpen, signal);
+  }
+
+  /** Resolves once a pause has taken hold, and all that was read before it is committed. */
+  async halted(signal: AbortSignal): Promise<void> {
+    await this.#stepped.until(() => this.phase === 'paused' || !this.kit.controls.paused, signal);
+    await abortable(this.kit.journal.flush(), signal);
+  }
+
+  /** Resolves once the stream has taken all that the source has committed by now. */
+  async caughtUp(signal: AbortSignal): Promise<void> {
+    const { source, progress } = this.kit;
+    await this.opened(signal);
+    await progress.reached(await abortable(source.log.head(), signal), signal);
+  }
+
+  async wait(signal: AbortSignal): Promise<void> {
+    const { store, tables, journal } = this.kit;
+    await this.caughtUp(signal);
+    await abortable(this.#survey(), signal);
+    // A mark may have kept a change back until the stream has passed its read.
+    if (store.count('doubted') > 0) await this.caughtUp(signal);
+    await tables.changed.until(() => this.copier.due().length === 0, signal);
+    await abortable(
+      journal.turn(() => {}).then(() => journal.flush()),
+      signal,
+    );
+  }
+
+  async resync(table: string | null, signal: AbortSignal): Promise<void> {
+    const { source, tables, journal, bookmark, settings } = this.kit;
+    await this.opened(signal);
+    await source.catalog.describe();
+    const names = tables.present().filter((name) => table === null || name === table);
+    if (table !== null && names.length === 0) throw unknownTable(settings.name, table);
+    await journal.turn(() => {
+      for (const name of names) {
+        tables.orderCopy(name, bookmark.position);
+        tables.update(name, { flaws: [] });
+      }
+    });
+    await abortable(journal.flush(), signal);
+  }
+
+  async #flowUnlessPaused(startsOver: boolean, signal: AbortSignal): Promise<never> {
+    const { controls, notebook } = this.kit;
+    if (notebook.place && !startsOver) await this.#open(notebook.place.position, false);
+    for (;;) {
+      if (controls.paused) this.#enter('paused');
+      await controls.changed.until(() => !controls.paused, signal);
+      using flow = new Scope(signal);
+      controls.changed
+        .until(() => controls.paused, flow.signal)
+        .then(
+          () => flow.abort(),
+          () => {},
+        );
+      try {
+        if (!this.#isOpen) await this.#begin(startsOver, flow.signal);
+        if (this.composer.rowsAre === 'messages' && this.copier.due().length > 0) {
+          this.#enter('first_copy');
+          await this.copier.runAhead(flow.signal);
+        }
+        this.#enter('streaming');
+        const beside = async (own: AbortSignal) => this.composer.run?.(own);
+        await together(flow.signal, [(own) => this.#stream(own), (own) => this.copier.run(own), beside]);
+      } catch (error) {
+        if (signal.aborted || !flow.signal.aborted) throw error;
+      }
+    }
+  }
+
+  async #begin(startsOver: boolean, signal: AbortSignal): Promise<void> {
+    const { settings, source, tables } = this.kit;
+    const { mode, lockTimeoutMs } = settings.snapshot;
+    if (mode === 'never' && !startsOver)
+      return this.#open((await source.snapshots.start(lockTimeoutMs, signal)).position, false);
+    this.#enter('first_copy');
+    const request = { ...settings.snapshot, tables: tables.present(), readers: 1 };
+    await using snapshot: Snapshot = await source.snapshots.open(request, signal);
+    await this.#open(snapshot.position, startsOver);
+    await this.copier.runFirst(snapshot, request.tables, signal);
+  }
+
+  async #open(position: string, startsOver: boolean): Promise<void> {
+    const { journal, bookmark, progress, notebook, source } = this.kit;
+    await journal.turn(() => {
+      if (startsOver || !notebook.place) bookmark.restartAt(position, source.name);
+      if (startsOver) this.#tableChanges.startOver(position);
+      this.#tableChanges.adopt(position);
+      journal.note('place', bookmark.note);
+    });
+    await abortable(journal.flush(), this.kit.life);
+    progress.startAt({ position, version: 0 });
+    this.#isOpen = true;
+    this.#stepped.notify();
+  }
+
+  async #stream(signal: AbortSignal): Promise<void> {
+    const { source, bookmark, tables, journal, progress, timings } = this.kit;
+    bookmark.rewind();
+    for await (const batch of source.log.read(bookmark.position, tables.wants, signal)) {
+      progress.hear(batch);
+      if (batch.changes.length > 0) timings.note('capture', batch.ageMs);
+      for (const slice of slices(batch, this.composer.mostChanges)) {
+        await journal.room(signal);
+        await journal.turn(() => this.#publish(slice));
+      }
+      await this.composer.settle?.(signal);
+      progress.track(batch, 0, batch.changes.length > 0 ? journal.committed() : null);
+    }
+  }
+
+  async #publish(batch: LogBatch): Promise<void> {
+    const { source, bookmark, touches, journal, tally } = this.kit;
+    const { changes, schemaChange, firstIndex } = bookmark.take(batch);
+    if (schemaChange) {
+      await source.catalog.describe();
+      this.#tableChanges.follow(schemaChange, bookmark.position);
+    }
+    if (batch.unloggedRows !== null) this.#tableChanges.unlogged(batch.unloggedRows, bookmark.position);
+    this.#tableChanges.noteRows(changes, bookmark.position);
+    touches.noteChanges(batch.changes);
+    await this.composer.changes(changes, batch, firstIndex);
+    tally.changes += changes.length;
+    journal.note('place', bookmark.note);
+  }
+
+  /** Keeps up with the source's tables, and with the topic's partitions and limits. */
+  async #look(signal: AbortSignal): Promise<never> {
+    const { source, outlet, topic, runtime } = this.kit;
+    for (;;) {
+      this.retentionMs = await source.log.retentionMs();
+      await runtime.sleep(SURVEY_EVERY_MS, signal);
+      await Promise.all([this.#survey(), outlet.describe(topic)]);
+    }
+  }
+
+  async #survey(): Promise<void> {
+    const { source, journal, bookmark, tables } = this.kit;
+    await source.catalog.describe();
+    if (this.#isOpen) await journal.turn(() => this.#tableChanges.survey(bookmark.position));
+    tables.changed.notify();
+  }
+
+  #enter(phase: Term['phase']): void {
+    this.phase = phase;
+    this.#stepped.notify();
+  }
+}
+
+export const unknownTable = (pipeline: string, table: string) =>
+  new Fault({
+    kind: 'fatal',
+    code: 'unknown_table',
+    message: `Pipeline ${pipeline} publishes no table ${table}.`,
+    next: 'See its tables with `tandem status --json`.',
+  });

@@ -1,0 +1,170 @@
+import { afterAll, beforeAll } from 'vitest';
+import { Agent } from '../support/agent.ts';
+import type { Database } from '../support/database.ts';
+import { type Cluster, sharedCluster, uniqueName } from '../support/kafka.ts';
+import { AGENT_ENV } from '../support/pair.ts';
+import { Server } from '../support/server.ts';
+import { until } from '../support/until.ts';
+
+export interface Read {
+  partition: number;
+  key: Buffer | null;
+  value: Buffer | null;
+  headers: Record<string, string | null>;
+}
+
+/** What a read-committed consumer gets of a topic, up to its last finished transaction, partition by partition. */
+export async function readTopic(cluster: Cluster, topic: string): Promise<Read[]> {
+  const ends = await (await cluster.admin()).fetchTopicOffsets(topic);
+  const left = new Map(
+    ends.filter(({ high, low }) => high !== low).map(({ partition, high }) => [partition, Number(high)]),
+  );
+  const messages: Read[] = [];
+  if (left.size === 0) return messages;
+  const consumer = cluster.client.consumer({ groupId: uniqueName('g'), maxWaitTimeInMs: 20, readUncommitted: false });
+  consumer.on(consumer.events.END_BATCH_PROCESS, ({ payload: { partition, lastOffset } }) => {
+    if (Number(lastOffset) + 1 >= left.get(partition)) left.delete(partition);
+  });
+  await consumer.subscribe({ topic, fromBeginning: true });
+  await consumer.run({
+    autoCommit: false,
+    async eachBatch({ batch: { partition, messages: some } }) {
+      for (const { key, value, headers } of some) {
+        const texts = Object.entries(headers).map(([name, text]) => [name, text?.toString() ?? null]);
+        messages.push({ partition, key, value, headers: Object.fromEntries(texts) });
+      }
+    },
+  });
+  await until(`the end of ${topic}`, () => left.size === 0).finally(() => consumer.disconnect());
+  return messages.sort((a, b) => a.partition - b.partition);
+}
+
+export function payloadOf(bytes: Buffer | null) {
+  if (bytes === null) return null;
+  const start = bytes.indexOf(',"payload":');
+  return JSON.parse(start < 0 ? bytes.toString() : bytes.toString('utf8', start + 11, bytes.length - 1));
+}
+
+/** A source database and a topic. */
+export class Site {
+  readonly cluster: Cluster;
+  readonly db: Database;
+  readonly topic: string;
+  readonly #agents: Agent[] = [];
+
+  constructor(cluster: Cluster, db: Database, topic: string) {
+    this.cluster = cluster;
+    this.db = db;
+    this.topic = topic;
+  }
+
+  config(settings = {}) {
+    return { source: this.db.url, target: this.cluster.url(this.topic), ...settings };
+  }
+
+  async prepare(settings = {}, top = {}) {
+    const agent = await Agent.prepare({ pipelines: { main: this.config(settings) }, ...top }, { env: AGENT_ENV });
+    this.#agents.push(agent);
+    return agent;
+  }
+
+  async launch(settings = {}, top = {}) {
+    const agent = await this.prepare(settings, top);
+    await agent.launch();
+    return agent;
+  }
+
+  /** Launches, and waits until it has caught up. */
+  async start(settings = {}, top = {}) {
+    const agent = await this.launch(settings, top);
+    await agent.wait();
+    return agent;
+  }
+
+  read(topic = this.topic) {
+    return readTopic(this.cluster, topic);
+  }
+
+  /** Each message's envelope, with its key's payload. A tombstone has no `op`. */
+  async events() {
+    return (await this.read()).map(({ key, value, ...rest }) => ({
+      ...rest,
+      key: payloadOf(key),
+      ...payloadOf(value),
+    }));
+  }
+
+  async setLimit(bytes: number) {
+    const configEntries = [{ name: 'max.message.bytes', value: String(bytes) }];
+    const admin = await this.cluster.admin();
+    await admin.alterConfigs({ validateOnly: false, resources: [{ type: 2, name: this.topic, configEntries }] });
+    const resources = [{ type: 2, name: this.topic, configNames: ['max.message.bytes'] }];
+    const limit = async () =>
+      (await admin.describeConfigs({ includeSynonyms: false, resources })).resources[0].configEntries[0];
+    await until('the new limit', async () => (await limit()).configValue === String(bytes));
+  }
+
+  async [Symbol.asyncDispose]() {
+    await Promise.all(this.#agents.map((agent) => agent[Symbol.asyncDispose]()));
+    this.db.close();
+  }
+}
+
+/** Waits for a status that passes the test, and gives it. */
+export function seen(agent: Agent, what: string, test: (status) => unknown) {
+  let last: unknown;
+  return until(what, async () => {
+    last = await agent.status();
+    return test(last) && last;
+  }).catch((error) => {
+    throw new Error(`${error.message}\n${JSON.stringify(last)}\n${agent.output}`);
+  }) as Promise<Awaited<ReturnType<Agent['status']>>>;
+}
+
+/** One MariaDB and the shared broker for a test file. With null partitions the topic is not created. */
+export function useSites() {
+  const sites = {
+    server: undefined as Server,
+    cluster: undefined as Cluster,
+    async site(sql: string, partitions: number | null = 3, topicConfig = {}, server = sites.server) {
+      const topic = partitions === null ? uniqueName() : await sites.cluster.topic(partitions, topicConfig);
+      const site = new Site(sites.cluster, await server.database(), topic);
+      await site.db.query(sql);
+      return site;
+    },
+  };
+  beforeAll(async () => {
+    const args = ['--default-time-zone=+09:00', '--max-connections=500'];
+    [sites.server, sites.cluster] = await Promise.all([Server.start(args, 'mariadb'), sharedCluster()]);
+  });
+  afterAll(() => {
+    sites.cluster?.close();
+    return sites.server?.stop();
+  });
+  return sites;
+}
+
+/**
+ * Follows a table's events as a consumer would, and gives its rows by id. Each event must carry on from the one before
+ * it, so one that is lost, repeated or out of order is listed in `breaks`.
+ */
+export function follow(events) {
+  const rows = new Map<unknown, object | null>();
+  const breaks: string[] = [];
+  for (const { op, before, after, key } of events.filter(({ op }) => op)) {
+    const known = rows.get(key.id);
+    const fits =
+      op === 'r' ? known === undefined : known === undefined || JSON.stringify(known) === JSON.stringify(before);
+    if (!fits && breaks.length < 10) breaks.push(JSON.stringify({ known, op, before, after }));
+    rows.set(key.id, after);
+  }
+  return { breaks, rows: latest(events) };
+}
+
+/** The last state of each message key that has a row, by id. */
+export function latest(events) {
+  const last = new Map(events.filter(({ op }) => op).map(({ key, after }) => [JSON.stringify(key), after]));
+  return ([...last.values()].filter(Boolean) as { id: number }[]).sort((a, b) => a.id - b.id);
+}
+
+export const brief = ({ op, key, after }) => `${op ?? 'tombstone'} ${key?.id ?? ''} ${after?.v ?? ''}`.trim();
