@@ -82,11 +82,12 @@ test("Java's client and Connect's converter read every type, with the values tha
         counts[exact ? 'exact' : 'plain']++;
         const stored = Buffer.from(exact?.base64 ?? exact?.text ?? '', exact?.base64 ? 'base64' : 'utf8');
         const shown = given?.wkb ? `${given.srid ?? 0} ${given.wkb}` : given;
-        const isRight = exact
-          ? stored.toString('hex').toUpperCase() === row[2 * at + 1] && (!exact.text || given === null)
-          : /^(float|double)/.test(type) && given !== null
-            ? Number(given) === Number(row[2 * at])
-            : shown === row[2 * at] || differsOnlyInUnassigned(shown, row[2 * at]);
+        const isRight =
+          exact && !/^set.*[(,]''[,)]/.test(type)
+            ? stored.toString('hex').toUpperCase() === row[2 * at + 1] && (!exact.text || given === null)
+            : /^(float|double)/.test(type) && given !== null
+              ? Number(given) === Number(row[2 * at])
+              : shown === row[2 * at] || differsOnlyInUnassigned(shown, row[2 * at]);
         if (!isRight)
           wrong.push({ table, name, type: String(type), given, exact, expected: row[2 * at], stored: row[2 * at + 1] });
       }

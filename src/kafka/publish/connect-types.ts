@@ -171,7 +171,13 @@ function labelCodec({ kind, labels, charset }: Column): Codec {
   const codec = textCodec(named('string', kind === 'enum' ? 'data.Enum' : 'data.EnumSet', { allowed }), charset);
   // An empty label reads like no label at all.
   const isAmbiguous = (cell: Bytes) => labels.includes('') && (kind === 'set' || cell === '');
-  return { ...codec, write: (cell) => (isAmbiguous(cell) ? null : codec.write(cell)) };
+  // A cell shows such a first member by a comma, which the server does not.
+  const asShown = (cell: Bytes) => (kind === 'set' ? cell.replace(/^,/, '') : cell);
+  return {
+    ...codec,
+    write: (cell) => (isAmbiguous(cell) ? null : codec.write(cell)),
+    approximate: (cell) => codec.approximate?.(asShown(cell)) ?? 'null',
+  };
 }
 
 const JSON_DOCUMENT: Codec = {
