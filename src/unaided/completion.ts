@@ -5,7 +5,7 @@ import { dispatch } from '../replicate/dispatch.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { DerivedStore } from '../state/derived-store.ts';
 import type { Image } from '../state/image-codec.ts';
-import { Derivation, type DerivationParts, type Workbench } from './derivation.ts';
+import { Derivation, type DerivationParts, readAhead, type Workbench } from './derivation.ts';
 import { Draft, type DraftParts } from './draft.ts';
 import { cascadeUnfollowed, partialUnfollowed, rowUnnamed } from './faults.ts';
 import { type ImageWrite, whyUnwritable, writeOf } from './image-writes.ts';
@@ -24,6 +24,8 @@ export interface Completed {
   readonly writes: readonly ImageWrite[];
   readonly version: number;
 }
+
+const READ_AHEAD = 100;
 
 /**
  * Turns one batch into writes of whole rows, which are safe to fold, spread over lanes and repeat. Where that takes the
@@ -54,7 +56,8 @@ export class Completion implements Workbench {
       );
     await lanes.empty(this.#signal);
     let version = lastVersion;
-    for (const change of changes) {
+    for (const [at, change] of changes.entries()) {
+      if (at % READ_AHEAD === 0) await readAhead(this.#parts, this.draft, changes.slice(at, at + READ_AHEAD));
       const logged = this.#logged([change], version);
       version = logged.version;
       if (!isPlain(change)) {

@@ -3,7 +3,7 @@ import type { Change } from '../change/change-log.ts';
 import { Fault } from '../change/fault.ts';
 import { type Key, keyId, keyOf } from '../change/key.ts';
 import type { RowMatch, RowStore } from '../change/row-store.ts';
-import { type Column, type ForeignKey, findColumn, type KeyedShape, pick } from '../change/table.ts';
+import { type Column, type ForeignKey, findColumn, type KeyedShape, pick, type TableShape } from '../change/table.ts';
 import { type Row, unfitCell } from '../change/value.ts';
 import { chunks } from '../change/waiting.ts';
 import type { Tables } from '../replicate/tables.ts';
@@ -36,6 +36,27 @@ const UNKNOWN = unfitCell('The log has only part of this row, and the target has
 
 const cellsOf = ({ shape, row }: Image): Cells | null => row && { columns: shape.columns, values: row };
 
+/** The logged columns that the target has. */
+function sharedShape({ catalog, shapes }: DerivationParts, shape: TableShape): KeyedShape {
+  const stored = catalog.tables.get(shape.name);
+  return shapes.of(
+    shape,
+    shape.columns.filter(({ name }) => stored && findColumn(stored, name)),
+  );
+}
+
+/** Reads the rows that these changes will need, in one query for each table. */
+export async function readAhead(parts: DerivationParts, draft: Draft, changes: readonly Change[]): Promise<void> {
+  const partial = changes.filter(({ before }) => before?.includes(undefined));
+  for (const [shape, some] of Map.groupBy(partial, (change) => change.shape)) {
+    const keyed = parts.tables.isWritable(shape.name) && parts.tables.keyed(shape);
+    if (!keyed) continue;
+    const keys = some.map(({ before }) => pick(before ?? [], keyed.key));
+    const named = keys.filter((key): key is string[] => key.every((cell) => typeof cell === 'string'));
+    await draft.read(sharedShape(parts, shape), named);
+  }
+}
+
 /** Works out what one logged change does beyond its own cells: the rest of a partial row, and its cascades. */
 export class Derivation {
   readonly #parts: DerivationParts;
@@ -51,7 +72,7 @@ export class Derivation {
   }
 
   async of(change: Change): Promise<void> {
-    const { tables, catalog, rules, shapes } = this.#parts;
+    const { tables, rules } = this.#parts;
     const { shape } = change;
     const keyed = tables.isWritable(shape.name) ? tables.keyed(shape) : null;
     let before = change.before && loggedCells(shape, change.before);
@@ -60,10 +81,9 @@ export class Derivation {
     if (key?.some((cell) => cell === undefined || cell === null)) throw rowUnnamed(shape.name);
     let known: Image | undefined;
     if (keyed && before && before.columns.length < shape.columns.length) {
-      const stored = catalog.tables.get(shape.name);
-      const shared = shape.columns.filter(({ name }) => stored && findColumn(stored, name));
-      [known] = await this.#bench.draft.read(shapes.of(shape, shared), [key as Key]);
-      const unknown = { columns: shared, values: shared.map(() => UNKNOWN) };
+      const shared = sharedShape(this.#parts, shape);
+      [known] = await this.#bench.draft.read(shared, [key as Key]);
+      const unknown = { columns: shared.columns, values: shared.columns.map(() => UNKNOWN) };
       before = overlaid((known && cellsOf(known)) ?? unknown, before);
     }
     if (key) this.#path.add(`${shape.name}\0${keyId(key as Key)}`);

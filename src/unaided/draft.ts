@@ -17,6 +17,8 @@ export interface DraftParts {
 interface Index {
   readonly names: readonly string[];
   readonly keys: Map<string, Key[]>;
+  /** Whether a drafted row has values there. One that is deleted, or has a NULL, refers to nothing. */
+  isDrafted: boolean;
 }
 
 interface TableDraft {
@@ -32,11 +34,12 @@ const FULL_BYTES = 8 * 2 ** 20;
 const valuesOf = ({ shape, row }: Image, names: readonly string[]): Row | null =>
   row && names.map((name) => row[columnIndex(shape, name)] ?? null);
 
-function enter({ names, keys }: Index, image: Image): void {
-  const values = valuesOf(image, names);
-  if (!values) return;
+function enter(index: Index, image: Image, isDrafted: boolean): void {
+  const values = valuesOf(image, index.names);
+  if (!values || values.includes(null)) return;
   const id = keyId(values);
-  if (!keys.get(id)?.push(image.key)) keys.set(id, [image.key]);
+  if (!index.keys.get(id)?.push(image.key)) index.keys.set(id, [image.key]);
+  index.isDrafted ||= isDrafted;
 }
 
 /** Writes that no lane has yet, and the rows as they will be after them. All earlier writes must have landed. */
@@ -63,7 +66,7 @@ export class Draft {
     table.rows.set(write.id, write);
     table.written.push(write);
     table.hasBareRows ||= write.isBare === true;
-    for (const index of table.indexes.values()) enter(index, write);
+    for (const index of table.indexes.values()) enter(index, write, true);
   }
 
   /** The last known state of each row. One that comes from the target is in `shape`. */
@@ -87,23 +90,27 @@ export class Draft {
 
   /** Whether only the server can tell which of these writes match: by a collation, or by a column's default. */
   hidesMatches(table: string, { columns }: RowMatch): boolean {
-    const { written, hasBareRows } = this.#table(table);
-    return hasBareRows || (written.length > 0 && columns.some(({ kind }) => kind === 'text'));
+    const isText = columns.some(({ kind }) => kind === 'text');
+    return this.#table(table).hasBareRows || (isText && this.#index(table, columns).isDrafted);
   }
 
   /** The keys of drafted and owed rows that have had exactly these values. */
-  keysWith(name: string, { columns, tuples }: RowMatch): Key[] {
+  keysWith(table: string, { columns, tuples }: RowMatch): Key[] {
+    const { keys } = this.#index(table, columns);
+    return tuples.flatMap((tuple) => keys.get(keyId(tuple)) ?? []);
+  }
+
+  #index(name: string, columns: RowMatch['columns']): Index {
     const table = this.#table(name);
     const names = columns.map((column) => column.name);
     let index = table.indexes.get(String(names));
     if (!index) {
-      index = { names, keys: new Map() };
-      for (const page of this.#parts.owing.rows.pages(name)) for (const { image } of page) enter(index, image);
-      for (const image of table.written) enter(index, image);
+      index = { names, keys: new Map(), isDrafted: false };
+      for (const page of this.#parts.owing.rows.pages(name)) for (const { image } of page) enter(index, image, false);
+      for (const image of table.written) enter(index, image, true);
       table.indexes.set(String(names), index);
     }
-    const { keys } = index;
-    return tuples.flatMap((tuple) => keys.get(keyId(tuple)) ?? []);
+    return index;
   }
 
   #table(name: string): TableDraft {

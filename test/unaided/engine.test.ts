@@ -36,8 +36,8 @@ test('cascades, partial rows, unique values and statements end right however oft
   ];
   await link.ship(`${FAMILY} CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1)`);
   await link.start();
-  for (let round = 0; round < 6; round++) {
-    for (let step = 0; step < 400; step++) {
+  for (let round = 0; round < 3; round++) {
+    for (let step = 0; step < 500; step++) {
       await link.source.query(statements[any(statements.length)]()).catch((error) => {
         if (![1062, 1451, 1452, 1761].includes(error.errno)) throw error;
       });

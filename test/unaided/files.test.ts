@@ -4,6 +4,7 @@ import { expect, test } from 'vitest';
 import { Agent } from '../support/agent.ts';
 import { numbers } from '../support/pair.ts';
 import { Server } from '../support/server.ts';
+import { until } from '../support/until.ts';
 import { Import, useImports } from './import.ts';
 
 const servers = useImports(['--log-bin-compress=1', '--log-bin-compress-min-len=10']);
@@ -113,4 +114,32 @@ test('a target that was loaded from a dump starts where it is told, of the datab
     const { code, stderr } = await link.agent.cli(...words.split(' '));
     expect([words, code > 0, stderr]).toEqual([words, true, expect.stringContaining('has no source')]);
   }
+});
+
+test('each shard gets its stamped share, through a lock wait and a lost connection', async () => {
+  await using link = await servers.link();
+  using other = await servers.target.database();
+  const shards = [link.target, other];
+  const expectShares = async () => {
+    await link.agent.wait();
+    for (const [index, shard] of shards.entries()) {
+      const share = await link.source.rows('SELECT id, owner FROM t WHERE owner % 2 = ? ORDER BY id', [index]);
+      expect(await shard.rows('SELECT id, owner FROM t WHERE src_us > 0 ORDER BY id')).toEqual(share);
+    }
+  };
+  await link.ship(`CREATE TABLE t (id INT PRIMARY KEY, owner INT); INSERT INTO t SELECT n, n FROM ${numbers(50)}`);
+  await link.start({
+    target: { shards: shards.map(({ url }) => url) },
+    tables: { t: { shard_by: 'owner' } },
+    stamp: { commit_time: 'src_us' },
+  });
+  await expectShares();
+
+  using holder = await link.target.session();
+  await holder.query('LOCK TABLES t WRITE');
+  await link.ship('UPDATE t SET owner = owner + 1 WHERE id < 20; DELETE FROM t WHERE id > 40');
+  const waiting = 'SELECT ID FROM information_schema.PROCESSLIST WHERE DB = ? AND STATE LIKE "Waiting for table%"';
+  await other.query('KILL ?', [Number(await until('a write to wait', () => other.value(waiting, [link.target.name])))]);
+  await holder.query('UNLOCK TABLES');
+  await expectShares();
 });
