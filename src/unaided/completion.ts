@@ -5,10 +5,11 @@ import { dispatch } from '../replicate/dispatch.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { DerivedStore } from '../state/derived-store.ts';
 import type { Image } from '../state/image-codec.ts';
-import { Derivation, type DerivationParts, readAhead, type Workbench } from './derivation.ts';
+import { Derivation, type DerivationParts, type Workbench } from './derivation.ts';
 import { Draft, type DraftParts } from './draft.ts';
 import { cascadeUnfollowed, partialUnfollowed, rowUnnamed } from './faults.ts';
 import { type ImageWrite, whyUnwritable, writeOf } from './image-writes.ts';
+import { readAhead } from './read-ahead.ts';
 
 export interface CompletionParts extends DerivationParts, DraftParts {
   readonly lanes: Lanes;

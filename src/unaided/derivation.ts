@@ -37,24 +37,12 @@ const UNKNOWN = unfitCell('The log has only part of this row, and the target has
 const cellsOf = ({ shape, row }: Image): Cells | null => row && { columns: shape.columns, values: row };
 
 /** The logged columns that the target has. */
-function sharedShape({ catalog, shapes }: DerivationParts, shape: TableShape): KeyedShape {
+export function sharedShape({ catalog, shapes }: DerivationParts, shape: TableShape): KeyedShape {
   const stored = catalog.tables.get(shape.name);
   return shapes.of(
     shape,
     shape.columns.filter(({ name }) => stored && findColumn(stored, name)),
   );
-}
-
-/** Reads the rows that these changes will need, in one query for each table. */
-export async function readAhead(parts: DerivationParts, draft: Draft, changes: readonly Change[]): Promise<void> {
-  const partial = changes.filter(({ before }) => before?.includes(undefined));
-  for (const [shape, some] of Map.groupBy(partial, (change) => change.shape)) {
-    const keyed = parts.tables.isWritable(shape.name) && parts.tables.keyed(shape);
-    if (!keyed) continue;
-    const keys = some.map(({ before }) => pick(before ?? [], keyed.key));
-    const named = keys.filter((key): key is string[] => key.every((cell) => typeof cell === 'string'));
-    await draft.read(sharedShape(parts, shape), named);
-  }
 }
 
 /** Works out what one logged change does beyond its own cells: the rest of a partial row, and its cascades. */
@@ -101,9 +89,7 @@ export class Derivation {
       const now = after && (cellsNamed(after, key.parentColumns) as Row);
       const acts = now ? key.actsOnUpdate && keyId(now) !== keyId(old as Row) : key.actsOnDelete;
       if (!acts || old.includes(null)) continue;
-      const columns = key.columns.map((name, at) =>
-        referring(findColumn(before, key.parentColumns[at] ?? '') as Column, name),
-      );
+      const columns = referringColumns(key, before);
       const values = (now ? key.nullsOnUpdate : key.nullsOnDelete) ? columns.map(() => null) : now;
       await this.#reach(key.child, { columns, tuples: [old as Row] }, values && { columns, values });
     }
@@ -117,10 +103,13 @@ export class Derivation {
     if (this.#bench.draft.hidesMatches(table, match)) await this.#bench.land();
     for (const some of chunks(this.#bench.draft.keysWith(table, match), PAGE_KEYS))
       await this.#change(shape, some, (image) => matches(image, match), cells);
+    // Only the target's own rows have no version. A drafted or owed one is newer than what the server has matched.
+    const stillMatches = (image: Image) => image.version === 0 || matches(image, match);
+    const searched = this.#bench.draft.searched(table, match);
+    if (searched) return this.#change(shape, searched, stillMatches, cells);
     for (let after: Key | null | undefined = null; after !== undefined; ) {
       const keys: Key[] = await target.keysAfter(shape, after, PAGE_KEYS, match);
-      // Only the target's own rows have no version. A drafted or owed one is newer than what the server has matched.
-      await this.#change(shape, keys, (image) => image.version === 0 || matches(image, match), cells);
+      await this.#change(shape, keys, stillMatches, cells);
       after = keys[PAGE_KEYS - 1];
     }
   }
@@ -159,12 +148,15 @@ export class Derivation {
   }
 }
 
-const referringColumns = new WeakMap<Column, Map<string, Column>>();
+const renamed = new WeakMap<Column, Map<string, Column>>();
 
-/** The child's column, typed as the parent's values are spelt. It keeps its object, so that shapes do too. */
-function referring(parents: Column, name: string): Column {
-  const made = referringColumns.get(parents) ?? new Map<string, Column>();
-  const column = made.get(name) ?? { ...parents, name };
-  referringColumns.set(parents, made.set(name, column));
-  return column;
+/** The child's columns, typed as the parent's values are spelt. Each keeps its object, so that shapes do too. */
+export function referringColumns({ columns, parentColumns }: ForeignKey, parent: Cells): Column[] {
+  return columns.map((name, at) => {
+    const parents = findColumn(parent, parentColumns[at] ?? '') as Column;
+    const made = renamed.get(parents) ?? new Map<string, Column>();
+    const column = made.get(name) ?? { ...parents, name };
+    renamed.set(parents, made.set(name, column));
+    return column;
+  });
 }

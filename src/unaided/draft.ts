@@ -19,6 +19,8 @@ interface Index {
   readonly keys: Map<string, Key[]>;
   /** Whether a drafted row has values there. One that is deleted, or has a NULL, refers to nothing. */
   isDrafted: boolean;
+  /** For values that were searched for: the keys of all the target's rows that have them. */
+  readonly searched: Map<string, Key[]>;
 }
 
 interface TableDraft {
@@ -30,6 +32,7 @@ interface TableDraft {
 }
 
 const FULL_BYTES = 8 * 2 ** 20;
+const MOST_SEARCHED_ROWS = 500;
 
 const valuesOf = ({ shape, row }: Image, names: readonly string[]): Row | null =>
   row && names.map((name) => row[columnIndex(shape, name)] ?? null);
@@ -100,12 +103,34 @@ export class Draft {
     return tuples.flatMap((tuple) => keys.get(keyId(tuple)) ?? []);
   }
 
+  /** Asks the target for the rows of many values at once. Gives none if they are too many. */
+  async search(shape: KeyedShape, match: RowMatch): Promise<Image[]> {
+    // Indexed first, as an owed row may reach the target at any moment.
+    const index = this.#index(shape.name, match.columns);
+    const keys = await this.#parts.target.keysAfter(shape, null, MOST_SEARCHED_ROWS, match);
+    if (keys.length === MOST_SEARCHED_ROWS) return [];
+    const images = await this.read(shape, keys);
+    // Equal integers are spelt alike. For other values only the server can say which row has which.
+    const isExact = match.columns.every(({ kind }) => kind === 'integer');
+    if (keys.length > 0 && !isExact) return images;
+    // A drafted or owed row is found by its newer values.
+    const stored = images.filter(({ version }) => version === 0);
+    const byValues = Map.groupBy(stored, (image) => keyId(valuesOf(image, index.names) ?? []));
+    for (const id of match.tuples.map(keyId)) index.searched.set(id, byValues.get(id)?.map(({ key }) => key) ?? []);
+    return images;
+  }
+
+  /** What `search` has found for one tuple, or undefined if the target must be asked. */
+  searched(table: string, { columns, tuples: [tuple = []] }: RowMatch): Key[] | undefined {
+    return this.#index(table, columns).searched.get(keyId(tuple));
+  }
+
   #index(name: string, columns: RowMatch['columns']): Index {
     const table = this.#table(name);
     const names = columns.map((column) => column.name);
     let index = table.indexes.get(String(names));
     if (!index) {
-      index = { names, keys: new Map(), isDrafted: false };
+      index = { names, keys: new Map(), isDrafted: false, searched: new Map() };
       for (const page of this.#parts.owing.rows.pages(name)) for (const { image } of page) enter(index, image, false);
       for (const image of table.written) enter(index, image, true);
       table.indexes.set(String(names), index);

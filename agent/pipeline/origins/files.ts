@@ -14,7 +14,7 @@ import type { Origin, OriginContext } from '../origin.ts';
 import { unaidedOrigin } from './unaided.ts';
 
 const START_OVER =
-  'To start over, load the target from a new dump, set `changes.start` to its position, and give the pipeline a new name.';
+  'To start over, load the target from a new dump, set `changes.start` to its position and `stage: live`, and give the pipeline a new name.';
 
 const SOURCE_UNUSED: Problem = {
   code: 'source_beside_files',
