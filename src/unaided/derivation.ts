@@ -9,7 +9,7 @@ import { chunks } from '../change/waiting.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { Image } from '../state/image-codec.ts';
 import type { CascadeRules } from './cascade-rules.ts';
-import { type Draft, matches } from './draft.ts';
+import { type Draft, matches, valuesOf } from './draft.ts';
 import { cascadeUnfollowed, rowUnnamed } from './faults.ts';
 import { whyUnwritable } from './image-writes.ts';
 import { type Cells, cellsNamed, loggedCells, overlaid, type Shapes } from './shapes.ts';
@@ -102,14 +102,12 @@ export class Derivation {
     if (!shape) throw whyUnwritable(tables, table);
     if (this.#bench.draft.hidesMatches(table, match)) await this.#bench.land();
     for (const some of chunks(this.#bench.draft.keysWith(table, match), PAGE_KEYS))
-      await this.#change(shape, some, (image) => matches(image, match), cells);
-    // Only the target's own rows have no version. A drafted or owed one is newer than what the server has matched.
-    const stillMatches = (image: Image) => image.version === 0 || matches(image, match);
+      await this.#change(shape, some, match, false, cells);
     const searched = this.#bench.draft.searched(table, match);
-    if (searched) return this.#change(shape, searched, stillMatches, cells);
+    if (searched) return this.#change(shape, searched, match, true, cells);
     for (let after: Key | null | undefined = null; after !== undefined; ) {
       const keys: Key[] = await target.keysAfter(shape, after, PAGE_KEYS, match);
-      await this.#change(shape, keys, stillMatches, cells);
+      await this.#change(shape, keys, match, true, cells);
       after = keys[PAGE_KEYS - 1];
     }
   }
@@ -118,15 +116,24 @@ export class Derivation {
   async #change(
     shape: KeyedShape,
     keys: Key[],
-    applies: (image: Image) => boolean,
+    match: RowMatch,
+    byServer: boolean,
     cells: Cells | null,
   ): Promise<void> {
     const read = async (key: Key) => (await this.#bench.draft.read(shape, [key]))[0] as Image;
-    await this.#bench.draft.read(shape, keys);
-    for (const key of keys) {
+    // Only the target's own rows have no version. A drafted or owed one is newer than what the server has matched.
+    // Chosen now, since after a landing the two look alike.
+    const chosen = (await this.#bench.draft.read(shape, keys)).filter(
+      (image) => (byServer && image.version === 0) || matches(image, match),
+    );
+    const names = match.columns.map(({ name }) => name);
+    for (const first of chosen) {
+      const { key } = first;
       const [step, found] = [`${shape.name}\0${keyId(key)}`, await read(key)];
       const before = cellsOf(found);
-      if (!before || this.#path.has(step) || !applies(found)) continue;
+      // The cascade from an earlier row may have reached this one.
+      if (!before || this.#path.has(step) || !matches(found, { ...match, tuples: [valuesOf(first, names) ?? []] }))
+        continue;
       this.#path.add(step);
       await this.#follow(this.#parts.rules.from(shape.name), before, cells && overlaid(before, cells));
       this.#path.delete(step);

@@ -34,7 +34,7 @@ interface TableDraft {
 const FULL_BYTES = 8 * 2 ** 20;
 const MOST_SEARCHED_ROWS = 500;
 
-const valuesOf = ({ shape, row }: Image, names: readonly string[]): Row | null =>
+export const valuesOf = ({ shape, row }: Image, names: readonly string[]): Row | null =>
   row && names.map((name) => row[columnIndex(shape, name)] ?? null);
 
 function enter(index: Index, image: Image, isDrafted: boolean): void {

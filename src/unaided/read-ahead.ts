@@ -17,7 +17,7 @@ export async function readAhead(parts: DerivationParts, draft: Draft, changes: r
   const old = changes.filter(({ before }) => before !== null);
   for (const [shape, some] of Map.groupBy(old, (change) => change.shape)) {
     const keyed = tables.isWritable(shape.name) && tables.keyed(shape);
-    const partial = some.filter(({ before }) => before?.includes(undefined));
+    const partial = some.filter((change) => !change.whole && change.before?.includes(undefined));
     if (keyed && partial.length > 0) {
       const keys = partial.map(({ before }) => pick(before ?? [], keyed.key));
       await draft.read(sharedShape(parts, shape), keys.filter(isWhole));

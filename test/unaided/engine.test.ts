@@ -12,6 +12,8 @@ const FAMILY = `
   CREATE TABLE g (id INT PRIMARY KEY, p INT, k INT, code VARCHAR(9),
     FOREIGN KEY (p, k) REFERENCES c (p, k) ON DELETE SET NULL ON UPDATE CASCADE,
     FOREIGN KEY (code) REFERENCES p (code) ON DELETE CASCADE ON UPDATE SET NULL);
+  CREATE TABLE tag (name VARCHAR(9) PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE ON UPDATE CASCADE);
+  CREATE TABLE note (id INT PRIMARY KEY, tag VARCHAR(9), FOREIGN KEY (tag) REFERENCES tag (name) ON DELETE CASCADE ON UPDATE CASCADE);
   CREATE TABLE tree (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE CASCADE);`;
 
 test('cascades, partial rows, unique values and statements end right however often the agent is killed', async () => {
@@ -32,20 +34,19 @@ test('cascades, partial rows, unique values and statements end right however oft
     () => `UPDATE c SET k = ${any(4)}, v = v + 1 WHERE p = ${id()} LIMIT 1`,
     () => `DELETE FROM ${any(2) ? 'p' : 'tree'} WHERE id = ${id()}`,
     () => `INSERT INTO tree SELECT ${id()}, MAX(id) FROM tree WHERE id < ${id()}`,
+    () => `INSERT INTO tag SELECT 't${any(6)}', id FROM p WHERE id >= ${id()} LIMIT 1`,
+    () => `UPDATE tag SET ${any(2) ? `p = ${id()}` : `name = 'T${any(6)}'`} WHERE name = 't${any(6)}'`,
+    () => `REPLACE INTO note VALUES (${any(20)}, '${any(2) ? 't' : 'T'}${any(6)}')`,
     () => `SET binlog_row_image = ${any(3) ? 'FULL' : 'MINIMAL'}`,
   ];
   await link.ship(`${FAMILY} CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1)`);
   await link.start();
   for (let round = 0; round < 3; round++) {
-    for (let step = 0; step < 500; step++) {
-      await link.source.query(statements[any(statements.length)]()).catch((error) => {
-        if (![1062, 1451, 1452, 1761].includes(error.errno)) throw error;
-      });
-      if (step === 250)
-        await link.source.query(
-          `RENAME TABLE a TO x, b TO a, x TO b; ALTER TABLE g ADD n${round} INT DEFAULT ${round}`,
-        );
-    }
+    const steps = Array.from({ length: 500 }, () => statements[any(statements.length)]());
+    steps[250] = `RENAME TABLE a TO x, b TO a, x TO b; ALTER TABLE g ADD n${round} INT DEFAULT ${round}`;
+    await link.source.query(
+      `BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR 1062, 1451, 1452, 1761 BEGIN END; ${steps.join('; ')}; END`,
+    );
     const { changes_total } = await link.agent.status();
     await link.ship();
     await link.until('some writes', (status) => status.changes_total > changes_total + round * 30);
@@ -55,11 +56,12 @@ test('cascades, partial rows, unique values and statements end right however oft
   }
 });
 
-test('a cascade reaches more rows than are held in memory', async () => {
+test('a cascade reaches more rows than are held in memory, and none when checks are off', async () => {
   await using link = await servers.link();
   await link.ship(`${FAMILY} INSERT INTO p (id) VALUES (1), (2), (3); INSERT INTO c VALUES (3, 1, 1);
     INSERT INTO c SELECT 1, n, n FROM ${numbers(1200)}; INSERT INTO g SELECT k, p, k, NULL FROM c WHERE p = 1;
-    ALTER TABLE g ADD wide TEXT; UPDATE g SET wide = REPEAT('x', 8000); UPDATE p SET id = 5 WHERE id = 1`);
+    ALTER TABLE g ADD wide TEXT; UPDATE g SET wide = REPEAT('x', 8000); UPDATE p SET id = 5 WHERE id = 1;
+    SET foreign_key_checks = 0; DELETE FROM p WHERE id = 3; SET foreign_key_checks = 1`);
   await link.start();
   await link.expectEqual();
 });
@@ -204,4 +206,18 @@ test('in manual mode an ALTER is passed over only if the rows stay right without
     await link.ship(sql);
     await byHand(cause, onTarget);
   }
+});
+
+test('a cascade spares a row that has just moved to another parent', async () => {
+  await using link = await servers.link();
+  await link.ship(`CREATE TABLE p (id INT PRIMARY KEY);
+    CREATE TABLE c (id VARCHAR(9) PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
+    CREATE TABLE g (id INT PRIMARY KEY, c VARCHAR(9), FOREIGN KEY (c) REFERENCES c (id) ON DELETE CASCADE);
+    INSERT INTO p VALUES (1), (2); INSERT INTO c VALUES ('a', 1), ('b', 1)`);
+  await link.start();
+  // The row of g must reach the target amid the cascade, since only the server knows that 'A' is 'a'.
+  await link.ship(
+    `BEGIN; UPDATE c SET p = 2 WHERE id = 'b'; INSERT INTO g VALUES (1, 'A'); DELETE FROM p WHERE id = 1; COMMIT`,
+  );
+  await link.expectEqual();
 });

@@ -29,7 +29,8 @@ const LAYOUTS = new Map<number, Layout>([
   [PARTIAL_UPDATE, { hasBefore: true, hasAfter: true, hasExtra: true, compressed: false }],
 ]);
 
-const TABLE_ID_AND_FLAGS_BYTES = 8;
+const TABLE_ID_BYTES = 6;
+const NO_FOREIGN_KEY_CHECKS = 2;
 const JSON_DIFFS_OPTION = 1;
 const CHANGE_OVERHEAD_BYTES = 64;
 const CELL_OVERHEAD_BYTES = 24;
@@ -55,7 +56,8 @@ function readEvent(map: TableMap, type: number, head: Cursor, timeUs: number, ou
   const { shape, readers } = map;
   const layout = LAYOUTS.get(type);
   if (!layout) throw new Damage(`its type, ${type}, holds no rows`);
-  head.take(TABLE_ID_AND_FLAGS_BYTES);
+  head.take(TABLE_ID_BYTES);
+  const skipsCascades = (head.littleEndian(2) & NO_FOREIGN_KEY_CHECKS) !== 0 && layout.hasBefore;
   if (layout.hasExtra) head.take(head.littleEndian(2) - 2);
   if (head.packed() !== readers.length) throw new Damage('it has another number of columns than its table map');
   const inBefore = layout.hasBefore ? loggedColumns(head, readers.length) : null;
@@ -75,11 +77,10 @@ function readEvent(map: TableMap, type: number, head: Cursor, timeUs: number, ou
         : readImage(cursor, type === PARTIAL_UPDATE ? diffReaders(cursor, map, before) : readers, inAfter));
     if (cursor.at === start && !cursor.done) throw new Damage('it has rows with no columns');
     const whole = full && !(type === PARTIAL_UPDATE && after?.includes(undefined));
-    out.push(
-      whole
-        ? { whole, shape, before: before as Row | null, after: after as Row | null, timeUs }
-        : { whole, shape, before, after, timeUs },
-    );
+    const change: Change = whole
+      ? { whole, shape, before: before as Row | null, after: after as Row | null, timeUs }
+      : { whole, shape, before, after, timeUs };
+    out.push(skipsCascades ? { ...change, skipsCascades } : change);
     changes++;
   } while (!cursor.done);
 
