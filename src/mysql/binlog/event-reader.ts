@@ -12,6 +12,7 @@ import {
   MalformedEvent,
   readFormatDescription,
   readRotate,
+  readWriterVersion,
   verifyChecksum,
 } from './events.ts';
 import { logDamaged } from './faults.ts';
@@ -95,6 +96,7 @@ class Framing {
         break;
       case EVENT.formatDescription:
         cursor.openFile(event);
+        this.#parts.tables.writtenBy(readWriterVersion(event));
         this.#trusted = true;
         break;
       case EVENT.heartbeat:

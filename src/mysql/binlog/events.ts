@@ -101,6 +101,13 @@ export function readFormatDescription(event: Buffer): boolean {
   return true;
 }
 
+/** Of the server that wrote the file which this format description starts: 8.0.21 is 80021. */
+export function readWriterVersion(event: Buffer): number {
+  const release = /^(\d+)\.(\d+)\.(\d+)/.exec(event.toString('latin1', HEADER_BYTES + 2, HEADER_BYTES + 52));
+  if (!release) throw new MalformedEvent('the file names no server version');
+  return release.slice(1).reduce((version, part) => version * 100 + Number(part), 0);
+}
+
 export function readRotate(body: Buffer): { file: string; offset: number } {
   const file = body.toString('utf8', 8);
   const offset = body.readUIntLE(0, 6);

@@ -7,6 +7,8 @@ interface Layout {
   readonly name: string;
   /** Parsed when first wanted. */
   map: TableMap | null;
+  /** The server version that `map` was parsed for. */
+  version: number;
 }
 
 const TABLE_ID_BYTES = 6;
@@ -27,7 +29,7 @@ export class TableLayouts {
     let layout = this.#recent.get(key);
     if (layout) return layout;
     const { database, table } = peekTableMap(body);
-    layout = this.#older.get(key) ?? { body: Buffer.from(body), name: nameOf(database, table), map: null };
+    layout = this.#older.get(key) ?? { body: Buffer.from(body), name: nameOf(database, table), map: null, version: 0 };
     this.#recentBytes += key.length;
     if (this.#recentBytes > GENERATION_BYTES) {
       this.#older = this.#recent;
@@ -51,9 +53,16 @@ export class TableIds {
   readonly #choice: TableChoice;
   readonly #bound = new Map<number, { layout: Layout; wanted: boolean; transaction: number }>();
   #transaction = 0;
+  #version: number;
 
   constructor(choice: TableChoice) {
     this.#choice = choice;
+    this.#version = choice.dialect.version;
+  }
+
+  /** A backlog can hold files from before the server was upgraded. */
+  writtenBy(version: number): void {
+    this.#version = version;
   }
 
   /** An id means nothing outside the transaction that bound it. */
@@ -72,7 +81,9 @@ export class TableIds {
     const { layout } = binding;
     binding.transaction = this.#transaction;
     binding.wanted = wants(layout.name);
-    if (binding.wanted) layout.map ??= parseTableMap(layout.body, layout.name, dialect);
+    if (!binding.wanted || (layout.map && layout.version === this.#version)) return;
+    layout.map = parseTableMap(layout.body, layout.name, { ...dialect, version: this.#version });
+    layout.version = this.#version;
   }
 
   /** Null for a row event of a table that is not wanted. */

@@ -1,5 +1,7 @@
 import { expect, test } from 'vitest';
+import { readWriterVersion } from '../../../src/mysql/binlog/events.ts';
 import { decodeRows } from '../../../src/mysql/binlog/row-decoder.ts';
+import { TableIds, TableLayouts } from '../../../src/mysql/binlog/table-cache.ts';
 import { parseTableMap } from '../../../src/mysql/binlog/table-map.ts';
 
 // As MySQL 8.0.21 logged one insert into t (y YEAR, a INT, b INT UNSIGNED).
@@ -11,4 +13,20 @@ test('before MySQL 8.0.22 a YEAR has no sign in the table map, and its neighbour
   const changes = [];
   decodeRows(map, 30, INSERT, 7, changes);
   expect(changes).toMatchObject([{ whole: true, before: null, after: ['2031', '-1', '4294967295'], timeUs: 7 }]);
+});
+
+test('a file is read as the server that wrote it meant it, also after an upgrade', () => {
+  const event = (body: Buffer) => Buffer.concat([Buffer.alloc(19), body]);
+  const dialect = { flavor: 'mysql', version: 80403, charsetOf: () => undefined } as const;
+  const tables = new TableIds({ layouts: new TableLayouts(), dialect, nameOf: () => 't', wants: () => true });
+  const rowUnder = (release: string) => {
+    tables.writtenBy(readWriterVersion(event(Buffer.from(`\x04\x00${release}`.padEnd(57, '\0')))));
+    tables.bind(event(TABLE_MAP), 19 + TABLE_MAP.length);
+    const changes = [];
+    decodeRows(tables.mapOf(event(INSERT)), 30, INSERT, 7, changes);
+    return changes[0].after;
+  };
+  expect(rowUnder('8.0.21-log')).toEqual(['2031', '-1', '4294967295']);
+  // The same bits, with the first one now the YEAR's.
+  expect(rowUnder('8.0.22')).toEqual(['2031', '4294967295', '-1']);
 });
