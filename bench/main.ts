@@ -11,6 +11,7 @@ import { catchUp } from './workloads/catch-up.ts';
 import { consoleStudy } from './workloads/console.ts';
 import { importFile } from './workloads/import.ts';
 import { latency } from './workloads/latency.ts';
+import { parityStudy } from './workloads/parity.ts';
 import { snapshot, sweep } from './workloads/whole-tables.ts';
 
 /** A workload with no peers prints its own figures, and gives nothing. */
@@ -30,6 +31,7 @@ const WORKLOADS: Record<string, Workload | Study> = {
   snapshot,
   sweep,
   console: consoleStudy,
+  parity: parityStudy,
   'long-backlog': catchUp(writeOnly(10), { threads: [] }),
   'one-transaction': catchUp(oneTransaction, { threads: [] }),
 };

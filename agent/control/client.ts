@@ -111,8 +111,8 @@ export class ControlClient {
     }
   }
 
-  get<T>(path: string, signal: AbortSignal | undefined): Promise<T> {
-    return this.#answer({ method: 'GET', path, silenceMs: READ_SILENCE_MS, signal });
+  get<T>(path: string, signal: AbortSignal | undefined, silenceMs = READ_SILENCE_MS): Promise<T> {
+    return this.#answer({ method: 'GET', path, silenceMs, signal });
   }
 
   post<T>(path: string, body: object, signal: AbortSignal | undefined, silenceMs = ACTION_SILENCE_MS): Promise<T> {

@@ -1,20 +1,73 @@
+import type { Logger } from '../../src/change/runtime.ts';
+import { shellWord } from '../../src/change/shell-word.ts';
+import { ParityStore } from '../../src/state/parity-store.ts';
 import type { ParityConfig } from '../config/parity-schema.ts';
-import type { ParityStatus } from '../control/api/parity.ts';
-import type { Alert } from '../control/api.ts';
+import { describeFindings, findingCount, type ParityStatus } from '../control/api/parity.ts';
+import type { Alert, Problem } from '../control/api.ts';
 import type { Service, ServiceContext } from '../service.ts';
+import { onBothMessage } from './consumer-watch.ts';
+import { keepTrying } from './keep-trying.ts';
+import { RunningCheck } from './running-check.ts';
+
+const TIDY_MS = 5000;
 
 export class ParityService implements Service {
-  constructor(_config: ParityConfig, _context: ServiceContext) {
-    throw new Error('the config refuses this section');
+  readonly checks: readonly RunningCheck[];
+  readonly #stopped = new AbortController();
+  readonly #tidying: Promise<void>;
+
+  constructor(config: ParityConfig, { state, runtime }: ServiceContext) {
+    const names = config.map(({ settings }) => settings.name);
+    ParityStore.keepOnly(state.database, names);
+    this.checks = config.map(
+      (check) => new RunningCheck(check, state, { ...runtime, log: named(runtime.log, check.settings.name) }),
+    );
+    const tidy = async (signal: AbortSignal) => {
+      for (;;) await runtime.sleep(ParityStore.tidy(state.database) ? 0 : TIDY_MS, signal);
+    };
+    // The checks show a state file's failures themselves.
+    this.#tidying = keepTrying(runtime, this.#stopped.signal, () => {}, tidy);
   }
 
   status(): ParityStatus {
-    return {};
+    return { checks: this.checks.map((check) => check.status()) };
   }
 
   alerts(): Alert[] {
-    return [];
+    return this.checks.flatMap((check) => problemsOf(check).map((problem) => ({ pipeline: check.name, ...problem })));
   }
 
-  async stop(): Promise<void> {}
+  async stop(): Promise<void> {
+    this.#stopped.abort();
+    await Promise.all([this.#tidying, ...this.checks.map((check) => check.stop())]);
+  }
+}
+
+function problemsOf(check: RunningCheck): Problem[] {
+  const status = check.status();
+  const { problem, consumers } = status;
+  const problems: Problem[] = (consumers?.active_on_both ?? []).map((group) => ({
+    code: 'group_on_both',
+    message: onBothMessage(group),
+    next: 'It gets each message twice. Stop it on one of them now.',
+  }));
+  if (problem) problems.push(problem);
+  if (consumers?.problem && check.config.consumers?.isStated && consumers.problem.message !== problem?.message) {
+    const message = `Consumer groups are not being watched. ${consumers.problem.message}`;
+    problems.push({ ...consumers.problem, message });
+  }
+  if (findingCount(status) > 0) {
+    problems.push({
+      code: 'parity_findings',
+      message: `The two publishers disagree: ${describeFindings(status)}.`,
+      next: `See them with \`tandem parity ${shellWord(check.name)}\`. Add --reset once they are dealt with.`,
+    });
+  }
+  return problems;
+}
+
+function named(log: Logger, pipeline: string): Logger {
+  const at = (level: keyof Logger) => (facts: Record<string, unknown>, message: string) =>
+    log[level]({ pipeline, ...facts }, message);
+  return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
 }

@@ -21,11 +21,6 @@ export class Bytes {
     return this.#buffer.subarray(this.#at, this.skip(length).#at);
   }
 
-  /** A negative length stands for null. */
-  nullable(length: number): Buffer | null {
-    return length < 0 ? null : this.take(length);
-  }
-
   int8(): number {
     return this.#buffer.readInt8(this.#at++);
   }
@@ -38,9 +33,8 @@ export class Bytes {
     return this.#buffer.readInt32BE(this.skip(4).#at - 4);
   }
 
-  /** Exact up to 2^53, which offsets, times and producer ids stay below. */
-  int64(): number {
-    return this.int32() * 2 ** 32 + (this.int32() >>> 0);
+  int64(): bigint {
+    return this.#buffer.readBigInt64BE(this.skip(8).#at - 8);
   }
 
   unsignedVarint(): number {
@@ -49,11 +43,6 @@ export class Bytes {
       value += (byte & 0x7f) * scale;
       if (byte >= 0) return value;
     }
-  }
-
-  varint(): number {
-    const zigzag = this.unsignedVarint();
-    return zigzag % 2 === 0 ? zigzag / 2 : -(zigzag + 1) / 2;
   }
 
   list<T>(length: number, read: () => T): T[] {

@@ -1,36 +1,31 @@
-import kafkajs from 'kafkajs';
+import { Fault } from '../../change/fault.ts';
 import type { TopicMessage } from '../../change/topic.ts';
+import { type AbortedTransaction, committedRecords } from '../wire/fetch-response.ts';
+import type { FetchedRecord } from '../wire/record-batch.ts';
 import { Bytes } from './bytes.ts';
 
-// kafkajs's own decoder drops batches that compaction has emptied, so a reader cannot get past them. Its filter takes
-// aborted transactions to be sorted, and any key of four zero bytes for the end of one.
-
-const CODEC_MASK = 0x07;
-const LOG_APPEND_TIME = 0x08;
-const TRANSACTIONAL = 0x10;
-const CONTROL = 0x20;
-/** A batch's first offset and its length. */
-const FRAME_BYTES = 12;
+const FORMAT_AT = 16;
 
 export interface FetchedPartition {
   readonly partition: number;
   readonly errorCode: number;
   readonly high: number;
-  readonly aborted: readonly { readonly producer: number; readonly first: number }[];
+  readonly aborted: readonly AbortedTransaction[];
   /** The last batch may be cut short. */
   readonly batches: Buffer;
 }
 
-/** Version 11, for one topic. */
+/** Version 11, for one topic. It leaves the batches packed, so that the reader decides how much to unpack. */
 export function decodeFetch(payload: Buffer) {
   const bytes = new Bytes(payload);
   const clientSideThrottleTime = bytes.int32();
   const errorCode = bytes.int16();
+  const readAborted = () => ({ producerId: `${bytes.int64()}`, firstOffset: bytes.int64() });
   const readPartition = (): FetchedPartition => ({
     partition: bytes.int32(),
     errorCode: bytes.int16(),
-    high: bytes.int64(),
-    aborted: bytes.list(bytes.skip(16).int32(), () => ({ producer: bytes.int64(), first: bytes.int64() })),
+    high: Number(bytes.int64()),
+    aborted: bytes.list(bytes.skip(16).int32(), readAborted),
     batches: bytes.take(Math.max(0, bytes.skip(4).int32())),
   });
   const topics = bytes.list(bytes.skip(4).int32(), () => bytes.list(bytes.skip(bytes.int16()).int32(), readPartition));
@@ -38,55 +33,29 @@ export function decodeFetch(payload: Buffer) {
 }
 
 /** Stops after the batch that passes `maxBytes` once unpacked. */
-export async function committedMessages(fetched: FetchedPartition, from: number, maxBytes: number) {
-  const messages: TopicMessage[] = [];
-  const upcoming = fetched.aborted.toSorted((a, b) => b.first - a.first);
-  const aborting = new Set<number>();
-  let next = from;
-  let unpackedBytes = 0;
-  for (const frames = new Bytes(fetched.batches); frames.left >= FRAME_BYTES && unpackedBytes < maxBytes; ) {
-    const [firstOffset, length] = [frames.int64(), frames.int32()];
-    if (length > frames.left) break;
-    const batch = new Bytes(frames.take(length));
-    if (batch.skip(4).int8() !== 2) throw new RangeError('it has the format of Kafka before 0.11');
-    const attributes = batch.skip(4).int16();
-    const lastOffset = firstOffset + batch.int32();
-    const [firstMs, latestMs, producer] = [batch.int64(), batch.int64(), batch.int64()];
-    const count = batch.skip(6).int32();
-    next = Math.max(next, lastOffset + 1);
-
-    for (let last = upcoming.at(-1); last && last.first <= lastOffset; last = upcoming.at(-1)) {
-      aborting.add(last.producer);
-      upcoming.pop();
-    }
-    if (attributes & CONTROL) aborting.delete(producer);
-    if (attributes & CONTROL || (attributes & TRANSACTIONAL && aborting.has(producer)) || count === 0) continue;
-
-    const records = new Bytes(await unpack(attributes & CODEC_MASK, batch.take(batch.left)));
-    unpackedBytes += records.left;
-    const field = () => records.nullable(records.varint());
-    for (let index = 0; index < count; index++) {
-      records.varint();
-      const createdMs = firstMs + records.skip(1).varint();
-      const message = {
-        partition: fetched.partition,
-        offset: firstOffset + records.varint(),
-        timeMs: attributes & LOG_APPEND_TIME ? latestMs : createdMs,
-        key: field(),
-        value: field(),
-        headers: records.list(records.varint(), () => [String(field()), field()] as const),
-      };
-      if (message.offset >= from) messages.push(message);
-    }
+export function committedMessages(topicName: string, fetched: FetchedPartition, from: number, maxBytes: number) {
+  const { partition, batches, aborted } = fetched;
+  const name = `${topicName}:${partition}`;
+  if ((batches[FORMAT_AT] ?? 2) < 2) {
+    throw new Fault({
+      kind: 'fatal',
+      code: 'batch_unreadable',
+      message: `The batch at offset ${from} of ${name} has the format of Kafka before 0.11.`,
+      next: "Raise the topic's message.format.version, and read only what is written after that.",
+    });
   }
-  return { messages, next, unpackedBytes };
+  const records = committedRecords(batches, aborted, name, maxBytes);
+  const messages = records
+    .filter(({ isControlRecord, offset }) => !isControlRecord && Number(offset) >= from)
+    .map((record) => messageOf(partition, record));
+  return { messages, next: Math.max(from, Number(records.at(-1)?.offset ?? -1) + 1) };
 }
 
-async function unpack(codec: number, records: Buffer): Promise<Buffer> {
-  if (codec === 0) return records;
-  const codecs: Record<number, (() => { decompress(packed: Buffer): Buffer | Promise<Buffer> }) | undefined> =
-    kafkajs.CompressionCodecs;
-  const found = codecs[codec];
-  if (!found) throw new RangeError(`it has the unknown compression ${codec}`);
-  return found().decompress(records);
-}
+const messageOf = (partition: number, { offset, timestamp, key, value, headers }: FetchedRecord): TopicMessage => ({
+  partition,
+  offset: Number(offset),
+  timeMs: Number(timestamp),
+  key,
+  value,
+  headers: Object.entries(headers).flatMap(([name, all]) => [all].flat().map((one) => [name, one] as const)),
+});

@@ -1,7 +1,6 @@
 import type { Cluster } from 'kafkajs';
 import { createErrorFromCode } from 'kafkajs/src/protocol/error.js';
 import fetchRequest from 'kafkajs/src/protocol/requests/fetch/v11/request.js';
-import { Fault } from '../../change/fault.ts';
 import type { Logger } from '../../change/runtime.ts';
 import type { FetchOptions, Slice, TopicBounds, TopicReader } from '../../change/topic.ts';
 import type { KafkaAddress } from '../address.ts';
@@ -76,7 +75,7 @@ export class PartitionReader implements TopicReader {
     });
   }
 
-  async #slices(fetched: readonly FetchedPartition[], from: ReadonlyMap<number, number>, maxBytes: number) {
+  #slices(fetched: readonly FetchedPartition[], from: ReadonlyMap<number, number>, maxBytes: number) {
     const slices: Slice[] = [];
     let leftBytes = maxBytes;
     for (const one of fetched) {
@@ -85,15 +84,8 @@ export class PartitionReader implements TopicReader {
       const outOfRange = errorCode === OFFSET_OUT_OF_RANGE;
       if (errorCode !== 0 && !outOfRange) throw createErrorFromCode(errorCode);
       const share = Math.min(leftBytes, maxBytes / fetched.length);
-      const { messages, next, unpackedBytes } = await committedMessages(one, offset, share).catch((error: Error) => {
-        throw new Fault({
-          kind: 'fatal',
-          code: 'batch_unreadable',
-          message: `${this.name} has a batch that cannot be read, in partition ${partition} from offset ${offset}: ${error.message}.`,
-          next: "See whether Kafka's own console consumer can read it.",
-        });
-      });
-      leftBytes -= unpackedBytes;
+      const { messages, next } = committedMessages(this.name, one, offset, share);
+      for (const { value } of messages) leftBytes -= value?.length ?? 0;
       if (next > offset) this.#served.set(partition, ++this.#turn);
       slices.push({ partition, messages, next, high, outOfRange });
     }

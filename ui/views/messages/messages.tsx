@@ -1,5 +1,134 @@
+import { useState } from 'react';
+import {
+  type CheckStatus,
+  clearParity,
+  consumerReport,
+  describeFindings,
+  findingCount,
+  parityReport,
+} from '../../../agent/control/api/parity.ts';
+import type { PublishingStatus } from '../../../agent/control/api/publish.ts';
+import type { AgentStatus } from '../../../agent/control/api.ts';
+import { copyKey } from '../../actions/clipboard.ts';
+import { nameWidth, table } from '../../draw/layout.ts';
+import { dim, type Row, type Span } from '../../draw/text.ts';
+import { stateWord } from '../../draw/words.ts';
+import { useList, useScroll } from '../../hooks/use-list.ts';
+import { useQuery } from '../../hooks/use-query.ts';
+import type { Binding } from '../../keys.ts';
 import { Page } from '../../parts/page.tsx';
+import { ask, yesOrNo } from '../../parts/question.tsx';
+import { type Session, useLayer, useSession } from '../../session.ts';
+import { groupRows, groupsState, groupsSummary } from './group-rows.ts';
+import { checkState, checkSummary, parityRows } from './parity-rows.ts';
+import { publisherRows, publisherSummary, rampKeys } from './ramp.ts';
+
+const SAMPLES = 20;
+/** The report on groups reads messages from both clusters. */
+const GROUPS_EVERY_MS = 15_000;
+const GROUPS_DELAY_MS = 300;
+
+type Subject = { readonly name: string; readonly state: Span; readonly summary: Span | Row } & (
+  | { readonly is: 'parity' | 'groups'; readonly check: CheckStatus }
+  | { readonly is: 'ramp' | 'publisher'; readonly publishing: PublishingStatus }
+);
+
+function subjectsOf({ parity, pipelines }: AgentStatus): Subject[] {
+  const ofChecks = (parity?.checks ?? []).flatMap((check): Subject[] => {
+    const { name, consumers } = check;
+    const groups = { is: 'groups', name, check, state: groupsState(check), summary: groupsSummary(check) } as const;
+    return [
+      { is: 'parity', name, check, state: checkState(check), summary: checkSummary(check) },
+      ...(consumers ? [groups] : []),
+    ];
+  });
+  const publishers = pipelines.flatMap(({ name, state, publishing }): Subject[] => {
+    if (!publishing) return [];
+    const is = publishing.ramp ? 'ramp' : 'publisher';
+    return [{ is, name, publishing, state: stateWord(state), summary: publisherSummary(publishing) }];
+  });
+  return [...ofChecks, ...publishers];
+}
+
+const idOf = ({ is, name }: Subject) => `${is} ${name}`;
+
+function useDetail(subject: Subject | undefined, inFull: boolean): Row[] {
+  const { client } = useSession();
+  const { width } = useLayer();
+  const name = subject?.name ?? '';
+  const when = (is: Subject['is']) => (subject?.is === is ? name : null);
+  const report = useQuery(when('parity'), (signal) => parityReport(client, name, SAMPLES, signal));
+  const groups = useQuery(when('groups'), (signal) => consumerReport(client, name, GROUPS_EVERY_MS / 3, signal), {
+    everyMs: GROUPS_EVERY_MS,
+    delayMs: GROUPS_DELAY_MS,
+    hint: subject?.is === 'groups' && subject.check.consumers?.active_on_both.join(),
+  });
+  if (!subject) return [];
+  if ('publishing' in subject) return publisherRows(name, subject.publishing, width);
+  return subject.is === 'groups'
+    ? groupRows(name, groups, width, inFull)
+    : parityRows(subject.check, report.data, width, inFull);
+}
+
+function resetKey(session: Session, check: CheckStatus): Binding & { help: string } {
+  const effects = [
+    `Its counts and samples are cleared for good: ${describeFindings(check)}, and any found meanwhile.`,
+    'It carries on from where it is, and reads nothing again.',
+  ];
+  const reset = () => clearParity(session.client, check.name, 'reset');
+  return {
+    hint: 'clear findings',
+    help: "Clear the check's counts and findings",
+    why: findingCount(check) === 0 && `${check.name} has no findings.`,
+    run: () => ask(session, yesOrNo(`Clear the findings of ${check.name}?`, effects, 'clear them', reset)),
+  };
+}
 
 export function Messages() {
-  return <Page rows={[]} keys={{}} />;
+  const session = useSession();
+  const { width, height } = useLayer();
+  const subjects = subjectsOf(session.status);
+  const listHeight = Math.min(subjects.length, Math.max(3, Math.floor(height / 4)));
+  const { selected, shown, index, keys } = useList(subjects, idOf, listHeight);
+  const [openedId, open] = useState<string | null>(null);
+  const isOpen = selected !== undefined && idOf(selected) === openedId;
+  const detail = useDetail(selected, isOpen);
+  const scroll = useScroll(detail, height);
+
+  const actions = selected && {
+    ...('publishing' in selected &&
+      selected.publishing.ramp &&
+      rampKeys(session, selected.name, selected.publishing.ramp)),
+    discard: selected.is === 'parity' && resetKey(session, selected.check),
+    copy: copyKey(session, selected.name),
+  };
+  if (isOpen) {
+    return (
+      <Page rows={scroll.shown} keys={{ ...scroll.keys, back: { hint: 'back', run: () => open(null) }, ...actions }} />
+    );
+  }
+
+  const names = subjects.map(({ name }) => name);
+  const { header, row } = table<Subject>(
+    [
+      {
+        title: subjects.length > listHeight ? `NAME ${index + 1}/${subjects.length}` : 'NAME',
+        width: nameWidth(names, 10, Math.floor(width / 4)),
+        cell: ({ name }) => name,
+      },
+      { title: 'WHAT', width: 9, cell: ({ is }) => is },
+      { title: 'STATE', width: 11, cell: ({ state }) => state },
+      { title: '', cell: ({ summary }) => summary },
+    ],
+    width,
+  );
+  const top = [header, ...shown.map((subject) => row(subject, subject === selected ? 'here' : 'none')), []];
+  const room = height - top.length;
+  const fitted = detail.length > room ? [...detail.slice(0, room - 1), [dim('Enter shows the rest.')]] : detail;
+  return (
+    <Page
+      rows={[...top, ...fitted]}
+      keys={{ ...keys, open: selected && { hint: 'open', run: () => open(idOf(selected)) }, ...actions }}
+    />
+  );
 }

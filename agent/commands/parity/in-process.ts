@@ -1,0 +1,61 @@
+import { Scope } from '../../../src/change/waiting.ts';
+import { loadConfig } from '../../config/config.ts';
+import { DEFAULT_CONFIG } from '../../config/places.ts';
+import type { ConsumerReport, OffsetsReport, ParityReport } from '../../control/api/parity.ts';
+import { reportConsumers, reportOffsets } from '../../parity/consumer-reports.ts';
+import { compareOnce } from '../../parity/once.ts';
+import { SILENT, systemRuntime } from '../../system-runtime.ts';
+import { formatCount } from '../../text/quantities.ts';
+import type { GlobalOptions } from '../command.ts';
+import { choose, onlyOne, watching } from './checks.ts';
+
+const PROGRESS_MS = 500;
+
+function configured({ config = DEFAULT_CONFIG }: GlobalOptions, name: string | undefined) {
+  const checks = loadConfig(config, process.env).parity ?? [];
+  return choose(
+    checks.map((check) => ({ ...check, name: check.settings.name })),
+    name,
+  );
+}
+
+export async function parityOnce(
+  options: GlobalOptions & { readonly since?: number },
+  name: string | undefined,
+  samples: number,
+): Promise<ParityReport[]> {
+  const reports: ParityReport[] = [];
+  const hasTerminal = process.stderr.isTTY && process.env.TERM !== 'dumb';
+  const showLine = (text: string) => hasTerminal && process.stderr.write(`\r\x1b[K${text}`);
+  let shownMs = Date.now();
+  try {
+    for (const check of configured(options, name)) {
+      const settings = { ...check.settings, sinceMs: options.since ?? check.settings.sinceMs };
+      const report = await compareOnce({ ...check, settings }, samples, (standing) => {
+        if (Date.now() - shownMs < PROGRESS_MS) return;
+        shownMs = Date.now();
+        const unread = standing.old.unread + standing.new.unread;
+        showLine(`${formatCount(standing.compared)} compared, ${formatCount(unread)} to read`);
+      });
+      reports.push(report);
+    }
+  } finally {
+    showLine('');
+  }
+  return reports;
+}
+
+export async function consumersOnce(options: GlobalOptions, name: string | undefined): Promise<ConsumerReport[]> {
+  using scope = new Scope();
+  const checks = watching(configured(options, name));
+  return await Promise.all(checks.map((check) => reportConsumers(check, systemRuntime(SILENT), scope.signal)));
+}
+
+export async function offsetsOnce(
+  options: GlobalOptions,
+  name: string | undefined,
+  group: string,
+): Promise<OffsetsReport> {
+  using scope = new Scope();
+  return await reportOffsets(onlyOne(watching(configured(options, name))), group, systemRuntime(SILENT), scope.signal);
+}

@@ -1,0 +1,79 @@
+import {
+  type ConsumerReport,
+  FINDING_KINDS,
+  findingCount,
+  type MoveVerdict,
+  type ParityReport,
+  sampleText,
+  totalFor,
+  valuesText,
+} from '../../control/api/parity.ts';
+import { formatCount, plural } from '../../text/quantities.ts';
+import type { Page, Tone } from '../../text/terminal.ts';
+import { sideRows } from './status.ts';
+
+const MAX_FIELDS = 30;
+const LABEL_CELLS = 14;
+const INDENT = ' '.repeat(LABEL_CELLS + 2);
+
+export function renderReport(report: ParityReport, page: Page): string[] {
+  const { name, compared, problem, state, fields, late, old_repeats, other_partition } = report;
+  const row = (label: string, text: string, tone?: Tone) =>
+    page.paragraph(`  ${label.padEnd(LABEL_CELLS)}`, text, tone);
+  const found = findingCount(report);
+  const verdict = found > 0 ? page.paint('red', plural(found, 'finding')) : page.paint('green', 'no findings');
+  const soFar = state === 'following' || state === 'finished' ? '' : ` so far (${state.replace('_', ' ')})`;
+  const resetAt = report.reset_ms === null ? '' : ` since ${new Date(report.reset_ms).toISOString()}`;
+  return [
+    `${page.paint('bold', name)}: ${verdict}, ${plural(compared, 'pair')} compared${resetAt}${soFar}`,
+    ...(problem ? [row('Problem', problem.message, 'red'), row('Next', problem.next, 'yellow')] : []),
+    ...sideRows(report).map(([label, [text]]) => row(label, String(text))),
+    ...(late > 0 ? [row('Late', `${plural(late, 'partner')} came after the window`)] : []),
+    ...(old_repeats > 0 ? [row('Repeats', `the old side sent ${plural(old_repeats, 'message')} again`)] : []),
+    ...(other_partition > 0
+      ? [row('Partitions', `${plural(other_partition, 'pair')} in different partitions, which matters only for a ramp`)]
+      : []),
+    '',
+    ...FINDING_KINDS.flatMap((kind) => [
+      row(kind, formatCount(report[kind]), report[kind] > 0 ? 'red' : 'dim'),
+      ...report.samples[kind].map((sample) => page.paragraph(INDENT, sampleText(sample))),
+    ]),
+    ...(fields.length > 0 ? ['', `  ${page.paint('bold', 'Fields')}`] : []),
+    ...fields
+      .slice(0, MAX_FIELDS)
+      .flatMap((group) => [
+        row(
+          group.kind,
+          `${group.path} in ${formatCount(group.count)} of ${formatCount(totalFor(group, report))}`,
+          'red',
+        ),
+        ...group.samples.map((sample) => page.paragraph(INDENT, `${sample.id}: ${valuesText(group, sample)}`)),
+      ]),
+    ...(fields.length > MAX_FIELDS ? [row('', `and ${fields.length - MAX_FIELDS} more; see --json`)] : []),
+  ];
+}
+
+const VERDICT_TONES: Readonly<Record<MoveVerdict, Tone>> = {
+  active_on_both: 'red',
+  would_miss: 'red',
+  not_synced: 'yellow',
+  unknown: 'yellow',
+  would_repeat: 'yellow',
+  running: 'cyan',
+  moved: 'green',
+  safe: 'green',
+};
+
+export function renderConsumers({ name, old, new: fresh, groups }: ConsumerReport, page: Page): string[] {
+  return [
+    `${page.paint('bold', name)}: ${page.paint(null, `${plural(groups.length, 'group')}, from ${old} to ${fresh}`)}`,
+    ...groups.flatMap(({ group, verdict, again, miss, advice }) => {
+      const counts =
+        again === null || miss === null ? '' : `: ${formatCount(again)} again, ${formatCount(miss)} missed`;
+      return [
+        page.paragraph(`  ${verdict.padEnd(LABEL_CELLS + 2)}`, `${group}${counts}`, VERDICT_TONES[verdict]),
+        page.paragraph(`${INDENT}  `, advice),
+      ];
+    }),
+  ];
+}

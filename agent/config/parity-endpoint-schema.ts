@@ -1,0 +1,34 @@
+import { z } from 'zod';
+import { byForm, type Fields, named, section } from './fields.ts';
+
+/** An HTTP endpoint that builds the new publisher's message for an id. */
+export interface EndpointConfig {
+  /** May hold `{PATH}` for each of the id's fields, and secrets: only its origin is safe to show. */
+  readonly url: string;
+  readonly headers: readonly (readonly [name: string, value: string])[];
+  readonly concurrency: number;
+}
+
+const USUAL_CONCURRENCY = 4;
+
+export const PLACEHOLDER = /\{([^{}]*)\}/g;
+export const placeholdersOf = (url: string) => [...url.matchAll(PLACEHOLDER)].map(([, path]) => path as string);
+
+/** A URL, or a map that has one. */
+export function endpointSchema(field: Fields): z.ZodType<EndpointConfig> {
+  // No message may choose the host.
+  const hasFixedHost = (text: string) => /^https?:\/\/[^/?#{}@\\]+([/?][^#]*)?$/i.test(text) && URL.canParse(text);
+  const url = field.text.refine(
+    hasFixedHost,
+    'must be a URL such as http://HOST/messages/{orderId}, with any login under headers.',
+  );
+  const headerName = z.string().regex(/^[\w-]+$/, "is not a header's name.");
+  const headerValue = field.text.transform((text) => text.trim()).pipe(z.string().regex(/^[ -~]+$/, 'must be ASCII.'));
+  const full = section({
+    url,
+    headers: named(headerName, headerValue, 'a map of names to values').optional(),
+    concurrency: field.integer(1, 100).default(USUAL_CONCURRENCY),
+  }).transform(({ headers = [], ...rest }) => ({ ...rest, headers: [...headers] }));
+  const short = url.transform((text) => ({ url: text, headers: [], concurrency: USUAL_CONCURRENCY }));
+  return byForm<EndpointConfig>((input) => (typeof input === 'string' ? short : full));
+}

@@ -1,0 +1,104 @@
+import { ANY_DEPTH, ANY_FIELD, EACH_ITEM, KEY_PATH, parsePath, type Step } from './paths.ts';
+import type { PathRules, Tolerance } from './settings.ts';
+
+type Effect =
+  | { readonly kind: 'ignore' | 'nullIsAbsent' | 'unordered' }
+  | { readonly kind: 'tolerance'; readonly tolerance: Tolerance }
+  | { readonly kind: 'mustMatch'; readonly pattern: RegExp };
+
+/** A rule, and how many steps of its path have been matched. */
+interface Match {
+  readonly rule: number;
+  readonly steps: number;
+}
+
+interface Rulebook {
+  readonly rules: readonly { readonly path: readonly Step[]; readonly effect: Effect }[];
+  readonly places: Map<string, Place>;
+}
+
+/**
+ * The rules in force at one place in a message. An array's items share their array's place. Places are made as they are
+ * met, and those with the same matches are one, so their number does not grow with the data.
+ */
+export class Place {
+  readonly ignored: boolean;
+  readonly nullIsAbsent: boolean;
+  readonly unordered: boolean;
+  readonly tolerance: Tolerance | null;
+  /** With any, the value here is guarded. */
+  readonly patterns: readonly RegExp[];
+  /** This value is guarded, or one inside it may be. */
+  readonly holdsGuarded: boolean;
+  readonly #book: Rulebook;
+  readonly #matches: readonly Match[];
+  readonly #named = new Map<string, Place | null>();
+  #other: Place | null = null;
+
+  private constructor(book: Rulebook, matches: readonly Match[]) {
+    this.#book = book;
+    this.#matches = matches;
+    const effectOf = ({ rule }: Match) => book.rules[rule]?.effect as Effect;
+    const effects = matches.filter((match) => nextStep(book, match) === undefined).map(effectOf);
+    const has = (wanted: Effect['kind']) => effects.some(({ kind }) => kind === wanted);
+    this.ignored = has('ignore');
+    this.nullIsAbsent = has('nullIsAbsent');
+    this.unordered = has('unordered');
+    this.tolerance = effects.find((effect) => effect.kind === 'tolerance')?.tolerance ?? null;
+    this.patterns = effects.flatMap((effect) => (effect.kind === 'mustMatch' ? effect.pattern : []));
+    this.holdsGuarded = matches.some((match) => effectOf(match).kind === 'mustMatch');
+    for (const step of matches.map((match) => nextStep(book, match))) {
+      if (typeof step === 'string') this.#named.set(step, null);
+    }
+  }
+
+  static of(book: Rulebook, given: readonly Match[]): Place {
+    // `**` also matches no field at all.
+    const widen = (match: Match): Match[] =>
+      nextStep(book, match) === ANY_DEPTH ? [match, ...widen({ ...match, steps: match.steps + 1 })] : [match];
+    const matches = new Map(given.flatMap(widen).map((match) => [`${match.rule}:${match.steps}`, match]));
+    const name = [...matches.keys()].sort().join();
+    const place = book.places.get(name) ?? new Place(book, [...matches.values()]);
+    book.places.set(name, place);
+    return place;
+  }
+
+  field(name: string): Place {
+    const known = this.#named.get(name);
+    if (known !== undefined) return known ?? (this.#named.set(name, this.#descend(name)).get(name) as Place);
+    this.#other ??= this.#descend(null);
+    return this.#other;
+  }
+
+  #descend(name: string | null): Place {
+    const matches = this.#matches.flatMap((match) => {
+      const step = nextStep(this.#book, match);
+      if (step === ANY_FIELD || step === name) return { ...match, steps: match.steps + 1 };
+      // A rule holds for all that is inside its value, except that an unordered array says nothing of arrays within.
+      const isInherited = step === undefined && this.#book.rules[match.rule]?.effect.kind !== 'unordered';
+      return step === ANY_DEPTH || isInherited ? match : [];
+    });
+    return Place.of(this.#book, matches);
+  }
+}
+
+const nextStep = ({ rules }: Rulebook, { rule, steps }: Match) => rules[rule]?.path[steps];
+
+/** The place of a whole message. */
+export function rootPlace({ ignore, nullIsAbsent, unordered, tolerance, mustMatch }: PathRules): Place {
+  const rule = (path: string, effect: Effect) => ({
+    effect,
+    path: (parsePath(path) as Step[]).filter((step) => step !== EACH_ITEM),
+  });
+  const rules = [
+    ...ignore.filter((path) => path !== KEY_PATH).map((path) => rule(path, { kind: 'ignore' })),
+    ...nullIsAbsent.map((path) => rule(path, { kind: 'nullIsAbsent' })),
+    ...unordered.map((path) => rule(path, { kind: 'unordered' })),
+    ...tolerance.map(([path, allowed]) => rule(path, { kind: 'tolerance', tolerance: allowed })),
+    ...mustMatch.map(([path, source]) => rule(path, { kind: 'mustMatch', pattern: new RegExp(source) })),
+  ];
+  return Place.of(
+    { rules, places: new Map() },
+    rules.map((_, at) => ({ rule: at, steps: 0 })),
+  );
+}
