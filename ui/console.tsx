@@ -23,9 +23,10 @@ export interface ConsoleOptions {
   readonly host?: { readonly notes: Readonly<Record<string, string>>; readonly quitLabel: string };
 }
 
+export const CLEAR_SCREEN = '\x1b[H\x1b[J';
+
 const LEAST_COLUMNS = 64;
 const LEAST_ROWS = 18;
-const CLEAR_SCREEN = '\x1b[H\x1b[J';
 const SAID_FOR_MS = 8000;
 const READ_ONLY_NOTE = 'Read-only: no key changes anything.';
 

@@ -1,7 +1,7 @@
 import { render } from 'ink';
 import { useLayoutEffect } from 'react';
 import { ControlClient, ControlFault } from '../agent/control/client.ts';
-import { Console, type ConsoleOptions } from './console.tsx';
+import { CLEAR_SCREEN, Console, type ConsoleOptions } from './console.tsx';
 
 /** Every change is a POST, so no key, present or future, can get one past this. */
 class ReadOnlyClient extends ControlClient {
@@ -13,11 +13,14 @@ class ReadOnlyClient extends ControlClient {
   }
 }
 
-/** A terminal may think some emoji wider than Ink does. A line that then wrapped would shift all those below it. */
-function NoLineWrap() {
+/**
+ * A terminal may think some emoji wider than Ink does. A line that then wrapped would shift all those below it.
+ * The last frame is cleared, since after a resize tmux would move some of its rows into the scrollback.
+ */
+function TerminalModes() {
   useLayoutEffect(() => {
     process.stdout.write('\x1b[?7l');
-    return () => void process.stdout.write('\x1b[?7h');
+    return () => void process.stdout.write(`${CLEAR_SCREEN}\x1b[?7h`);
   }, []);
   return null;
 }
@@ -31,7 +34,7 @@ export async function openConsole(
   if (signal?.aborted) return;
   const screen = render(
     <>
-      <NoLineWrap />
+      <TerminalModes />
       <Console client={readOnly ? new ReadOnlyClient(client.socketPath) : client} options={options} />
     </>,
     {

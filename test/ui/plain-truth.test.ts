@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { spanOf } from '../../ui/draw/text.ts';
 import { entryRows } from '../../ui/views/dlq/entry-rows.ts';
 import { tandemCommand } from '../support/agent.ts';
-import { Terminal } from '../support/terminal.ts';
+import { EARLIER_OUTPUT, Terminal } from '../support/terminal.ts';
 import { pipeline, ScriptedAgent } from './scripted-agent.ts';
 
 // What the screen says must be what holds, and what a key would do.
@@ -88,6 +88,26 @@ test.concurrent('Ctrl-L mends a screen that a broadcast has shifted, also under 
   agent.report([pipeline('shop', { changes_per_s: 777 })]);
   terminal.press('n');
   await terminal.shows(/^Tandem.*\n OK .*\n.*\n +PIPELINE.*\n> shop .* 777 [\s\S]*p pause/);
+});
+
+test.concurrent('no row is left behind in a terminal that has grown', async () => {
+  using agent = await ScriptedAgent.start([pipeline('shop')]);
+  agent.answers['/v1/events/latest'] = Array.from({ length: 30 }, (_, n) => ({
+    id: 99 - n,
+    time_ms: Date.now(),
+    pipeline: 'shop',
+    user: null,
+    message: `Event ${n} `.repeat(n % 3 ? 2 : 12),
+  }));
+  using terminal = await attach(agent);
+  await terminal.shows('q detach');
+  terminal.resize(200, 50);
+  await terminal.shows(/─{170}/);
+  terminal.press('5');
+  await terminal.shows(/newest first[\s\S]*Event 29/);
+  terminal.press('q');
+  await terminal.restored();
+  expect(terminal.screen().trim()).toBe(EARLIER_OUTPUT);
 });
 
 test('in a wide row, the columns that differ come first', () => {

@@ -27,9 +27,9 @@ function flowRows(pipeline: PipelineStatus, isTall: boolean): Row[] {
   const percentile = (label: string, which: 'p50_ms' | 'p99_ms') =>
     labelled(
       label,
-      Object.entries(lag_by_stage).flatMap(([step, times]) => [
+      Object.entries(lag_by_stage).flatMap(([step, times], at, { length }) => [
         dim(`${step} `),
-        formatDuration(times[which]).padEnd(12),
+        formatDuration(times[which]).padEnd(at < length - 1 ? 12 : 0),
       ]),
     );
   const batches = `up to ${plural(batch_cap, 'row')}, ${formatBytes(queued_bytes)} queued, ${formatCount(changes_total)} applied`;

@@ -19,6 +19,7 @@ import { useEntries } from './use-entries.ts';
 /** From this width on, the selected entry is shown beside the list. */
 const SPLIT_WIDTH = 150;
 const PREVIEW_DELAY_MS = 150;
+const NO_MATCH = '  Nothing matches. Names, keys and errors are searched, but no other columns.';
 
 type Marks = 'all' | ReadonlySet<number>;
 const NONE: Marks = new Set();
@@ -137,7 +138,7 @@ export function Dlq() {
     ),
   ];
   const lines = list.shown.map((entry) => entryRows.row(entry, cursor(isFocused && entry === selected, true)));
-  const nothing = problem ? problemRows(problem, listWidth) : [[dim(found?.isWhole ? '  Nothing matches.' : '')]];
+  const nothing = problem ? problemRows(problem, listWidth) : [[dim(found?.isWhole ? NO_MATCH : '')]];
   const lower = [rule('Entries', listWidth, remark), entryRows.header, ...(selected ? lines : nothing)];
   return (
     <Page

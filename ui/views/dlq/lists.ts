@@ -78,7 +78,7 @@ export function entryTable(entries: readonly DlqEntry[], isMarked: (entry: DlqEn
     { title: 'TABLE', width: nameWidth(tables, 8, Math.floor(width / 6)), cell: (entry) => entry.table },
     {
       title: 'KEY',
-      width: nameWidth(keys, 8, Math.floor(width * (pipelines.length > 1 ? 0.25 : 0.33))),
+      width: nameWidth(keys, 8, Math.floor(width * 0.33)),
       cell: ({ key }) => keyWords(key),
     },
     { title: 'AGE', width: 6, align: 'right', cell: age },
