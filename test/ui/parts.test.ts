@@ -33,7 +33,7 @@ test.concurrent('the alerts of feeds and parity checks show with their next step
   agent.answers['/v1/events/latest'] = [{ id: 1, time_ms: 0, pipeline: 'hq-feed', user: null, message: 'It began.' }];
   using terminal = await attach(agent);
   const first = await terminal.shows(/Problem +Its disk is full\. *\nNext +Free some space\.[\s\S]*It began/);
-  expect(first).toMatch(/\[1 Overview\] 2 Events +3 Messages +4 Shipping.*\n.*needed for hq-feed, order-events/);
+  await terminal.shows(/\[1 Overview\] 2 Events +3 Messages +4 Shipping.*\n.*needed for hq-feed, order-events/);
   expect(first).toMatch(/3 +shows the parity checks *\n 4 +shows the feeds/);
   await terminal.answer('!', /> ! order-events[\s\S]*Next +Run `tandem parity`/, '2', /! +shows why[\s\S]*> .*hq-feed/);
   await terminal.answer('!', '> ! hq-feed', 'Enter', /│ Next +Free some space/);

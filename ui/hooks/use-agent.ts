@@ -53,7 +53,8 @@ export function useAgent(client: ControlClient, first: AgentStatus): AgentLink {
       }
     };
 
-    const ticker = setInterval(markIfStale, TICK_MS);
+    // What has arrived is read first, so that a stall of the console itself is not blamed on the agent.
+    const ticker = setInterval(() => setImmediate(markIfStale), TICK_MS);
     follow().catch((error: unknown) => {
       if (!signal.aborted) throw error;
     });
