@@ -1,5 +1,90 @@
+import { type FeedStatus, steerFeed } from '../../../agent/control/api/shipping.ts';
+import { plural } from '../../../agent/control/api.ts';
+import { copyKey } from '../../actions/clipboard.ts';
+import { resyncKey } from '../../actions/pipeline.ts';
+import { nameWidth, rule, stretch, table } from '../../draw/layout.ts';
+import { dim } from '../../draw/text.ts';
+import { useFilter } from '../../hooks/use-filter.ts';
+import { useList } from '../../hooks/use-list.ts';
+import type { Bindings } from '../../keys.ts';
+import { Notice } from '../../parts/dialog.tsx';
 import { Page } from '../../parts/page.tsx';
+import { ask, yesOrNo } from '../../parts/question.tsx';
+import { type Session, useLayer, useSession } from '../../session.ts';
+import { detailRows } from './details.ts';
+import { columnsFor, type Line, linesOf } from './lines.ts';
+
+const DETAIL_HEIGHT = 9;
+/** Of all columns but the first and the last, which gives way on a narrow screen. */
+const FIXED_WIDTH = 60;
+
+function feedKeys(session: Session, { name, sites }: FeedStatus): Bindings {
+  const asking = (hint: 'hash' | 'recopy', question: string, effect: string) => ({
+    hint,
+    run: () =>
+      ask(
+        session,
+        yesOrNo(question, [effect], hint, () => steerFeed(session.client, name, hint)),
+      ),
+  });
+  return {
+    sweep: asking(
+      'hash',
+      `Hash the tables of ${name}?`,
+      'It reads every row of the source. Each site compares when it gets there.',
+    ),
+    resync: asking(
+      'recopy',
+      `Copy every table of ${name} to ${plural(sites.length, 'site')} again?`,
+      'Later changes wait behind the copy. Each site removes the rows that the source lacks.',
+    ),
+  };
+}
+
+function keysOf(session: Session, line: Line | undefined): Bindings {
+  if (line?.is === 'feed') return feedKeys(session, line.feed);
+  return line?.is === 'receiver' ? { resync: resyncKey({ ...session, pipeline: line.pipeline }, null) } : {};
+}
 
 export function Shipping() {
-  return <Page rows={[]} keys={{}} />;
+  const session = useSession();
+  const { status } = session;
+  const { width, height } = useLayer();
+  const filter = useFilter();
+  const lines = linesOf(status, filter.text);
+  const listHeight = Math.max(2, Math.min(lines.length, height - 4 - DETAIL_HEIGHT));
+  const { selected, shown, index, keys } = useList(lines, ({ id }) => id, listHeight);
+  const first = nameWidth(
+    lines.map(({ name }) => `  ${name}`),
+    12,
+    Math.max(12, width - FIXED_WIDTH),
+  );
+  const { header, row } = table(columnsFor(first), width);
+  const details = (room: number) => (selected ? detailRows(selected, status, room) : []);
+  const listed = shown.map((line) => row(line, line === selected ? 'here' : 'none'));
+  return (
+    <Page
+      rows={[
+        rule('Shipping', width, [
+          ...filter.words,
+          dim(lines.length > listHeight ? `${index + 1} of ${lines.length}` : ''),
+        ]),
+        header,
+        ...stretch(selected ? listed : [[dim('  Nothing matches.')]], listHeight),
+        [],
+        ...(selected ? [rule(selected.name, width), ...details(width).slice(0, height - 4 - listHeight)] : []),
+      ]}
+      keys={{
+        ...keys,
+        open: {
+          hint: 'open',
+          run: () => selected && session.showDialog(<Notice title={selected.name} body={details} />),
+        },
+        ...keysOf(session, selected),
+        ...filter.keys,
+        copy: copyKey(session, selected?.name),
+      }}
+      filter={filter}
+    />
+  );
 }
