@@ -14,6 +14,8 @@ import { Supervisor } from './pipeline/supervisor.ts';
 import { startPublisher } from './publish/publisher.ts';
 import { type ServiceContext, ServiceSlot } from './service.ts';
 import { ShippingService } from './shipping/service.ts';
+import { DownloadRunner, onlyDownloads } from './shipping/site/download-runner.ts';
+import { startSite } from './shipping/site/start.ts';
 import { systemRuntime } from './system-runtime.ts';
 import { unknownPipeline } from './unknown-pipeline.ts';
 import { VERSION } from './version.ts';
@@ -93,6 +95,7 @@ export class Agent {
   steer<T>(name: string, action: (supervisor: Supervisor) => Promise<T>): Promise<T> {
     return this.control(name, (runner) => {
       if (runner instanceof Supervisor) return action(runner);
+      if (runner instanceof DownloadRunner) throw onlyDownloads(name);
       throw new Fault({
         kind: 'fatal',
         code: 'not_for_topics',
@@ -205,10 +208,11 @@ export class Agent {
     const { name } = config.settings;
     const all = () => [...this.#entries.values()].flatMap(({ runner }) => (runner instanceof Supervisor ? runner : []));
     const runtime = systemRuntime(this.log.child({ pipeline: name }));
-    const runner =
-      'targets' in config
-        ? new Supervisor(config, this.state, runtime, all)
-        : startPublisher(config, this.state, runtime);
+    const runner = !('targets' in config)
+      ? startPublisher(config, this.state, runtime)
+      : config.changes?.kind === 'shipped'
+        ? startSite(config, config.changes, this.state, runtime, all)
+        : new Supervisor(config, this.state, runtime, all);
     const entry = { config, runner, replaced: null };
     this.#entries.set(name, entry);
     return entry;

@@ -59,3 +59,19 @@ export function shippedChangesSchema(field: Fields): z.ZodType<ShippedChanges> {
       ca: ca_file ?? null,
     }));
 }
+
+/** The pipeline's other settings that a feed rules out. */
+export function shippedConflicts(
+  sources: number,
+  shards: number,
+  snapshot: string,
+): [path: string[], message: string][] {
+  const found: [string[], string][] = [];
+  if (sources > 0)
+    found.push([['source'], 'cannot go with changes.shipped. If that server can be reached, leave out changes.']);
+  if (shards > 1)
+    found.push([['target'], 'cannot be sharded with changes.shipped, as table hashes are of whole tables.']);
+  if (snapshot === 'never')
+    found.push([['snapshot', 'mode'], "cannot be never with changes.shipped: a site starts from the feed's snapshot."]);
+  return found;
+}

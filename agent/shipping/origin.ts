@@ -1,7 +1,74 @@
+import { Fault } from '../../src/change/fault.ts';
+import type { Finding } from '../../src/change/finding.ts';
+import type { Runtime } from '../../src/change/runtime.ts';
+import { problemOf } from '../../src/replicate/status.ts';
+import { formatBookmark, startOfRound } from '../../src/shipping/position.ts';
 import type { SourceConfig } from '../config/config.ts';
 import type { ShippedChanges } from '../config/shipped-changes-schema.ts';
 import type { Origin, OriginContext } from '../pipeline/origin.ts';
+import { unaidedOrigin } from '../pipeline/origins/unaided.ts';
+import { ShippedLog } from './site/shipped-log.ts';
+import { clientFor, type Site } from './site/site.ts';
 
-export function shippedOrigin(_config: SourceConfig, _given: ShippedChanges, _context: OriginContext): Origin {
-  throw new Error('the config refuses this origin');
+export interface ShippedOrigin extends Origin {
+  /** Set by the pipeline's supervisor, before any run has connected. */
+  site: Site | null;
+  /** Of the latest run. */
+  log: ShippedLog | null;
+}
+
+/** The segments' own chain says which server they are from, so the URL may change. */
+export const feedName = ({ feed }: ShippedChanges): string => `feed ${feed}`;
+
+export function shippedOrigin(
+  config: SourceConfig,
+  given: ShippedChanges,
+  { runtime, life }: OriginContext,
+): ShippedOrigin {
+  const { settings } = config;
+  const unaided = unaidedOrigin(config, {
+    label: given.url,
+    name: feedName(given),
+    isTotallyOrdered: true,
+    startOver: 'Run `tandem resync PIPELINE`. It copies every table again, and removes the rows that the source lacks.',
+    start: async () => formatBookmark(startOfRound(0, 0)),
+    openLog(run, target, tables) {
+      if (!origin.site) throw new Error('only a running agent imports a feed');
+      origin.log = new ShippedLog(origin.site, { settings, run, target, tables, runtime });
+      return origin.log;
+    },
+    // A site must start, and import what it has, while the feed is out of reach.
+    inspect: async (_targets, signal) => (life ? [] : inspectFeedAccess(given, settings.name, runtime, signal)),
+  });
+  const inspect: Origin['inspect'] = (targets, writes, signal) =>
+    given.mode === 'download'
+      ? inspectFeedAccess(given, settings.name, runtime, signal)
+      : unaided.inspect(targets, writes, signal);
+  const origin: ShippedOrigin = { ...unaided, inspect, site: null, log: null };
+  return origin;
+}
+
+/** Asks the feed one question that orders nothing. */
+async function inspectFeedAccess(
+  given: ShippedChanges,
+  pipeline: string,
+  runtime: Runtime,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  if (given.mode === 'import') return [];
+  try {
+    using client = clientFor(given, pipeline, runtime);
+    using _reply = await client.ask('head', {}, signal);
+    return [];
+  } catch (error) {
+    if (!(error instanceof Fault)) throw error;
+    return [
+      {
+        level: 'error',
+        ...problemOf(error),
+        next: error.next.replace('Tandem keeps trying. If this lasts, c', 'C'),
+        sql: null,
+      },
+    ];
+  }
 }

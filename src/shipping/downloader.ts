@@ -22,6 +22,8 @@ export interface DownloaderParts {
   readonly client: FeedClient;
   readonly inbox: Inbox;
   readonly keys: KeyRing;
+  /** Where to start when the folder has no cursor. */
+  readonly first: Cursor;
   readonly pollMs: number;
   readonly runtime: Runtime;
 }
@@ -36,26 +38,36 @@ export const segmentGone = (url: string): Fault =>
 
 /** Keeps a site's folder filled with the feed's segments. It never stops by itself, whatever goes wrong. */
 export class Downloader {
-  readonly changed = new Wakeup();
-  cursor: Cursor = { after: null, sinceMs: 0 };
+  cursor: Cursor;
   trouble: Fault | null = null;
   /** The feed's last answer, and when it came by this machine's clock. */
   heard: { readonly answer: Answer; readonly atMs: number } | null = null;
   transfer: { readonly doneBytes: number; readonly totalBytes: number } | null = null;
   readonly totals = { segments: 0, bytes: 0, damaged: 0, resumed: 0 };
   readonly #parts: DownloaderParts;
+  readonly #stepped = new Wakeup();
   #part: string | null = null;
+  /** When the last request that was answered had been sent. */
+  #askedMs = 0;
   #failures = 0;
   #isGone = false;
   #nap = new AbortController();
 
   constructor(parts: DownloaderParts) {
     this.#parts = parts;
+    this.cursor = parts.first;
   }
 
   /** Cuts short the wait for the next poll. */
   nudge(): void {
     this.#nap.abort();
+  }
+
+  /** Returns once a request that is sent from now on has had its answer. */
+  async poll(signal: AbortSignal): Promise<void> {
+    const nowMs = this.#parts.runtime.nowMs();
+    this.nudge();
+    await this.#stepped.until(() => this.#askedMs >= nowMs, signal);
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -75,7 +87,7 @@ export class Downloader {
         if (isMissing(error)) isOpen = false;
         pauseMs = this.#failed(asFault(explainDisk(error, inbox.folder)));
       }
-      this.changed.notify();
+      this.#stepped.notify();
       using nap = new Scope(signal, this.#nap.signal);
       if (pauseMs > 0) await runtime.sleep(pauseMs, nap.signal).catch(() => {});
     }
@@ -107,10 +119,13 @@ export class Downloader {
       hashes: importing?.hashes ?? undefined,
     };
     const from = this.#part !== null && offset > 0 ? { tag: this.#part, offset } : null;
+    const askedMs = runtime.nowMs();
     using reply = await client.ask('next', asking, signal, from);
     const { answer } = reply;
     this.heard = { answer, atMs: runtime.nowMs() };
+    this.#askedMs = askedMs;
     if (answer.segment) {
+      if (this.#isGone) await this.#save(false);
       await this.#receive(reply, answer.segment);
       return 0;
     }
@@ -130,6 +145,7 @@ export class Downloader {
     const again = await inbox.readImporting();
     if (again && isSameCursor(again.cursor, importing.cursor)) {
       this.cursor = importing.cursor;
+      if (this.trouble?.kind === 'gap') this.trouble = null;
       await this.#save(false);
     }
     return again;
@@ -157,7 +173,7 @@ export class Downloader {
     const [path, keys, { after }] = [inbox.partPath(tag), this.#parts.keys(), this.cursor];
     let doneBytes = offset;
     const onKept = (keptBytes: number) => {
-      if (keptBytes > doneBytes) this.#failures = 0;
+      if (keptBytes > doneBytes) [this.trouble, this.#failures] = [null, 0];
       this.totals.bytes += keptBytes - doneBytes;
       doneBytes = keptBytes;
       this.transfer = { doneBytes, totalBytes: bytes };

@@ -88,8 +88,6 @@ export interface ReceivingStatus {
   readonly downloaded_bytes_total: number;
   readonly damaged_total: number;
   readonly resumed_total: number;
-  /** Each is an alert too. */
-  readonly problems: readonly Problem[];
 }
 
 /** `POST /v1/feeds/NAME/hash`, `recopy` (with `{ table }`) and `forget` (with `{ site }`). */

@@ -110,7 +110,7 @@ export class Cutter {
         await this.#writer.addNote({ is: 'statement', change: { ...schemaChange, effects } });
       }
       // A view that needs a new column could not be made before now.
-      this.#owesViews ||= schemaChange.changesViews || schemaChange.database !== null || this.#hasViews;
+      this.#owesViews ||= schemaChange.changesViews || this.#hasViews;
     }
     const shipped = sieve.rows(batch.changes);
     if (shipped.length > 0 || (this.#isInTransaction && batch.resumable)) {
@@ -129,7 +129,7 @@ export class Cutter {
     if (opened !== null && source.log.covers(position, opened)) await this.#stops.arrive(signal);
     await this.#stops.addSums();
     if (this.#owesViews && sieve.withheld.size === 0) {
-      const note = await source.describeDatabase(sieve.isOurs);
+      const note = await source.describeViews(sieve.isOurs);
       await this.#writer.addNote(note);
       [this.#owesViews, this.#hasViews] = [false, note.views.length > 0];
     }

@@ -89,9 +89,9 @@ export class Point implements AsyncDisposable {
   }
 
   /** Fills a segment with a table's definition and all of its rows. */
-  async copy(table: string, writer: SegmentWriter, onRows: (rows: number) => void): Promise<void> {
+  async copy(table: string, redefines: boolean, writer: SegmentWriter, onRows: (rows: number) => void): Promise<void> {
     const schema = this.schemas.get(table);
-    writer.addNote({ is: 'copy', table, script: this.#scripts.get(table) ?? null });
+    writer.addNote({ is: 'copy', table, script: this.#scripts.get(table) ?? null, redefines });
     if (!schema) return;
     const key = keyColumns(schema).map((name) => columnIndex(schema, name));
     const shape = { ...schema, key: key.length > 0 ? key : [0], copied: [...schema.columns.keys()], routing: [] };

@@ -110,23 +110,24 @@ export class Sieve {
 
   /** Whether sites are to get this statement. One that names any other table would tell of it, and could not run. */
   statement({ effects, database, script }: SchemaChange): boolean {
-    if (database === 'dropped') return true;
+    if (database !== null) return true;
     const named = effects.flatMap(tablesOf);
     const changed = effects.flatMap((effect) => (effect.action === 'create' ? [effect.table] : tablesOf(effect)));
     if (!changed.some(this.isOurs)) return false;
-    const ships =
-      parseScript(script).action === 'run' && named.every((table) => this.isOurs(table) && !this.withheld.has(table));
-    if (!ships) this.owe(changed.filter(this.isOurs), 'withheld');
-    for (const effect of ships ? effects : []) {
-      // A site may compute other values, or replay no statement at all.
-      if (effect.action === 'rename' || (effect.action === 'alter' && effect.changes !== 'nothing'))
-        this.owe([effect.table]);
-    }
+    const isRunnable = parseScript(script).action === 'run' && named.length === changed.length;
+    const ships = isRunnable && named.every((table) => this.isOurs(table) && !this.withheld.has(table));
+    // A site that does not mirror, or that lacks one of the tables, cannot move rows between them.
+    const alters = effects.filter((effect) => effect.action === 'alter');
+    const movesRows =
+      effects.some(({ action }) => action === 'rename') || (alters.length > 0 && new Set(named).size > 1);
+    if (!ships || movesRows) this.owe(changed.filter(this.isOurs), 'withheld');
+    // A site may compute other values, or replay no statement at all.
+    else this.owe(alters.filter(({ changes }) => changes !== 'nothing').map(({ table }) => table));
     return ships;
   }
 
-  #mayCascade({ shape, before, after }: Change): boolean {
-    const keys = before && this.#cascades.get(shape.name);
+  #mayCascade({ shape, before, after, skipsCascades }: Change): boolean {
+    const keys = before && !skipsCascades && this.#cascades.get(shape.name);
     if (!keys) return false;
     if (!after) return keys.some(({ actsOnDelete }) => actsOnDelete);
     const isChanged = (at: number) => at === -1 || (after[at] !== undefined && after[at] !== before[at]);

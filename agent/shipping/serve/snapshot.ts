@@ -42,10 +42,10 @@ export async function makeSnapshot(
   };
   try {
     const schemas = [...point.schemas.values()];
-    const database = await source.describeDatabase(isOurs);
+    const views = await source.describeViews(isOurs);
     await append(async (writer) => {
-      const estimates = await source.catalog.estimateRows();
-      writer.addNote({ is: 'tables', tables: schemas.map(({ name }) => ({ name, rows: estimates.get(name) ?? 0 })) });
+      writer.addNote({ is: 'tables', tables: schemas.map(({ name }) => name) });
+      writer.addNote(await source.describeDefaults());
     });
     for (const [index, { name }] of schemas.entries()) {
       let done = 0;
@@ -53,12 +53,12 @@ export async function makeSnapshot(
         done += rows;
         tell(`Taking a snapshot: table ${index + 1} of ${schemas.length}, ${name}, ${plural(done, 'row')}.`);
       };
-      await append((writer) => point.copy(name, writer, onRows));
+      await append((writer) => point.copy(name, false, writer, onRows));
     }
     tell('Taking a snapshot: hashing its tables.');
     await append(async (writer) => {
       const salt = newSalt();
-      writer.addNote(database);
+      writer.addNote(views);
       if (source.config.hashEveryMs !== 0) {
         writer.addNote({ is: 'hash_point', salt, tables: schemas.map(hashedTableOf) });
         writer.addNote({ is: 'hash_sums', salt, sums: await point.sums(schemas, salt, runtime, signal) });

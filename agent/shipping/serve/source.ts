@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import type { Runtime } from '../../../src/change/runtime.ts';
 import { MysqlChangeLog } from '../../../src/mysql/binlog/mysql-change-log.ts';
+import type { Script } from '../../../src/mysql/ddl/script.ts';
 import { Pool } from '../../../src/mysql/pool.ts';
 import { databaseCollation } from '../../../src/mysql/schema/collations.ts';
 import { MysqlCatalog } from '../../../src/mysql/schema/mysql-catalog.ts';
@@ -38,14 +39,24 @@ export class FeedSource {
   }
 
   /** Views are as they are now, with no DEFINER and no name of the source's database. */
-  describeDatabase(wants: (view: string) => boolean): Promise<NoteOf<'database'>> {
+  describeViews(wants: (view: string) => boolean): Promise<NoteOf<'views'>> {
     return this.pool.use(async (connection) => {
       const views = [...(await readViews(connection, SITE_DATABASE, wants))].flatMap(([name, view]) => {
         if (typeof view !== 'string') return [{ ...view, name, names: [...view.names] }];
         this.#runtime.log.warn({ code: 'view_not_mirrored' }, `View ${name} could not be read on the source: ${view}.`);
         return [];
       });
-      return { is: 'database', collation: await databaseCollation(connection), views };
+      return { is: 'views', views };
     });
+  }
+
+  /** Gives a site's database the default collation on which later statements rely. */
+  async describeDefaults(): Promise<NoteOf<'statement'>> {
+    const script: Script = {
+      action: 'mirror_defaults',
+      collation: (await this.pool.use(databaseCollation)) ?? undefined,
+    };
+    const change = { summary: 'ALTER DATABASE', effects: [], changesViews: false, script: JSON.stringify(script) };
+    return { is: 'statement', change: { ...change, database: 'altered' } };
   }
 }

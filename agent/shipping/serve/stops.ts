@@ -100,7 +100,7 @@ export class Stops {
     await using writer = this.#writer;
     for (const table of tables) {
       let done = 0;
-      await point.copy(table, await writer.segment(), (rows) => {
+      await point.copy(table, sieve.withheld.has(table), await writer.segment(), (rows) => {
         done += rows;
         orders.mend.doing = `Copying table ${table} into the log: ${plural(done, 'row')}.`;
       });

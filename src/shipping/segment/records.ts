@@ -91,14 +91,20 @@ export const note = z.discriminatedUnion('is', [
       script: z.string(),
     }),
   }),
-  /** The rest of the segment is every row that the table has here. A null `script` says that there is no such table. */
-  z.object({ is: z.literal('copy'), table: z.string(), script: z.string().nullable() }),
-  /** Starts a snapshot: the tables that follow, and roughly how many rows they have. */
-  z.object({ is: z.literal('tables'), tables: z.array(z.object({ name: z.string(), rows: z.number() })).readonly() }),
-  /** Every view of the feed, and the default collation of its database. */
+  /** The rest of the segment is every row that the table has here. */
   z.object({
-    is: z.literal('database'),
-    collation: z.string().nullable(),
+    is: z.literal('copy'),
+    table: z.string(),
+    /** Its CREATE TABLE, or null if there is no such table. */
+    script: z.string().nullable(),
+    /** Whether statements that changed its definition may have been left out of the log. */
+    redefines: z.boolean(),
+  }),
+  /** Starts a snapshot: the tables that follow. */
+  z.object({ is: z.literal('tables'), tables: names }),
+  /** Every view of the feed. */
+  z.object({
+    is: z.literal('views'),
     views: z.array(z.object({ name: z.string(), definition: z.string(), collation: z.string(), names })).readonly(),
   }),
   /** The source's tables were hashed as they are here. The sums follow, perhaps many segments later. */

@@ -5,7 +5,7 @@ import type { Row, Value } from '../../change/value.ts';
 // A change is its flags, the number of its shape, its time if that differs from the last, and its one or two rows.
 // A cell is a number, and then as many bytes as that is above FIRST_LENGTH.
 
-const [HAS_BEFORE, HAS_AFTER, HAS_TIME] = [1, 2, 4];
+const [HAS_BEFORE, HAS_AFTER, HAS_TIME, SKIPS_CASCADES] = [1, 2, 4, 8];
 const [NULL, UNCHANGED, WIDE, FIRST_LENGTH] = [0, 1, 2, 3];
 /** Of a value that stands for something other than bytes, such as an ENUM's error value. */
 const NOT_A_BYTE = /[\u0100-\uffff]/;
@@ -22,10 +22,14 @@ export class ChangeEncoder {
     return this.#at;
   }
 
-  add({ before, after, timeUs }: WholeChange, shapeNumber: number): void {
+  add({ before, after, timeUs, skipsCascades }: WholeChange, shapeNumber: number): void {
     const hasTime = timeUs !== this.#timeUs;
     this.#reserve(1 + LONGEST_NUMBER_BYTES + 8);
-    this.#buffer[this.#at++] = (before ? HAS_BEFORE : 0) | (after ? HAS_AFTER : 0) | (hasTime ? HAS_TIME : 0);
+    this.#buffer[this.#at++] =
+      (before ? HAS_BEFORE : 0) |
+      (after ? HAS_AFTER : 0) |
+      (hasTime ? HAS_TIME : 0) |
+      (skipsCascades ? SKIPS_CASCADES : 0);
     this.#number(shapeNumber);
     if (hasTime) this.#at = this.#buffer.writeDoubleBE(timeUs, this.#at);
     this.#timeUs = timeUs;
@@ -109,7 +113,8 @@ export function decodeChanges(body: Buffer, shapes: readonly TableShape[]): Whol
     }
     const before = flags & HAS_BEFORE ? row(shape.columns.length, null) : null;
     const after = flags & HAS_AFTER ? row(shape.columns.length, before) : null;
-    changes.push({ whole: true, shape, before, after, timeUs });
+    const change: WholeChange = { whole: true, shape, before, after, timeUs };
+    changes.push(flags & SKIPS_CASCADES ? { ...change, skipsCascades: true } : change);
   }
   return changes;
 }

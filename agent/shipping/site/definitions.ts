@@ -1,0 +1,86 @@
+import type { Logger } from '../../../src/change/runtime.ts';
+import type { Selection } from '../../../src/change/selection.ts';
+import type { PipelineSettings, TableRules } from '../../../src/change/settings.ts';
+import { parseScript } from '../../../src/mysql/ddl/script.ts';
+import { tokenize } from '../../../src/mysql/ddl/tokens.ts';
+import { ServerFault } from '../../../src/mysql/errors.ts';
+import { loosened } from '../../../src/mysql/schema/loosening.ts';
+import { TableBuilder } from '../../../src/mysql/schema/table-builder.ts';
+import { parseDefinition } from '../../../src/mysql/schema/table-definition.ts';
+import { openForDdl } from '../../../src/mysql/schema/target-session.ts';
+import { Translation } from '../../../src/mysql/schema/translation.ts';
+import { writeViews } from '../../../src/mysql/schema/views.ts';
+import { wantedDefinition } from '../../../src/mysql/schema/wanted-definition.ts';
+import { quoteName } from '../../../src/mysql/sql.ts';
+import { lowerCased } from '../../../src/replicate/table-fit.ts';
+import type { NoteOf } from '../../../src/shipping/segment/records.ts';
+import { SITE_DATABASE } from '../../../src/shipping/views.ts';
+import type { PipelineStore } from '../../../src/state/pipeline-store.ts';
+import { statementFailed } from '../../../src/unaided/faults.ts';
+import type { TargetSide } from '../../pipeline/origin.ts';
+import { siteRecordOf } from './records.ts';
+
+interface DefinitionParts {
+  readonly settings: PipelineSettings;
+  readonly selection: Selection;
+  readonly target: TargetSide;
+  readonly store: PipelineStore;
+  readonly log: Logger;
+}
+
+/** Mirrors the definitions that a feed states outright, where a log has statements. Each is safe to repeat. */
+export class Definitions {
+  readonly #parts: DefinitionParts;
+  readonly #builder: TableBuilder;
+  #viewFailures: readonly string[] = [];
+
+  constructor(parts: DefinitionParts) {
+    this.#parts = parts;
+    this.#builder = new TableBuilder(parts.settings.stamp);
+  }
+
+  /** The table keeps its rows only if it is defined so already. */
+  async redefine(table: string, json: string, { key, ignoreColumns }: TableRules): Promise<void> {
+    const { settings, target } = this.#parts;
+    const script = parseScript(json);
+    if (script.action !== 'run') return;
+    const printed = parseDefinition([...tokenize(script.sql, { ...script, sqlMode: BigInt(script.sqlMode) })]);
+    const definition = loosened(printed, (name) =>
+      lowerCased(ignoreColumns).includes(name.toLowerCase()) ? 'nothing' : 'values',
+    );
+    using connection = await openForDdl(target.pool);
+    const translation = await Translation.from(script, connection);
+    const wanted = wantedDefinition(table, definition, { stamp: settings.stamp, key }, translation);
+    await target
+      .fenced(() => this.#builder.rebuild(connection, table, wanted))
+      .catch((error: unknown) => {
+        throw error instanceof ServerFault && error.kind !== 'transient'
+          ? statementFailed(`CREATE TABLE ${table}`, error)
+          : error;
+      });
+  }
+
+  /** One that fails is tried again with the feed's next schema change. */
+  async mirrorViews(note: NoteOf<'views'>): Promise<void> {
+    const { selection, target, store, log } = this.#parts;
+    const record = siteRecordOf(store);
+    const [anywhere, here] = [quoteName(SITE_DATABASE), quoteName(target.pool.address.database)];
+    const views = new Map(
+      note.views
+        .filter(({ name }) => selection.rulesFor(name))
+        .map(({ name, definition, collation, names }) => [
+          name,
+          { definition: definition.split(anywhere).join(here), collation, names: new Set(names) },
+        ]),
+    );
+    const ours = [...new Set([...record.value.views, ...views.keys()])];
+    if (ours.length === 0) return;
+    record.update({ views: ours });
+    using connection = await openForDdl(target.pool);
+    const failures = await target.fenced(() => writeViews(connection, views, (view) => ours.includes(view)));
+    if (failures.length === 0) record.update({ views: [...views.keys()] });
+    for (const failure of failures)
+      if (!this.#viewFailures.includes(failure)) log.warn({ code: 'view_not_mirrored' }, failure);
+    this.#viewFailures = failures;
+  }
+}

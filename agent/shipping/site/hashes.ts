@@ -1,0 +1,117 @@
+import type { Catalog } from '../../../src/change/catalog.ts';
+import { isFault } from '../../../src/change/fault.ts';
+import type { Runtime } from '../../../src/change/runtime.ts';
+import type { Selection } from '../../../src/change/selection.ts';
+import type { PipelineSettings, TableRules } from '../../../src/change/settings.ts';
+import { findColumn, type TableSchema } from '../../../src/change/table.ts';
+import { MysqlDigests } from '../../../src/mysql/mysql-digests.ts';
+import { MysqlCatalog } from '../../../src/mysql/schema/mysql-catalog.ts';
+import { Renames } from '../../../src/replicate/renames.ts';
+import { chooseKey, lowerCased } from '../../../src/replicate/table-fit.ts';
+import type { HashedTable, NoteOf, TableSum } from '../../../src/shipping/segment/records.ts';
+import { hashesAlike, sumTable, unhashed } from '../../../src/shipping/table-sum.ts';
+import type { PipelineStore } from '../../../src/state/pipeline-store.ts';
+import type { HashReport, TableVerdict } from '../../control/api/shipping.ts';
+import type { TargetSide } from '../../pipeline/origin.ts';
+import { plural } from '../../text/quantities.ts';
+import { siteRecordOf } from './records.ts';
+
+/** A site that is catching up hashes for at most a fifth of its time. */
+const REST_PER_WORK = 4;
+
+interface HashParts {
+  readonly settings: PipelineSettings;
+  readonly selection: Selection;
+  readonly target: TargetSide;
+  readonly tables: Catalog;
+  readonly store: PipelineStore;
+  readonly runtime: Runtime;
+  /** Keeps a sentence for operators to read. */
+  readonly record: (message: string) => void;
+}
+
+/** Why equal rows might not have equal hashes, or null. */
+function obstacleTo({ columns }: HashedTable, schema: TableSchema, rules: TableRules): string | null {
+  for (const column of columns) {
+    const own = findColumn(schema, column.name);
+    if (lowerCased(rules.ignoreColumns).includes(column.name.toLowerCase())) return `column ${column.name} is ignored`;
+    if (!own) return `this site lacks column ${column.name}`;
+    if (!hashesAlike(column, own)) return `column ${column.name} has another type or charset here`;
+  }
+  return null;
+}
+
+function judge(source: TableSum, own: TableSum | undefined): TableVerdict {
+  const table = source.name;
+  if (source.sum === null || !own || own.sum === null)
+    return { table, verdict: 'inconclusive', detail: source.why ?? own?.why ?? 'it was not hashed here' };
+  if (source.sum === own.sum && source.rows === own.rows) return { table, verdict: 'match', detail: null };
+  const counts = `it has ${plural(own.rows, 'row')} here and ${source.rows} on the source`;
+  return { table, verdict: 'mismatch', detail: source.rows === own.rows ? 'some values differ' : counts };
+}
+
+/** Hashes the site's tables where the source's were hashed, and compares once the source's sums arrive. */
+export class SiteHashes {
+  readonly #parts: HashParts;
+  #restedMs = 0;
+
+  constructor(parts: HashParts) {
+    this.#parts = parts;
+  }
+
+  get isRested(): boolean {
+    return this.#parts.runtime.nowMs() >= this.#restedMs;
+  }
+
+  /** All before the point must have landed, and nothing after it. */
+  async take({ salt, tables: hashed }: NoteOf<'hash_point'>, takenMs: number, signal: AbortSignal): Promise<void> {
+    const { settings, selection, target, tables, store, runtime } = this.#parts;
+    const startedMs = runtime.nowMs();
+    const catalog = new MysqlCatalog(target.pool);
+    await catalog.describe();
+    const digests = new Renames(settings).reader(new MysqlDigests(target.pool, catalog));
+    const sumOf = async (table: HashedTable, rules: TableRules): Promise<TableSum> => {
+      const schema = tables.tables.get(table.name);
+      // As if it were empty: a table that is not here lacks every row.
+      if (!schema) return { name: table.name, rows: 0, sum: '0', why: null };
+      const obstacle = obstacleTo(table, schema, rules);
+      if (obstacle) return unhashed(table.name, obstacle);
+      const key = chooseKey(schema, rules);
+      const rest = async () => signal.throwIfAborted();
+      return sumTable({ digests, salt, hashed: table, schema, key: 'code' in key ? [] : key, rest }).catch((error) =>
+        isFault(error, 'fatal', 'schema', 'row') && !signal.aborted
+          ? unhashed(table.name, error.message)
+          : Promise.reject(error),
+      );
+    };
+    const sums: TableSum[] = [];
+    for (const table of hashed) {
+      const rules = selection.rulesFor(table.name);
+      if (rules) sums.push(await sumOf(table, rules));
+    }
+    siteRecordOf(store).update({ hashed: { salt, takenMs, sums } });
+    this.#restedMs = runtime.nowMs() + (runtime.nowMs() - startedMs) * REST_PER_WORK;
+  }
+
+  compare({ salt, sums }: NoteOf<'hash_sums'>): void {
+    const { selection, store, runtime, record } = this.#parts;
+    const { hashed, report: last } = siteRecordOf(store).value;
+    if (hashed?.salt !== salt) return;
+    const own = new Map(hashed.sums.map((sum) => [sum.name, sum]));
+    const verdicts = sums.filter(({ name }) => selection.rulesFor(name)).map((sum) => judge(sum, own.get(sum.name)));
+    const others = (['mismatch', 'inconclusive'] as const).flatMap((kind) =>
+      verdicts.filter(({ verdict }) => verdict === kind),
+    );
+    const report: HashReport = {
+      verdict: others[0]?.verdict ?? 'match',
+      taken_ms: Math.round(hashed.takenMs),
+      matched: verdicts.length - others.length,
+      others,
+    };
+    siteRecordOf(store).update({ hashed: null, report });
+    const message = `Table hashes: ${report.verdict}, with ${report.matched} of ${plural(verdicts.length, 'table')} equal.`;
+    if (report.verdict === 'mismatch') runtime.log.warn({ code: 'hash_mismatch' }, message);
+    else runtime.log.info({}, message);
+    if (report.verdict !== last?.verdict) record(message);
+  }
+}

@@ -1,0 +1,162 @@
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { asFault, Fault } from '../../../src/change/fault.ts';
+import type { Runtime } from '../../../src/change/runtime.ts';
+import { type Problem, problemOf } from '../../../src/replicate/status.ts';
+import { FeedClient } from '../../../src/shipping/client.ts';
+import { Downloader, segmentGone } from '../../../src/shipping/downloader.ts';
+import { type Cursor, Inbox, isSameCursor } from '../../../src/shipping/inbox.ts';
+import type { KeyRing } from '../../../src/shipping/keys.ts';
+import { type Bookmark, cursorAt } from '../../../src/shipping/position.ts';
+import type { Header } from '../../../src/shipping/segment/records.ts';
+import type { ShippedChanges } from '../../config/shipped-changes-schema.ts';
+import type { ReceivingStatus } from '../../control/api/shipping.ts';
+import { keyRingOf } from '../key-ring.ts';
+
+export function clientFor(given: ShippedChanges, pipeline: string, runtime: Runtime): FeedClient {
+  const { url, feed, ca, keyFile } = given;
+  const address = { url, feed, ca, site: given.site ?? `${hostname()}/${pipeline}` };
+  return new FeedClient(address, keyRingOf(keyFile, feed), process.env, runtime);
+}
+
+/** The receiving end of a feed: a folder of segments, and the download into it unless another agent does that. */
+export class Site {
+  readonly given: ShippedChanges;
+  readonly inbox: Inbox;
+  readonly keys: KeyRing;
+  readonly #pipeline: string;
+  readonly #runtime: Runtime;
+  #download: { readonly client: FeedClient; readonly downloader: Downloader } | null = null;
+  /** Why there can be no download at all. */
+  #refusal: Fault | null = null;
+  /** What the agent that downloads has last written. */
+  #elsewhere: Awaited<ReturnType<Inbox['readDownloading']>> = null;
+  #damaged = 0;
+
+  constructor(given: ShippedChanges, pipeline: string, stateFolder: string, runtime: Runtime) {
+    this.given = given;
+    this.inbox = new Inbox(given.folder ?? join(stateFolder, 'shipped', pipeline));
+    this.keys = keyRingOf(given.keyFile, given.feed);
+    this.#pipeline = pipeline;
+    this.#runtime = runtime;
+  }
+
+  /** Downloads until the signal aborts. `first` is for a folder that has no cursor. Never rejects. */
+  async download(first: Cursor, signal: AbortSignal): Promise<void> {
+    const { given, inbox, keys } = this;
+    if (given.mode === 'import') return;
+    try {
+      using client = clientFor(given, this.#pipeline, this.#runtime);
+      const downloader = new Downloader({ client, inbox, keys, first, pollMs: given.pollMs, runtime: this.#runtime });
+      this.#download = { client, downloader };
+      await downloader.run(signal);
+    } catch (error) {
+      this.#refusal = asFault(error);
+      this.#runtime.log.error({ code: this.#refusal.code, next: this.#refusal.next }, this.#refusal.message);
+    }
+  }
+
+  get downloader(): Downloader | null {
+    return this.#download?.downloader ?? null;
+  }
+
+  get trouble(): Fault | null {
+    return this.#refusal ?? this.downloader?.trouble ?? null;
+  }
+
+  /** Whether the feed takes this site's keys, so that a segment under a retired one can be fetched again. */
+  get isAccepted(): boolean {
+    return Boolean(this.downloader?.heard) && this.trouble === null;
+  }
+
+  get feedLagMs(): number {
+    return this.downloader?.heard?.answer.lagMs ?? 0;
+  }
+
+  /** The server's clock, as well as it is known. */
+  get serverNowMs(): number {
+    return this.#runtime.nowMs() + (this.#download?.client.skewMs ?? this.#elsewhere?.skewMs ?? 0);
+  }
+
+  /** The time that a segment is open, and one poll, are how shipping works. Lag is what comes on top. */
+  ageOf({ dueMs }: Header): number {
+    return Math.max(0, this.serverNowMs - dueMs - this.given.pollMs);
+  }
+
+  nudge(): void {
+    this.downloader?.nudge();
+  }
+
+  noteDamage(path: string, { code, next, message }: Fault): void {
+    this.#damaged++;
+    this.#runtime.log.warn({ code, next, file: path }, message);
+  }
+
+  /** Why the segment that the import lacks is not on its way, or null. */
+  async obstacleAfter(mark: Bookmark): Promise<Fault | null> {
+    const { downloader, trouble, inbox, given } = this;
+    const wanted = cursorAt(mark);
+    if (given.mode !== 'import')
+      return trouble?.kind === 'gap' && downloader && !isSameCursor(downloader.cursor, wanted) ? null : trouble;
+    this.#elsewhere = await inbox.readDownloading();
+    if (this.#elsewhere?.gone && isSameCursor(this.#elsewhere.cursor, wanted)) return segmentGone(given.url);
+    const { after } = mark;
+    if (!after || !(await inbox.hasAfter({ ...after, sequence: after.sequence + 1 })) || (await inbox.hasAfter(after)))
+      return null;
+    return new Fault({
+      kind: 'transient',
+      code: 'segment_missing',
+      message: `${inbox.pathAfter(after)} is missing, and later segments are there.`,
+      next: 'The agent that downloads into that folder fetches it again. If files are carried there, bring this one.',
+    });
+  }
+
+  /** Waits until the feed has sealed all that its source has committed by now, and gives that segment's number. */
+  async flushFeed(signal: AbortSignal): Promise<number> {
+    for (;;) {
+      if (this.#refusal) throw this.#refusal;
+      using reply = await this.#download?.client
+        .ask('head', {}, signal)
+        .catch((error: unknown) => (error instanceof Fault && !signal.aborted ? undefined : Promise.reject(error)));
+      if (reply?.answer.status === 200 && reply.answer.tip) {
+        await this.downloader?.poll(signal);
+        return reply.answer.tip.sequence;
+      }
+      await this.#runtime.sleep(250, signal);
+    }
+  }
+
+  /** What needs a person at the download's end. */
+  problems(): Problem[] {
+    const code = this.downloader?.heard?.answer.trouble;
+    const stalled = {
+      code: 'feed_stalled',
+      message: `The feed at ${this.given.url} is held up by ${code}, so changes or a snapshot may be late.`,
+      next: 'See `tandem status` on its server.',
+    };
+    const { trouble } = this;
+    if (!trouble) return code ? [stalled] : [];
+    return [{ ...problemOf(trouble), next: trouble.next.replace(' PIPELINE`', ` ${this.#pipeline}\``) }];
+  }
+
+  status(): ReceivingStatus {
+    const { given, downloader } = this;
+    const { heard = null, transfer = null, totals } = downloader ?? {};
+    const after = downloader?.cursor.after;
+    const tip = heard?.answer.tip;
+    return {
+      feed: given.url,
+      mode: given.mode,
+      latest: tip?.sequence ?? null,
+      downloaded: after && after.chain === tip?.chain ? after.sequence : null,
+      imported: null,
+      heard_ago_ms: heard && Math.round(this.#runtime.nowMs() - heard.atMs),
+      transfer: transfer && { done_bytes: transfer.doneBytes, total_bytes: transfer.totalBytes },
+      copying: null,
+      hashes: null,
+      downloaded_bytes_total: totals?.bytes ?? 0,
+      damaged_total: this.#damaged + (totals?.damaged ?? 0),
+      resumed_total: totals?.resumed ?? 0,
+    };
+  }
+}
