@@ -12,7 +12,7 @@ import { settingsFields, settingsOf } from '../config/settings-schema.ts';
 import type { FeedConfig, ShippingConfig } from '../config/shipping-schema.ts';
 import { listenerUnusable } from './serve/listener.ts';
 import { keyColumns } from './serve/point.ts';
-import { asTableRules, Sieve } from './serve/sieve.ts';
+import { asTableRules, Sieve, unsupportedProblem } from './serve/sieve.ts';
 
 const errorOf = (error: unknown): Finding => ({ level: 'error', ...problemOf(asFault(error)), sql: null });
 
@@ -29,21 +29,13 @@ async function inspectFeed(config: FeedConfig): Promise<NamedInspection> {
   const findings = await inspectFeedServer(config, scope.signal);
   if (findings.some(({ level }) => level === 'error')) return { name, findings };
   const schemas = await new MysqlCatalog(new Pool(config.source, 1, scope.signal)).describe();
-  const sieve = new Sieve(config.tables, schemas, { owed: [], withheld: [] });
+  const sieve = new Sieve(config.tables, schemas, { owed: [], withheld: [], shipped: [] });
   const warn = (code: string, message: string, next: string) =>
     findings.push({ level: 'warning', code, message, next, sql: null });
   for (const schema of schemas.values().filter((table) => sieve.isOurs(table.name))) {
     const { name: table, unsupported } = schema;
-    if (unsupported) {
-      const message = `Table ${table} cannot be shipped: ${unsupported}.`;
-      findings.push({
-        level: 'error',
-        code: 'table_unsupported',
-        message,
-        next: 'Leave it out of `tables`.',
-        sql: null,
-      });
-    } else if (keyColumns(schema).length === 0) {
+    if (unsupported) findings.push({ level: 'error', ...unsupportedProblem(schema), sql: null });
+    else if (keyColumns(schema).length === 0) {
       const next = `Add one, or name its identifying columns as \`tables.${table}.key\` at each site.`;
       warn('table_has_no_key', `Table ${table} has no primary key and no NOT NULL unique key.`, next);
     }

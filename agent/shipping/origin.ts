@@ -1,5 +1,6 @@
 import { Fault } from '../../src/change/fault.ts';
 import type { Finding } from '../../src/change/finding.ts';
+import { noSource } from '../../src/change/no-source.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import { formatBookmark, startOfRound } from '../../src/shipping/position.ts';
@@ -7,6 +8,7 @@ import type { SourceConfig } from '../config/config.ts';
 import type { ShippedChanges } from '../config/shipped-changes-schema.ts';
 import type { Origin, OriginContext } from '../pipeline/origin.ts';
 import { unaidedOrigin } from '../pipeline/origins/unaided.ts';
+import { FeedTables } from './site/feed-tables.ts';
 import { ShippedLog } from './site/shipped-log.ts';
 import { clientFor, type Site } from './site/site.ts';
 
@@ -26,6 +28,7 @@ export function shippedOrigin(
   { runtime, life }: OriginContext,
 ): ShippedOrigin {
   const { settings } = config;
+  let feedTables: FeedTables | null = null;
   const unaided = unaidedOrigin(config, {
     label: given.url,
     name: feedName(given),
@@ -33,8 +36,8 @@ export function shippedOrigin(
     startOver: 'Run `tandem resync PIPELINE`. It copies every table again, and removes the rows that the source lacks.',
     start: async () => formatBookmark(startOfRound(0, 0)),
     openLog(run, target, tables) {
-      if (!origin.site) throw new Error('only a running agent imports a feed');
-      origin.log = new ShippedLog(origin.site, { settings, run, target, tables, runtime });
+      if (!origin.site || !feedTables) throw noSource('This command');
+      origin.log = new ShippedLog(origin.site, { settings, run, target, tables, feedTables, runtime });
       return origin.log;
     },
     // A site must start, and import what it has, while the feed is out of reach.
@@ -44,7 +47,12 @@ export function shippedOrigin(
     given.mode === 'download'
       ? inspectFeedAccess(given, settings.name, runtime, signal)
       : unaided.inspect(targets, writes, signal);
-  const origin: ShippedOrigin = { ...unaided, inspect, site: null, log: null };
+  const connect: Origin['connect'] = (run) => {
+    if (!run.target || !origin.site) return unaided.connect(run);
+    feedTables = new FeedTables(settings, run.target, run.store);
+    return unaided.connect({ ...run, target: { ...run.target, catalog: feedTables.catalog } });
+  };
+  const origin: ShippedOrigin = { ...unaided, inspect, connect, site: null, log: null };
   return origin;
 }
 

@@ -23,6 +23,9 @@ export interface FeedAddress {
 export interface Asking {
   readonly after?: string | undefined;
   readonly since?: number | undefined;
+  /** Asks for the rest of a segment, if it is still the one with this tag. */
+  readonly part?: string | undefined;
+  readonly offset?: number | undefined;
   readonly doubt?: 1 | undefined;
   readonly imported?: number | undefined;
   readonly hashes?: Verdict | undefined;
@@ -55,16 +58,9 @@ export class FeedClient implements Disposable {
     this.#agent = new Agent({ keepAlive: true, timeout: SILENCE_MS, proxyEnv, ...(address.ca && { ca: address.ca }) });
   }
 
-  /** `from` asks for the rest of a segment, if it is still the one with that tag. */
-  async ask(
-    verb: 'next' | 'head',
-    asking: Asking,
-    signal: AbortSignal,
-    from: { readonly tag: string; readonly offset: number } | null = null,
-  ): Promise<Reply> {
-    const range = from ? { range: `bytes=${from.offset}-`, 'if-range': `"${from.tag}"` } : {};
+  async ask(verb: 'next' | 'head', asking: Asking, signal: AbortSignal): Promise<Reply> {
     for (let attempt = 1; ; attempt++) {
-      const reply = await this.#exchange(verb, asking, range, signal);
+      const reply = await this.#exchange(verb, asking, signal);
       if (reply.answer.status !== STALE_REQUEST) return reply;
       reply[Symbol.dispose]();
       if (attempt > 1) throw this.#unreachable('requests arrive too late');
@@ -75,7 +71,7 @@ export class FeedClient implements Disposable {
     this.#agent.destroy();
   }
 
-  async #exchange(verb: string, asking: Asking, range: object, signal: AbortSignal): Promise<Reply> {
+  async #exchange(verb: string, asking: Asking, signal: AbortSignal): Promise<Reply> {
     const keys = this.#keys();
     const nonce = randomBytes(16).toString('hex');
     const time = Math.round(this.#runtime.nowMs() + this.skewMs);
@@ -83,6 +79,7 @@ export class FeedClient implements Disposable {
     const query = new URLSearchParams(
       given.flatMap(([name, value]): [string, string][] => (value === undefined ? [] : [[name, `${value}`]])),
     );
+    const range = asking.part ? { range: `bytes=${asking.offset}-`, 'if-range': `"${asking.part}"` } : {};
     const headers = { authorization: signRequest(keys, verb, query), 'cache-control': 'no-store', ...range };
     const response = await this.#send(`${this.address.url}/${verb}?${query}`, headers, signal);
     const answer = checkAnswer(keys, nonce, String(response.headers[ANSWER_HEADER]));

@@ -4,7 +4,7 @@ import { backoffMs } from '../change/retries.ts';
 import type { Runtime } from '../change/runtime.ts';
 import { Scope, Wakeup } from '../change/waiting.ts';
 import type { FeedClient, Reply } from './client.ts';
-import { Damage, explainDisk, isMissing } from './faults.ts';
+import { Damage, explainDisk, isMissing, segmentGone } from './faults.ts';
 import { syncToDisk } from './files.ts';
 import { type Cursor, type Importing, type Inbox, isSameCursor } from './inbox.ts';
 import type { KeyRing } from './keys.ts';
@@ -27,14 +27,6 @@ export interface DownloaderParts {
   readonly pollMs: number;
   readonly runtime: Runtime;
 }
-
-export const segmentGone = (url: string): Fault =>
-  new Fault({
-    kind: 'gap',
-    code: 'segment_gone',
-    message: `${url} no longer has the segment that this site needs next. Its retention has passed it, or the server's state was lost or restored.`,
-    next: 'Run `tandem resync PIPELINE`. It copies every table again, and removes the rows that were deleted meanwhile.',
-  });
 
 /** Keeps a site's folder filled with the feed's segments. It never stops by itself, whatever goes wrong. */
 export class Downloader {
@@ -114,13 +106,13 @@ export class Downloader {
     const offset = this.#part === null ? 0 : await trimPart(inbox.partPath(this.#part));
     const asking = {
       ...(after ? { after: after.hash } : { since: Math.ceil(sinceMs) }),
+      ...(this.#part !== null && offset > 0 && { part: this.#part, offset }),
       doubt: this.trouble instanceof Damage && this.#failures >= DOUBT_AFTER ? (1 as const) : undefined,
       imported: importing?.imported ?? undefined,
       hashes: importing?.hashes ?? undefined,
     };
-    const from = this.#part !== null && offset > 0 ? { tag: this.#part, offset } : null;
     const askedMs = runtime.nowMs();
-    using reply = await client.ask('next', asking, signal, from);
+    using reply = await client.ask('next', asking, signal);
     const { answer } = reply;
     this.heard = { answer, atMs: runtime.nowMs() };
     this.#askedMs = askedMs;

@@ -48,3 +48,12 @@ export function explainDisk(error: unknown, folder: string): unknown {
     cause: error,
   });
 }
+
+export const segmentGone = (feed: string): Fault =>
+  new Fault({
+    kind: 'gap',
+    code: 'segment_gone',
+    message: `${feed} no longer has the segment that this site needs next. Its retention has passed it, or the server's state was lost or restored.`,
+    next: 'Run `tandem resync PIPELINE`. It copies every table again, and removes the rows that were deleted meanwhile.',
+  });
+

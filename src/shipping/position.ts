@@ -14,6 +14,8 @@ const bookmark = z.object({
   /** The last segment that is done, and how far into the next the import has come. */
   after: place.nullable(),
   step: z.int(),
+  /** The salt of that next segment, once it has been begun. */
+  within: z.string().nullable(),
   /** By the server's clock: the site's rows are at least this new, so an older snapshot is of no use. */
   madeMs: z.number(),
 });
@@ -27,6 +29,7 @@ export const startOfRound = (round: number, madeMs: number): Bookmark => ({
   tables: 0,
   after: null,
   step: 0,
+  within: null,
   madeMs,
 });
 

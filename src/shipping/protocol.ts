@@ -28,6 +28,9 @@ export const question = z.object({
   /** The hash of the last segment that the site has. Without it, the site wants a snapshot taken after `since`. */
   after: z.string().regex(HASH).optional(),
   since: count.default(0),
+  /** The tag of a segment that the site has begun, and how many of its bytes it has. */
+  part: z.string().optional(),
+  offset: count.default(0),
   /** The site has found the next segment damaged again and again. */
   doubt: z.literal('1').optional(),
   /** For the server to show: the last segment of the log that the site has imported, and what its hashes said. */

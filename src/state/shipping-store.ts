@@ -26,6 +26,9 @@ const feedRecord = z.object({
   /** Tables that must be copied into the log, and those of them whose changes are left out until then. */
   owed: names.default([]),
   withheld: names.default([]),
+  /** Every table that a site may have. After a gap, those that are gone must be dropped there. */
+  shipped: names.default([]),
+  owesViews: z.boolean().default(false),
   /** Oldest first. */
   snapshots: z.array(snapshotRecord).readonly().default([]),
   hashed: z.object({ atMs: z.number(), tookMs: z.number() }).nullable().default(null),

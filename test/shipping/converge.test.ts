@@ -35,6 +35,7 @@ test('a site starts from nothing and converges through two proxies, with bytes f
   using near = await HttpProxy.start({ next: far, login: 'site:p@ss' });
   const random = seeded(3);
   const harm = { flipped: 0, cut: 0, cached: 0 };
+  far.drops = (header) => header === 'range' && random(3) === 0;
   far.meddle = (passing) => {
     if (passing.body.length < 100_000 && (passing.body.length === 0 || random(4) > 0)) return;
     passing.body[random(passing.body.length)] ^= 1 << random(8);

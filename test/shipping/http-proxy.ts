@@ -16,6 +16,8 @@ export interface Passing {
 export class HttpProxy {
   readonly seen: Passing[] = [];
   tunnels = 0;
+  /** Says which of a request's headers to leave out. */
+  drops: (header: string) => boolean = () => false;
   meddle: (passing: Passing) => void = () => {};
   readonly #server = createServer();
   readonly #sockets = new Set();
@@ -29,6 +31,7 @@ export class HttpProxy {
     proxy.#server.on('request', (incoming, outgoing) => {
       const { 'proxy-authorization': given, ...headers } = incoming.headers;
       if (given !== wanted) return outgoing.writeHead(407).end();
+      for (const name of Object.keys(headers).filter(proxy.drops)) delete headers[name];
       const { port, pathname, search } = new URL(incoming.url);
       const to = next ? { port: next.port, path: incoming.url } : { port, path: pathname + search };
       const fail = () => outgoing.writeHead(502).end();

@@ -11,6 +11,7 @@ import { FeedClient } from '../../src/shipping/client.ts';
 import { signRequest } from '../../src/shipping/protocol.ts';
 import { readSegment } from '../../src/shipping/segment/reader.ts';
 import { tandemCommand } from '../support/agent.ts';
+import { baseTables } from '../support/compare.ts';
 import { numbers, useServers } from '../support/pair.ts';
 import { scratchFolder } from '../support/scratch.ts';
 import { Server } from '../support/server.ts';
@@ -112,7 +113,8 @@ describe.concurrent('a server', () => {
     ]);
     expect(answers.map(({ status }) => status)).toEqual([...Array(6).fill(401), 405, ...Array(13).fill(404)]);
     expect(answers.filter(({ bytes, signed }) => bytes > 0 || signed)).toEqual([]);
-    const old = query({ time: `${Date.now() - 120_000}` });
+    expect(await get(rig.port, `/shop/next?${asked}`, good), 'a replay').toMatchObject({ status: 403, bytes: 0 });
+    const old = query({ time: `${Date.now() - 120_000}`, nonce: 'b'.repeat(32) });
     expect(await get(rig.port, `/shop/next?${old}`, signed(rig.keyFile, old))).toMatchObject({ status: 403, bytes: 0 });
 
     const site = await rig.receive({}, { key_file: wrongKey });
@@ -212,13 +214,13 @@ describe.concurrent('a server', () => {
 
   test('names a gap in the binlog, and `feed recopy` mends every site; a segment that rots on its disk is given up', async () => {
     await using own = await Server.start();
-    await using rig = await rigWith(T, own);
+    await using rig = await rigWith(`${T}; CREATE TABLE gone (id INT PRIMARY KEY)`, own);
     await rig.serve();
-    const site = await rig.receive();
+    const site = await rig.receive({ schema: 'mirror' });
     await rig.expectEqual();
     await rig.server.stop();
     await rig.source.query(
-      'DELETE FROM t WHERE id = 1; CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO u VALUES (1); FLUSH LOGS',
+      'DELETE FROM t WHERE id = 1; DROP TABLE gone; CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO u VALUES (1); FLUSH LOGS',
     );
     await until('the purge', async () => {
       await rig.source.query("PURGE BINARY LOGS TO 'binlog.000002'");
@@ -230,6 +232,7 @@ describe.concurrent('a server', () => {
     await rig.pipeline('the site to hear of it', ({ notices }) => notices.some(({ code }) => code === 'feed_stalled'));
     expect((await rig.server.cli('feed', 'recopy', 'shop')).code).toBe(0);
     await rig.expectEqual();
+    expect(await baseTables(rig.target)).toEqual(['t', 'u']);
 
     await site.stop();
     const { log } = await rig.feed('its status', () => true);

@@ -174,6 +174,46 @@ describe.concurrent('a site', () => {
     await rig.expectEqual();
   });
 
+  test('shares its database with another feed and with its own tables, and touches only those of its feed', async () => {
+    await using rig = await rigWith(`${T}; CREATE TABLE late LIKE t; INSERT INTO late SELECT * FROM t`);
+    await using other = await rigWith('CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO u VALUES (1)');
+    const { source, target } = rig;
+    await target.query(`CREATE TABLE own (note TEXT); INSERT INTO own VALUES ('kept');
+      CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(20)); INSERT INTO t VALUES (1, 'stale'), (99, 'history')`);
+    await Promise.all([rig.serve(), other.serve()]);
+    const config = (main) => ({
+      pipelines: {
+        main: rig.siteConfig({ schema: 'mirror', ...main }),
+        other: other.siteConfig({ schema: 'mirror', target: target.url }),
+      },
+    });
+    rig.site = await rig.prepare(config({}));
+    const { site } = rig;
+    const reload = (main) => {
+      site.rewrite(config(main));
+      return site.client.reload();
+    };
+    await site.launch();
+    const { problem } = await rig.pipeline('a stop', ({ state }) => state === 'stopped');
+    expect(problem).toMatchObject({ code: 'target_filled', message: expect.stringMatching(/the rows in t\.$/) });
+
+    await reload({ stage: 'live', tables: ['t'] });
+    await site.wait();
+    expect(await target.rows('SELECT * FROM t WHERE id IN (1, 99)')).toEqual([[1, '1'], [99, 'history']]);
+    expect((await site.status()).receiving.hashes.verdict).toBe('mismatch');
+    await reload({});
+    await rig.pipeline('a notice', ({ notices }) => notices.some(({ code }) => code === 'tables_incomplete'));
+    await site.client.resync('main', null);
+    await source.query('DROP TABLE IF EXISTS own, u');
+    await rig.expectEqual({ tables: ['t', 'late'] });
+    await statusOf(site, 'no alert', ({ alerts }) => alerts.length === 0);
+
+    await source.query(`DROP DATABASE ${source.name}; CREATE DATABASE ${source.name}`);
+    await site.wait();
+    expect(await baseTables(target)).toEqual(['own', 'u']);
+    expect(await target.rows('SELECT * FROM own, u')).toEqual([['kept', 1]]);
+  });
+
   test("is stopped when the server's numbers repeat, and starts again when its own state is lost", async () => {
     await using rig = await rigWith(T);
     const { source } = rig;

@@ -8,7 +8,6 @@ import {
   ANSWER_HEADER,
   type Answer,
   type Question,
-  REQUEST_LIFE_MS,
   signAnswer,
 } from '../../../src/shipping/protocol.ts';
 import { FRAME_BYTES, makePreamble, PREAMBLE_BYTES } from '../../../src/shipping/segment/envelope.ts';
@@ -49,7 +48,7 @@ function begin(
 
 export async function answer(exchange: Exchange, verb: string): Promise<void> {
   const { feed, question } = exchange;
-  if (Math.abs(question.time - feed.runtime.nowMs()) > REQUEST_LIFE_MS) begin(exchange, 403).end();
+  if (!feed.nonces.admit(question.nonce, question.time)) begin(exchange, 403).end();
   else await (verb === 'head' ? answerHead(exchange) : answerNext(exchange));
 }
 
@@ -100,14 +99,17 @@ async function send(exchange: Exchange, segment: SegmentRecord): Promise<boolean
   }
   const tag = segment.hash.slice(0, 32) + key.id;
   const bytes = PREAMBLE_BYTES + segment.bytes;
-  const wanted = request.headers['if-range'] === `"${tag}"` && /^bytes=(\d{1,15})-$/.exec(request.headers.range ?? '');
-  const offset = wanted && Number(wanted[1]) < bytes ? Number(wanted[1]) : 0;
+  const offset = question.part === tag && question.offset < bytes ? question.offset : 0;
+  // A proxy that has dropped the Range header expects no 206.
+  const isRange = offset > 0 && request.headers.range === `bytes=${offset}-`;
   const start = Math.max(0, offset - PREAMBLE_BYTES);
   const end = Math.min(segment.bytes, start + MOST_ANSWER_BYTES);
-  const response = begin(exchange, offset > 0 ? 206 : 200, { tag, bytes, offset });
-  response.setHeader('content-type', 'application/octet-stream').setHeader('etag', `"${tag}"`);
+  const response = begin(exchange, isRange ? 206 : 200, { tag, bytes, offset });
+  response.setHeader('content-type', 'application/octet-stream');
+  // Nor must it cut the body itself, as it would if If-Range fitted.
+  if (isRange || offset === 0) response.setHeader('etag', `"${tag}"`);
   response.setHeader('content-length', PREAMBLE_BYTES + end - offset);
-  if (offset > 0) response.setHeader('content-range', `bytes ${offset}-${PREAMBLE_BYTES + end - 1}/${bytes}`);
+  if (isRange) response.setHeader('content-range', `bytes ${offset}-${PREAMBLE_BYTES + end - 1}/${bytes}`);
   response.write(makePreamble(segment.segmentKey, key).subarray(offset));
   feed.shelf.noteServed(segment);
   const frames = file.createReadStream({ start, end: end - 1 });

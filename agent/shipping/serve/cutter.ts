@@ -13,6 +13,9 @@ import { Stops } from './stops.ts';
 /** A point is opened only when the reader is about to reach it. */
 const CAUGHT_UP_MS = 5000;
 
+/** What keeps a table from being shipped, such as a missing privilege, can end with no logged statement. */
+const RELEARN_MS = 5000;
+
 export interface CutterParts {
   readonly source: FeedSource;
   readonly store: FeedStore;
@@ -36,11 +39,12 @@ export class Cutter {
   /** Up to here everything is in sealed segments, and nothing is owed. */
   #level: Position | null = null;
   #waiters = 0;
+  #relearntMs = 0;
   /** False in the middle of a transaction, or of a write. */
   #isAtRest = true;
   #isInTransaction = false;
   #hasViews = true;
-  #owesViews = false;
+  #owesViews: boolean;
 
   constructor(parts: CutterParts, position: Position) {
     const { source, store, shelf, runtime } = parts;
@@ -48,11 +52,12 @@ export class Cutter {
     this.#writer = new LogWriter(source.config, store, shelf, runtime);
     this.#stops = new Stops(parts, this.#writer, (change) => this.#cut(change));
     this.#position = this.#touched = position;
+    this.#owesViews = store.record.owesViews;
   }
 
   /** Whether the next segment has been begun, or is owed. */
   get isMaking(): boolean {
-    return this.#writer.isOpen || this.parts.sieve.owed.size > 0;
+    return this.#writer.isOpen || this.parts.sieve.due.length > 0;
   }
 
   async run(stop: AbortSignal): Promise<never> {
@@ -60,8 +65,6 @@ export class Cutter {
     await using _writer = this.#writer;
     using scope = new Scope(stop);
     try {
-      // A copy of every table may follow, or the config may have changed.
-      this.#owesViews = sieve.withheld.size > 0;
       await this.#cut();
       for await (const batch of source.log.read(this.#position, sieve.wants, scope.signal)) {
         this.#isAtRest = false;
@@ -121,27 +124,32 @@ export class Cutter {
   }
 
   async #betweenTransactions({ position, ageMs }: LogBatch, signal: AbortSignal): Promise<void> {
-    const { source, sieve } = this.parts;
+    const { source, sieve, runtime } = this.parts;
     this.#position = position;
+    if (sieve.owed.size > 0 && ageMs < CAUGHT_UP_MS && runtime.nowMs() - this.#relearntMs > RELEARN_MS) {
+      this.#relearntMs = runtime.nowMs();
+      sieve.learn(await source.catalog.describe());
+    }
     const point = this.#stops.position;
     if (point === null && ageMs < CAUGHT_UP_MS) await this.#stops.open(this.#touched, signal);
     const opened = this.#stops.position;
     if (opened !== null && source.log.covers(position, opened)) await this.#stops.arrive(signal);
     await this.#stops.addSums();
-    if (this.#owesViews && sieve.withheld.size === 0) {
+    if (this.#owesViews && !sieve.due.some((table) => sieve.withheld.has(table))) {
       const note = await source.describeViews(sieve.isOurs);
       await this.#writer.addNote(note);
       [this.#owesViews, this.#hasViews] = [false, note.views.length > 0];
     }
     if (this.#writer.isDue || (this.#waiters > 0 && this.#writer.isOpen && ageMs < CAUGHT_UP_MS)) await this.#cut();
-    if (!this.#writer.isOpen && sieve.owed.size === 0) this.#level = position;
+    if (!this.#writer.isOpen && sieve.due.length === 0) this.#level = position;
     this.#moved.notify();
   }
 
   async #cut(change: Partial<FeedRecord> = {}): Promise<Place> {
-    const progress = { ...this.parts.sieve.record, ...change, position: this.#position };
+    const { sieve } = this.parts;
+    const progress = { ...sieve.record, ...change, owesViews: this.#owesViews, position: this.#position };
     const tip = await this.#writer.cut(progress);
-    if (progress.owed.length === 0 && !this.#owesViews) this.#level = progress.position;
+    if (sieve.due.length === 0 && !this.#owesViews) this.#level = progress.position;
     return tip;
   }
 }

@@ -12,6 +12,7 @@ import type { ServiceContext } from '../../service.ts';
 import { inspectFeedServer } from '../inspect.ts';
 import { keyRingOf } from '../key-ring.ts';
 import { Cutter } from './cutter.ts';
+import { Nonces } from './nonces.ts';
 import { Orders } from './orders.ts';
 import { Shelf } from './shelf.ts';
 import { Sieve, selectedBy } from './sieve.ts';
@@ -31,6 +32,7 @@ export class Feed {
   readonly sites: Sites;
   readonly orders: Orders;
   readonly keys: KeyRing;
+  readonly nonces: Nonces;
   readonly runtime: Runtime;
   readonly totals = { changes: 0, sentBytes: 0, refused: 0 };
   cutter: Cutter | null = null;
@@ -49,6 +51,7 @@ export class Feed {
     this.shelf = new Shelf(config, this.store, state.folder, runtime);
     this.sites = new Sites(this.store, runtime);
     this.orders = new Orders(config, this.store, this.shelf.folder, runtime);
+    this.nonces = new Nonces(runtime);
     this.keys = keyRingOf(config.keyFile, config.name);
   }
 
@@ -157,12 +160,12 @@ export class Feed {
     const wasOurs = saved === null ? () => false : selectedBy(patterns);
     if (tip)
       sieve.owe(
-        sieve.tables.filter((table) => !wasOurs(table)),
+        [...sieve.shipped].filter((table) => !wasOurs(table)),
         'withheld',
       );
     if (saved === null || `${patterns}` !== `${config.tables}`) {
       await shelf.removeSnapshots(() => true);
-      store.update({ ...sieve.record, position, sourceName: config.source.database, patterns: config.tables });
+      store.update({ ...sieve.record, position, sourceName: config.source.database, patterns: config.tables, owesViews: tip !== null });
     }
     return { sieve, position };
   }

@@ -51,6 +51,7 @@ export interface PointRequest {
 export class Point implements AsyncDisposable {
   readonly position: Position;
   readonly schemas: Schemas;
+  readonly unsupported: ReadonlySet<string>;
   readonly #source: FeedSource;
   readonly #view: MysqlSnapshot;
   readonly #scripts: ReadonlyMap<string, string>;
@@ -58,6 +59,7 @@ export class Point implements AsyncDisposable {
   private constructor(source: FeedSource, view: MysqlSnapshot, schemas: Schemas, scripts: ReadonlyMap<string, string>) {
     this.position = view.position;
     this.schemas = schemas;
+    this.unsupported = new Set(source.catalog.tables.values().flatMap(({ name, unsupported }) => (unsupported ? [name] : [])));
     this.#source = source;
     this.#view = view;
     this.#scripts = scripts;

@@ -2,8 +2,9 @@ import type { Schemas } from '../../../src/change/catalog.ts';
 import type { Change, SchemaChange, TableEffect, WholeChange } from '../../../src/change/change-log.ts';
 import { selectTables } from '../../../src/change/selection.ts';
 import { DEFAULT_RULES } from '../../../src/change/settings.ts';
-import { columnIndex, type ForeignKey } from '../../../src/change/table.ts';
+import { columnIndex, type ForeignKey, type TableSchema, type TableShape } from '../../../src/change/table.ts';
 import { parseScript } from '../../../src/mysql/ddl/script.ts';
+import type { Problem } from '../../../src/replicate/status.ts';
 import type { FeedRecord } from '../../../src/state/shipping-store.ts';
 
 export const asTableRules = (patterns: readonly string[]) =>
@@ -20,6 +21,17 @@ export function selectedBy(patterns: readonly string[]): (table: string) => bool
   };
 }
 
+/** MariaDB logs a sequence's state as the row of a table, which no catalog lists. */
+const isSequence = ({ columns }: TableShape) => columns[0]?.name === 'next_not_cached_value' && columns.length === 8;
+
+type Debts = Pick<FeedRecord, 'owed' | 'withheld' | 'shipped'>;
+
+export const unsupportedProblem = ({ name, unsupported }: TableSchema): Problem => ({
+  code: 'table_unsupported',
+  message: `Table ${name} cannot be shipped: ${unsupported}.`,
+  next: 'Mend that, or leave it out of `tables`.',
+});
+
 const tablesOf = (effect: TableEffect): string[] => [
   effect.table,
   ...(effect.action === 'rename' ? [effect.from] : effect.action === 'create' && effect.like ? [effect.like] : []),
@@ -33,25 +45,33 @@ export class Sieve {
   readonly owed: Set<string>;
   /** Owed tables that a site cannot even keep up with meanwhile. Their changes are left out. */
   readonly withheld: Set<string>;
+  readonly shipped: Set<string>;
   readonly #isSelected: (table: string) => boolean;
   #schemas: Schemas = new Map();
   /** By parent: the foreign keys through which the server changes rows with no row event. */
   #cascades = new Map<string, ForeignKey[]>();
   readonly #blind = new Map<string, readonly string[]>();
 
-  constructor(
-    patterns: readonly string[],
-    schemas: Schemas,
-    { owed, withheld }: Pick<FeedRecord, 'owed' | 'withheld'>,
-  ) {
+  constructor(patterns: readonly string[], schemas: Schemas, { owed, withheld, shipped }: Debts) {
     this.#isSelected = selectedBy(patterns);
-    this.learn(schemas);
     this.owed = new Set(owed.filter(this.#isSelected));
     this.withheld = new Set(withheld.filter(this.#isSelected));
+    this.shipped = new Set(shipped.filter(this.#isSelected));
+    this.learn(schemas);
   }
 
-  get record(): Pick<FeedRecord, 'owed' | 'withheld'> {
-    return { owed: [...this.owed], withheld: [...this.withheld] };
+  get record(): Debts {
+    return { owed: [...this.owed], withheld: [...this.withheld], shipped: [...this.shipped] };
+  }
+
+  /** The owed tables that can be copied now. */
+  get due(): string[] {
+    return [...this.owed].filter((table) => !this.#schemas.get(table)?.unsupported);
+  }
+
+  /** They stay withheld until the cause is gone, and the others flow. */
+  get unsupported(): TableSchema[] {
+    return [...this.#schemas.values()].filter(({ name, unsupported }) => unsupported && this.isOurs(name));
   }
 
   /** Of the feed's tables, as last learnt. */
@@ -73,6 +93,8 @@ export class Sieve {
     this.#schemas = schemas;
     this.#cascades = Map.groupBy(acting, ({ parent }) => parent);
     this.#blind.clear();
+    for (const table of this.tables) this.shipped.add(table);
+    for (const { name } of this.unsupported) this.owe([name], 'withheld');
   }
 
   owe(tables: Iterable<string>, how: 'shipped meanwhile' | 'withheld' = 'shipped meanwhile'): void {
@@ -85,6 +107,7 @@ export class Sieve {
   paid(table: string): void {
     this.owed.delete(table);
     this.withheld.delete(table);
+    if (!this.#schemas.has(table)) this.shipped.delete(table);
   }
 
   /** The feed's tables that a cascade from this one reaches by way of a table that sites lack. */
@@ -99,7 +122,7 @@ export class Sieve {
     const shipped: WholeChange[] = [];
     for (const change of changes) {
       const { name } = change.shape;
-      const isOurs = this.isOurs(name);
+      const isOurs = this.isOurs(name) && !isSequence(change.shape);
       if (isOurs && !change.whole) this.owe([name], 'withheld');
       const ships = isOurs && change.whole && !this.withheld.has(name);
       if (ships) shipped.push(change);
@@ -123,6 +146,10 @@ export class Sieve {
     if (!ships || movesRows) this.owe(changed.filter(this.isOurs), 'withheld');
     // A site may compute other values, or replay no statement at all.
     else this.owe(alters.filter(({ changes }) => changes !== 'nothing').map(({ table }) => table));
+    for (const { action, table } of ships ? effects : []) {
+      if (action !== 'drop') this.shipped.add(table);
+      else if (!this.#schemas.has(table)) this.shipped.delete(table);
+    }
     return ships;
   }
 

@@ -5,6 +5,7 @@ import type { FeedStatus, SiteStatus } from '../../control/api/shipping.ts';
 import type { Problem } from '../../control/api.ts';
 import { formatDuration } from '../../text/quantities.ts';
 import type { Feed } from './feed.ts';
+import { unsupportedProblem } from './sieve.ts';
 
 const MOST_NAMED_SITES = 5;
 
@@ -21,13 +22,15 @@ export function feedStatus(feed: Feed): FeedStatus {
   const { tip, logBytes, snapshots, hashed, owed } = store.record;
   const keys = keyIdsOf(feed);
   const fault = trouble ?? orders.errands.find((errand) => errand.trouble)?.trouble;
+  const sieve = feed.cutter?.parts.sieve;
+  const held = sieve?.unsupported.map(unsupportedProblem)[0] ?? null;
   const snapshot = snapshots.at(-1);
   const mayPass = trouble?.kind === 'transient' || trouble?.kind === 'schema';
   return {
     name: config.name,
     source: describeAddress(config.source),
     state: trouble ? (mayPass ? 'retrying' : 'stopped') : lagMs === null ? 'starting' : 'streaming',
-    problem: keys.problem ?? (fault ? problemOf(feed.explain(fault)) : null),
+    problem: keys.problem ?? (fault ? problemOf(feed.explain(fault)) : held),
     lag_ms: lagMs,
     position: feed.position,
     changes_total: totals.changes,
@@ -35,7 +38,7 @@ export function feedStatus(feed: Feed): FeedStatus {
     retention_ms: config.retentionMs,
     snapshot: snapshot ? { made_ms: Math.round(snapshot.madeMs), bytes: snapshot.bytes } : null,
     work: orders.errands.flatMap(({ doing }) => doing ?? []),
-    owed: [...(feed.cutter?.parts.sieve.owed ?? owed)],
+    owed: sieve?.due ?? owed,
     hashed_ms: hashed && Math.round(hashed.atMs),
     key_ids: keys.ids,
     sent_bytes_total: totals.sentBytes,

@@ -44,14 +44,15 @@ export class Stops {
   /** Opens a point, if some work is due. The reader must stand still meanwhile. */
   async open(notBefore: Position, signal: AbortSignal): Promise<void> {
     const { source, sieve, orders } = this.#parts;
-    const mends = sieve.owed.size > 0 && orders.mend.mayStart;
+    const mends = sieve.due.length > 0 && orders.mend.mayStart;
     const hashes = orders.isHashDue && this.#hashed === null;
     const errand = mends ? orders.mend : orders.isSnapshotDue ? orders.snapshot : hashes ? orders.hash : null;
     if (!errand) return;
-    const owed = new Set(mends ? sieve.owed : []);
+    const owed = new Set(mends ? sieve.due : []);
     const copies = (table: string) => errand === orders.snapshot || owed.has(table);
     try {
       const point = await Point.open(source, { isOurs: mends ? copies : sieve.isOurs, copies, notBefore }, signal);
+      sieve.owe(point.unsupported.values().filter(sieve.isOurs), 'withheld');
       this.#ahead = { point, errand, owed: [...owed] };
       source.isStepping = true;
     } catch (error) {
@@ -98,7 +99,8 @@ export class Stops {
     const { sieve, orders, runtime } = this.#parts;
     // Drops what a failure leaves of a copy.
     await using writer = this.#writer;
-    for (const table of tables) {
+    // One that was altered meanwhile must not be taken for dropped.
+    for (const table of tables.filter((name) => !point.unsupported.has(name))) {
       let done = 0;
       await point.copy(table, sieve.withheld.has(table), await writer.segment(), (rows) => {
         done += rows;

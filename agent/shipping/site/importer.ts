@@ -1,14 +1,16 @@
 import { join } from 'node:path';
 import type { Catalog } from '../../../src/change/catalog.ts';
-import type { LogBatch } from '../../../src/change/change-log.ts';
+import type { LogBatch, SchemaChange } from '../../../src/change/change-log.ts';
 import type { Runtime } from '../../../src/change/runtime.ts';
 import { selectTables } from '../../../src/change/selection.ts';
 import type { PipelineSettings } from '../../../src/change/settings.ts';
+import { segmentGone } from '../../../src/shipping/faults.ts';
 import { type Bookmark, formatBookmark, logSequence } from '../../../src/shipping/position.ts';
 import type { Entry } from '../../../src/shipping/segment/reader.ts';
 import type { Header, NoteOf } from '../../../src/shipping/segment/records.ts';
 import type { Run, TargetSide } from '../../pipeline/origin.ts';
 import { Definitions } from './definitions.ts';
+import type { FeedTables } from './feed-tables.ts';
 import { SiteHashes } from './hashes.ts';
 import { prune } from './prune.ts';
 import { BARRIER, createOf, dropOf, forSite } from './statements.ts';
@@ -20,8 +22,9 @@ export interface ImporterParts {
   readonly settings: PipelineSettings;
   readonly run: Run;
   readonly target: TargetSide;
-  /** The target's, by the source's names. */
+  /** The feed's tables on the target, by the source's names. */
   readonly tables: Catalog;
+  readonly feedTables: FeedTables;
   readonly runtime: Runtime;
 }
 
@@ -58,11 +61,13 @@ export class Importer {
   readonly #selection;
   readonly #definitions: Definitions;
   readonly #hashes: SiteHashes;
+  readonly #record: (message: string) => void;
 
   constructor(parts: ImporterParts) {
     const { settings, run, runtime } = parts;
     const record = (message: string) => void run.state.events.record({ pipeline: settings.name, user: null, message });
     this.#parts = parts;
+    this.#record = record;
     this.#selection = selectTables(settings);
     const shared = { ...parts, selection: this.#selection, store: run.store, log: runtime.log, record };
     this.#definitions = new Definitions(shared);
@@ -77,20 +82,24 @@ export class Importer {
     for await (const entry of entries()) {
       if (entry.is === 'header') header = entry.header;
       if (!header) throw new Error('a segment starts with its header');
+      // A server that was restored makes another segment for the same place, with other steps.
+      if (from.after && from.within !== null && from.within !== header.salt) throw segmentGone(`Feed ${header.feed}`);
       if (entry.is === 'copy') this.copying = entry.table;
       if (entry.is === 'tables') snapshotTables = entry.tables.length;
       const madeMs = Math.max(from.madeMs, header.madeMs);
       if (entry.is === 'end') {
         const snapshot = from.snapshot ?? header.chain;
-        const mark = { round: from.round, snapshot, tables: snapshotTables, after: entry.after, step: 0, madeMs };
+        const mark = { ...from, snapshot, tables: snapshotTables, after: entry.after, within: null, step: 0, madeMs };
         this.copying = null;
         return yield [mark, batchAt(mark, ageOf(header))];
       }
-      const done = from.step - base;
+      // Any snapshot may turn up as the first segment, so that is always read whole.
+      const done = from.after ? from.step - base : 0;
       if (done < STEPS_PER_ENTRY) {
         for await (const [step, parts] of this.#steps(entry, done, header, reading)) {
           // A snapshot's first segment must still count as newer than the site when it is read again.
-          const mark = { ...from, step: Math.max(from.step, base + step), madeMs: from.after ? madeMs : from.madeMs };
+          const own = { within: header.salt, madeMs: from.after ? madeMs : from.madeMs };
+          const mark = { ...from, ...own, step: Math.max(from.step, base + step) };
           yield [mark, batchAt(mark, ageOf(header), parts)];
         }
       }
@@ -108,7 +117,9 @@ export class Importer {
         return yield [STEPS_PER_ENTRY, { changes, resumable: entry.ends }];
       }
       case 'statement':
-        return yield [STEPS_PER_ENTRY, { schemaChange: forSite(entry.change, this.#selection, mirrors) }];
+        return yield* this.#follow(entry.change);
+      case 'tables':
+        return await this.#startSnapshot(entry, reading.from.round > 0);
       case 'copy':
         return yield* this.#prepareCopy(entry, done, reading);
       case 'views':
@@ -127,6 +138,18 @@ export class Importer {
     }
   }
 
+  async *#follow(logged: SchemaChange): AsyncGenerator<Step> {
+    const { settings, feedTables } = this.#parts;
+    const change = await feedTables.confine(logged);
+    yield [STEPS_PER_ENTRY, { schemaChange: forSite(change, this.#selection, settings.schema === 'mirror') }];
+    feedTables.release(change);
+  }
+
+  async #startSnapshot({ tables }: NoteOf<'tables'>, isResync: boolean): Promise<void> {
+    const kept = await this.#parts.feedTables.startSnapshot(tables, isResync);
+    if (kept.length > 0) this.#record(`The feed no longer has ${kept.join(', ')}. The site keeps them as its own.`);
+  }
+
   /** A step that is saved has drained already. */
   *#drain(done: number, step: number): Generator<Step> {
     if (done < step) yield [step, { schemaChange: BARRIER }];
@@ -138,23 +161,26 @@ export class Importer {
     done: number,
     reading: Reading,
   ): AsyncGenerator<Step> {
-    const { settings, run, target, tables } = this.#parts;
+    const { settings, run, target, tables, feedTables } = this.#parts;
     const { store, state } = run;
+    if (script === null) return yield* this.#follow(dropOf(table));
+    await feedTables.add([table]);
     const rules = this.#selection.rulesFor(table);
     if (!rules) return;
-    if (script === null) return yield [STEPS_PER_ENTRY, { schemaChange: dropOf(table) }];
-    const isResync = reading.from.round > 0 && logSequence(reading.from) === null;
+    const isInSnapshot = logSequence(reading.from) === null;
+    const isResync = isInSnapshot && reading.from.round > 0;
     if (done < 2) {
       if (tables.tables.has(table)) {
         yield* this.#drain(done, 1);
-        if (isResync) store.updateTable(table, { claimed: true });
         const rebuilds = settings.schema === 'mirror' && (redefines || isResync) && store.tables.get(table)?.claimed;
         if (rebuilds) await this.#definitions.redefine(table, script, rules);
       }
       yield [2, { schemaChange: createOf(table, script) }];
     }
     const schema = tables.tables.get(table);
-    if (!schema) return;
+    feedTables.copied(table);
+    // Rows that were here before the first snapshot may be history that the source has purged.
+    if (!schema || (isInSnapshot && !isResync)) return;
     const scratchFile = join(state.folder, `keys-${settings.name}.db`);
     const pruning = { schema, rules, catalog: tables, rows: target.rows, store, copy: reading.entries, scratchFile };
     for await (const changes of prune(pruning, reading.signal)) yield [2, { changes }];

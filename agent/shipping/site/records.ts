@@ -22,6 +22,9 @@ const siteRecord = z.object({
     })
     .nullable()
     .default(null),
+  /** The tables that the feed has named, and those of them whose rows the site has passed over. */
+  tables: z.array(z.string()).readonly().default([]),
+  skipped: z.array(z.string()).readonly().default([]),
   /** The views that came from the feed. Any other is someone else's. */
   views: z.array(z.string()).readonly().default([]),
 });

@@ -1,5 +1,6 @@
 import { Fault } from '../../../src/change/fault.ts';
 import type { Runtime } from '../../../src/change/runtime.ts';
+import { type Selection, selectTables } from '../../../src/change/selection.ts';
 import { Scope } from '../../../src/change/waiting.ts';
 import type { Problem } from '../../../src/replicate/status.ts';
 import {
@@ -25,14 +26,24 @@ import { Site } from './site.ts';
 const LOOK_EVERY_MS = 25;
 const MOST_NAMED_TABLES = 5;
 
+function listed(tables: readonly string[]): string {
+  const others = tables.length > MOST_NAMED_TABLES ? ` and ${tables.length - MOST_NAMED_TABLES} more` : '';
+  return tables.slice(0, MOST_NAMED_TABLES).join(', ') + others;
+}
+
+function incompleteOf(tables: readonly string[], pipeline: string): Problem[] {
+  const message = `The site passed over these tables before \`tables\` took them in: ${listed(tables)}.`;
+  const next = `Run \`tandem resync ${pipeline}\`.`;
+  return tables.length > 0 ? [{ code: 'tables_incomplete', message, next }] : [];
+}
+
 function mismatchOf(report: HashReport | null, pipeline: string): Problem[] {
   const tables = report?.others.filter(({ verdict }) => verdict === 'mismatch').map(({ table }) => table) ?? [];
   if (tables.length === 0) return [];
-  const others = tables.length > MOST_NAMED_TABLES ? ` and ${tables.length - MOST_NAMED_TABLES} more` : '';
   return [
     {
       code: 'hash_mismatch',
-      message: `These tables differ from the source's: ${tables.slice(0, MOST_NAMED_TABLES).join(', ')}${others}.`,
+      message: `These tables differ from the source's: ${listed(tables)}.`,
       next: `Replay any parked rows first. Otherwise \`tandem resync ${pipeline}\` copies the tables again.`,
     },
   ];
@@ -44,6 +55,7 @@ export class SiteSupervisor extends Supervisor {
   readonly #shard: ShardSupervisor;
   readonly #origin: ShippedOrigin;
   readonly #runtime: Runtime;
+  readonly #selection: Selection;
   readonly #stop = new AbortController();
   readonly #downloaded: Promise<void>;
 
@@ -56,6 +68,7 @@ export class SiteSupervisor extends Supervisor {
   ) {
     super(config, state, runtime, all);
     this.#runtime = runtime;
+    this.#selection = selectTables(config.settings);
     this.#shard = this.shards[0] as ShardSupervisor;
     this.#origin = this.origin as ShippedOrigin;
     this.#site = this.#origin.site = new Site(given, config.settings.name, state.folder, runtime);
@@ -65,7 +78,7 @@ export class SiteSupervisor extends Supervisor {
   override status(): PipelineStatus {
     const status = super.status();
     const saved = this.#saved;
-    const { report, ordered } = siteRecordOf(this.#shard.store).value;
+    const { report, ordered, skipped } = siteRecordOf(this.#shard.store).value;
     const imported = saved && saved.round >= ordered.round ? logSequence(saved) : null;
     const table = this.#origin.log?.importer.copying ?? null;
     const total = saved?.round === ordered.round ? saved.tables : 0;
@@ -75,12 +88,13 @@ export class SiteSupervisor extends Supervisor {
       tables_total: total,
     };
     const problems = this.#site.problems().filter(({ code }) => code !== status.problem?.code);
+    const incomplete = skipped.filter((name) => this.#selection.rulesFor(name));
     const inSnapshot = <Part extends Pick<PipelineStatus, 'state' | 'lag_ms'>>(part: Part): Part =>
       imported === null ? { ...part, state: part.state === 'streaming' ? 'copying' : part.state, lag_ms: null } : part;
     return {
       ...inSnapshot(status),
       shards: status.shards.map(inSnapshot),
-      notices: [...status.notices, ...problems, ...mismatchOf(report, status.name)],
+      notices: [...status.notices, ...problems, ...incompleteOf(incomplete, status.name), ...mismatchOf(report, status.name)],
       receiving: { ...this.#site.status(), imported, copying: imported === null ? copying : null, hashes: report },
     };
   }

@@ -1,0 +1,57 @@
+import { describe, expect, test } from 'vitest';
+import { numbers, useServers } from '../support/pair.ts';
+import { FaultProxy } from '../support/proxy.ts';
+import { Server } from '../support/server.ts';
+import { Rig } from './rig.ts';
+
+const servers = useServers();
+const T = 'CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1)';
+
+describe.concurrent('a feed', () => {
+  test('ships an XA transaction that was prepared before its snapshot, or before a restart, at the commit', async () => {
+    // A prepared transaction holds up every snapshot on its server.
+    await using own = await Server.start();
+    await using rig = new Rig(await servers.link(T, own));
+    using xa = await rig.source.session();
+    await rig.serve();
+    await rig.feed('its start', ({ state }) => state === 'streaming');
+    await xa.query("XA START 'a'; INSERT INTO t VALUES (2, 2); XA END 'a'; XA PREPARE 'a'");
+    await rig.receive();
+    await rig.feed('the site to ask', ({ sites }) => sites.length > 0);
+    await xa.query("XA COMMIT 'a'; XA START 'b'; INSERT INTO t VALUES (3, 3); XA END 'b'");
+    await rig.expectEqual();
+    await xa.query("XA PREPARE 'b'");
+    await rig.source.query('INSERT INTO t VALUES (4, 4)');
+    await rig.expectEqual();
+    await rig.server.kill();
+    await rig.server.launch();
+    await xa.query("XA COMMIT 'b'");
+    await rig.expectEqual();
+    expect(await rig.target.value('SELECT COUNT(*) FROM t')).toBe(4);
+  });
+
+  test('loses no row to a cut within a transaction or to a logged statement, and holds a table that it cannot ship', async () => {
+    await using rig = new Rig(await servers.link(`${T}; CREATE TABLE h LIKE t; INSERT INTO h VALUES (1, 1)`));
+    const { source, target } = rig;
+    await using proxy = await FaultProxy.start(servers.source.port);
+    await rig.serve({ source: proxy.url(source) });
+    await rig.receive({ schema: 'mirror' });
+    await rig.expectEqual();
+    const cut = proxy.after(200_000, () => proxy.cut());
+    await source.query(`INSERT INTO t SELECT n + 1, n FROM ${numbers(50_000)}`);
+    await cut;
+    await rig.expectEqual();
+
+    await source.query(`DELETE FROM t WHERE id > 9;
+      SET binlog_format = STATEMENT; UPDATE t SET v = v + 7; DELETE FROM t WHERE id = 2; SET binlog_format = ROW;
+      CREATE SEQUENCE s; CREATE TABLE n (id INT PRIMARY KEY DEFAULT NEXTVAL(s)); INSERT INTO n VALUES (), ();
+      SET system_versioning_alter_history = KEEP; ALTER TABLE h ADD SYSTEM VERSIONING; UPDATE h SET v = 2;
+      INSERT INTO t VALUES (NEXTVAL(s) + 100, 0)`);
+    await rig.expectEqual({ tables: ['t', 'n'] });
+    expect((await rig.feed('a problem', ({ problem }) => problem)).problem.code).toBe('table_unsupported');
+    expect(await target.rows('SELECT * FROM h')).toEqual([[1, 1]]);
+    await source.query('ALTER TABLE h DROP SYSTEM VERSIONING');
+    await rig.expectEqual({ tables: ['t', 'n', 'h'] });
+    expect(await rig.hashes()).toMatchObject({ verdict: 'match', matched: 3 });
+  });
+});
