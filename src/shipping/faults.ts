@@ -56,4 +56,3 @@ export const segmentGone = (feed: string): Fault =>
     message: `${feed} no longer has the segment that this site needs next. Its retention has passed it, or the server's state was lost or restored.`,
     next: 'Run `tandem resync PIPELINE`. It copies every table again, and removes the rows that were deleted meanwhile.',
   });
-

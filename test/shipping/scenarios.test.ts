@@ -48,7 +48,9 @@ beforeAll(async () => {
   await site.wait();
   const sinceMs = Date.now();
   for (const name of links.keys()) await server.client.post(`/feeds/${name}/hash`, {}, undefined);
-  await statusOf(site, 'hashes', (all) => all.pipelines.every(({ receiving }) => receiving.hashes?.taken_ms >= sinceMs));
+  await statusOf(site, 'hashes', (all) =>
+    all.pipelines.every(({ receiving }) => receiving.hashes?.taken_ms >= sinceMs),
+  );
 }, 600_000);
 afterAll(() => Promise.all([server, site].map((agent) => agent?.[Symbol.asyncDispose]())));
 

@@ -199,7 +199,10 @@ describe.concurrent('a site', () => {
 
     await reload({ stage: 'live', tables: ['t'] });
     await site.wait();
-    expect(await target.rows('SELECT * FROM t WHERE id IN (1, 99)')).toEqual([[1, '1'], [99, 'history']]);
+    expect(await target.rows('SELECT * FROM t WHERE id IN (1, 99)')).toEqual([
+      [1, '1'],
+      [99, 'history'],
+    ]);
     expect((await site.status()).receiving.hashes.verdict).toBe('mismatch');
     await reload({});
     await rig.pipeline('a notice', ({ notices }) => notices.some(({ code }) => code === 'tables_incomplete'));

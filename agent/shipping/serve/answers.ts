@@ -4,12 +4,7 @@ import { pipeline } from 'node:stream/promises';
 import { Scope } from '../../../src/change/waiting.ts';
 import { Damage, isMissing } from '../../../src/shipping/faults.ts';
 import type { FeedKey } from '../../../src/shipping/keys.ts';
-import {
-  ANSWER_HEADER,
-  type Answer,
-  type Question,
-  signAnswer,
-} from '../../../src/shipping/protocol.ts';
+import { ANSWER_HEADER, type Answer, type Question, signAnswer } from '../../../src/shipping/protocol.ts';
 import { FRAME_BYTES, makePreamble, PREAMBLE_BYTES } from '../../../src/shipping/segment/envelope.ts';
 import { verifySegment } from '../../../src/shipping/segment/reader.ts';
 import type { SegmentRecord } from '../../../src/state/shipping-store.ts';

@@ -165,7 +165,13 @@ export class Feed {
       );
     if (saved === null || `${patterns}` !== `${config.tables}`) {
       await shelf.removeSnapshots(() => true);
-      store.update({ ...sieve.record, position, sourceName: config.source.database, patterns: config.tables, owesViews: tip !== null });
+      store.update({
+        ...sieve.record,
+        position,
+        sourceName: config.source.database,
+        patterns: config.tables,
+        owesViews: tip !== null,
+      });
     }
     return { sieve, position };
   }

@@ -59,7 +59,9 @@ export class Point implements AsyncDisposable {
   private constructor(source: FeedSource, view: MysqlSnapshot, schemas: Schemas, scripts: ReadonlyMap<string, string>) {
     this.position = view.position;
     this.schemas = schemas;
-    this.unsupported = new Set(source.catalog.tables.values().flatMap(({ name, unsupported }) => (unsupported ? [name] : [])));
+    this.unsupported = new Set(
+      source.catalog.tables.values().flatMap(({ name, unsupported }) => (unsupported ? [name] : [])),
+    );
     this.#source = source;
     this.#view = view;
     this.#scripts = scripts;

@@ -61,7 +61,8 @@ export class FeedTables {
       siteRecordOf(this.#store).update({ skipped: [] });
       this.#save(new Set(tables));
       for (const table of left) this.#store.forgetTable(table);
-      for (const table of isResync ? tables : []) if (this.#isHere(table)) this.#store.updateTable(table, { claimed: true });
+      for (const table of isResync ? tables : [])
+        if (this.#isHere(table)) this.#store.updateTable(table, { claimed: true });
     });
     return left.filter((table) => this.#target.catalog.tables.has(table));
   }
@@ -114,7 +115,8 @@ export class FeedTables {
     if (stage !== null) return;
     await catalog.describe();
     const filled: string[] = [];
-    for (const table of tables) if (!this.has(table) && this.#isHere(table) && (await catalog.hasRows(table))) filled.push(table);
+    for (const table of tables)
+      if (!this.has(table) && this.#isHere(table) && (await catalog.hasRows(table))) filled.push(table);
     if (filled.length === 0) return;
     const problem = filledProblem(name, filled, false);
     const next = `${problem.next} Then run \`tandem resume PIPELINE\`.`;

@@ -94,7 +94,12 @@ export class SiteSupervisor extends Supervisor {
     return {
       ...inSnapshot(status),
       shards: status.shards.map(inSnapshot),
-      notices: [...status.notices, ...problems, ...incompleteOf(incomplete, status.name), ...mismatchOf(report, status.name)],
+      notices: [
+        ...status.notices,
+        ...problems,
+        ...incompleteOf(incomplete, status.name),
+        ...mismatchOf(report, status.name),
+      ],
       receiving: { ...this.#site.status(), imported, copying: imported === null ? copying : null, hashes: report },
     };
   }
