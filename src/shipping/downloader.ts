@@ -198,10 +198,10 @@ export class Downloader {
     this.#isGone = gone;
   }
 
-  /** A cut or a changed byte that one more try mends is no news. */
+  /** A cut or a changed byte that a try or two mend is no news. */
   #failed(fault: Fault): number {
     const { runtime, pollMs } = this.#parts;
-    const isPassing = this.#failures === 0 && fault.kind === 'transient';
+    const isPassing = this.#failures < 2 && fault.kind === 'transient';
     if (!isPassing && this.trouble?.code !== fault.code)
       runtime.log.warn({ code: fault.code, next: fault.next }, fault.message);
     if (!isPassing) this.trouble = fault;

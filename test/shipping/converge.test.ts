@@ -26,8 +26,8 @@ test('a site starts from nothing and converges through two proxies, with bytes f
   const feeds = byName(({ link, key_file }) => ({
     source: link.source.url,
     key_file,
-    segment_age: '100ms',
-    hash_every: '1s',
+    segment_age: '1s',
+    hash_every: '2s',
   }));
   await using server = await Agent.start(stringify({ shipping: { listen: `127.0.0.1:${port}`, feeds } }));
 
@@ -55,7 +55,7 @@ test('a site starts from nothing and converges through two proxies, with bytes f
   await using onShop = new Traffic(shop.source, (draw) => `${churn(400)(draw)}; DO SLEEP(0.005)`, 1);
   await using onDepot = new Traffic(depot.source, (draw) => `${churn(3000)(draw)}; DO SLEEP(0.005)`, 2);
   const pipelines = byName(({ name, link, key_file }) => ({
-    changes: { shipped: `http://127.0.0.1:${port}/${name}`, key_file, poll: '50ms' },
+    changes: { shipped: `http://127.0.0.1:${port}/${name}`, key_file, poll: '200ms' },
     target: link.target.url,
     schema: 'mirror',
     repair: { auto: false },

@@ -33,6 +33,7 @@ export class Cutter {
   readonly #writer: LogWriter;
   readonly #stops: Stops;
   readonly #moved = new Wakeup();
+  readonly #ended = new Scope();
   #position: Position;
   /** The end of the last transaction that touched the feed. A point must not lie before it. */
   #touched: Position;
@@ -64,6 +65,7 @@ export class Cutter {
     const { source, sieve } = this.parts;
     await using _writer = this.#writer;
     using scope = new Scope(stop);
+    using _ending = this.#ended;
     try {
       await this.#cut();
       for await (const batch of source.log.read(this.#position, sieve.wants, scope.signal)) {
@@ -83,13 +85,14 @@ export class Cutter {
     }
   }
 
-  /** Returns once all that the source has committed by now is in sealed segments. */
+  /** Returns once all that the source has committed by now is in sealed segments. Throws if the run ends first. */
   async flush(signal: AbortSignal): Promise<void> {
     const { log } = this.parts.source;
     const head = await log.head();
+    using waiting = new Scope(signal, this.#ended.signal);
     this.#waiters++;
     await this.#moved
-      .until(() => this.#level !== null && log.covers(this.#level, head), signal)
+      .until(() => this.#level !== null && log.covers(this.#level, head), waiting.signal)
       .finally(() => this.#waiters--);
   }
 

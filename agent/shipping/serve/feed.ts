@@ -22,6 +22,7 @@ import { FeedSource } from './source.ts';
 /** Far above the ids that people give their servers. */
 const FIRST_SERVER_ID = 2 ** 31;
 const TIDY_EVERY_MS = 1000;
+const LOOK_AGAIN_MS = 100;
 const AFTER_STOP_MS = 10_000;
 
 /** One feed. Whatever becomes of its source, it serves the segments that it has. */
@@ -66,6 +67,16 @@ export class Feed {
     await Promise.all([this.#keepCutting(signal), this.#keepTidy(signal)]);
   }
 
+  /** Returns once all that the source has committed by now is in segments. Throws why the feed has stopped. */
+  async wait(signal: AbortSignal): Promise<void> {
+    for (;;) {
+      if (this.trouble?.kind === 'gap' || this.trouble?.kind === 'fatal') throw this.trouble;
+      const flushed = this.cutter?.flush(signal).then(() => true);
+      if (await flushed?.catch(() => false)) return;
+      await this.runtime.sleep(LOOK_AGAIN_MS, signal);
+    }
+  }
+
   orderHashes(): void {
     this.orders.isHashOrdered = true;
     this.orders.hash.hurry();
@@ -77,6 +88,7 @@ export class Feed {
     const refuse = (code: string, message: string, next: string) => new Fault({ kind: 'fatal', code, message, next });
     if (this.trouble?.kind === 'gap' && table === null) {
       this.store.update({ position: null });
+      this.trouble = null;
       this.#nap.abort();
     } else if (!sieve || this.trouble) {
       const { message = '', next = 'Try again.' } = this.trouble ?? {};

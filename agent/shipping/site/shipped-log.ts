@@ -61,7 +61,7 @@ export class ShippedLog implements ChangeLog {
           beatMs = runtime.nowMs() + HEARTBEAT_MS;
           const obstacle = await this.#site.obstacleAfter(mark);
           // A new round must be saved even if its snapshot cannot be had yet.
-          if (!obstacle || formatBookmark(mark) !== from) yield batchAt(mark, this.#site.feedLagMs);
+          if (!obstacle || formatBookmark(mark) !== from) yield batchAt(mark, this.#site.starvedLagMs);
           if (obstacle && !this.#ordered(mark.round)) throw obstacle;
         }
         await runtime.sleep(LOOK_EVERY_MS, signal);

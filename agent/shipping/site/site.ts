@@ -70,8 +70,10 @@ export class Site {
     return Boolean(this.downloader?.heard) && this.trouble === null;
   }
 
-  get feedLagMs(): number {
-    return this.downloader?.heard?.answer.lagMs ?? 0;
+  /** How far behind an import is that has done all the folder holds. */
+  get starvedLagMs(): number {
+    const { lagMs = 0, segment } = this.downloader?.heard?.answer ?? {};
+    return Math.max(lagMs, segment ? this.ageOf(segment) : 0);
   }
 
   /** The server's clock, as well as it is known. */
@@ -80,7 +82,7 @@ export class Site {
   }
 
   /** The time that a segment is open, and one poll, are how shipping works. Lag is what comes on top. */
-  ageOf({ dueMs }: Header): number {
+  ageOf({ dueMs }: Pick<Header, 'dueMs'>): number {
     return Math.max(0, this.serverNowMs - dueMs - this.given.pollMs);
   }
 
