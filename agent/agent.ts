@@ -107,6 +107,8 @@ export class Agent {
 
   /** Carries on across a reload. */
   async wait(name: string, signal: AbortSignal): Promise<void> {
+    const { running } = this.shipping;
+    if (running?.feeds.has(name) && !this.#entries.has(name)) return running.wait(name, signal);
     for (;;) {
       const entry = this.#entry(name);
       try {

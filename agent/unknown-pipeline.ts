@@ -6,6 +6,6 @@ export function unknownPipeline(name: string, names: readonly string[]): Fault {
     kind: 'fatal',
     code: 'unknown_pipeline',
     message: `There is no pipeline named ${name}.`,
-    next: suggest(name, names),
+    next: names.length > 0 ? suggest(name, names) : 'This config has none.',
   });
 }

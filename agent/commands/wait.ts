@@ -1,3 +1,4 @@
+import type { AgentStatus } from '../control/api.ts';
 import { type ControlClient, ControlFault } from '../control/client.ts';
 import { sleep } from '../system-runtime.ts';
 import { formatDuration, plural } from '../text/quantities.ts';
@@ -31,8 +32,7 @@ export async function wait(options: WaitOptions, pipeline: string | undefined, w
       try {
         client ??= await attachPatiently(options, where, performance.now() - startedMs);
         if (client) {
-          const names =
-            pipeline === undefined ? (await client.status(signal)).pipelines.map(({ name }) => name) : [pipeline];
+          const names = pipeline === undefined ? namesIn(await client.status(signal)) : [pipeline];
           await Promise.all(names.map((name) => client?.wait(name, signal)));
           return await reportCaughtUp(options, client, names);
         }
@@ -48,6 +48,10 @@ export async function wait(options: WaitOptions, pipeline: string | undefined, w
   }
   throw await timedOut(options.timeout, client, pipeline, absence);
 }
+
+const namesIn = ({ pipelines, shipping }: AgentStatus) => [
+  ...new Set([...pipelines, ...(shipping?.feeds ?? [])].map(({ name }) => name)),
+];
 
 async function attachPatiently(options: WaitOptions, where: Whereabouts, waitedMs: number) {
   const graceMs = Math.min(LOCAL_GRACE_MS, (options.timeout || Number.POSITIVE_INFINITY) / 2);
@@ -87,6 +91,9 @@ async function timedOut(
     const slowest = lag && shards.length > 1 && shards.find((shard) => shard.lag_ms === lag_ms);
     return `${name} is ${state}${lag}${slowest ? ` on shard ${slowest.index}` : ''}.${problem ? ` ${problem.message}` : ''}`;
   });
+  for (const { name, state, problem } of status?.shipping?.feeds ?? [])
+    if (only === undefined || name === only)
+      states.push(`Feed ${name} is ${state}.${problem ? ` ${problem.message}` : ''}`);
   return new ControlFault('refused', {
     code: 'timed_out',
     message: `Timed out after ${formatDuration(timeoutMs)}. ${states.join(' ') || 'The agent is not answering.'}`,

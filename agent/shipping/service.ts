@@ -1,6 +1,6 @@
-import type { Fault } from '../../src/change/fault.ts';
+import { Fault } from '../../src/change/fault.ts';
 import type { Logger } from '../../src/change/runtime.ts';
-import { aborted } from '../../src/change/waiting.ts';
+import { aborted, Scope } from '../../src/change/waiting.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { ShippingConfig } from '../config/shipping-schema.ts';
 import type { ShippingStatus } from '../control/api/shipping.ts';
@@ -53,8 +53,14 @@ export class ShippingService implements Service {
     );
   }
 
+  async wait(feed: string, signal: AbortSignal): Promise<void> {
+    using waiting = new Scope(signal, this.#stop.signal);
+    await this.feeds.get(feed)?.wait(waiting.signal);
+  }
+
   async stop(): Promise<void> {
-    this.#stop.abort();
+    const [message, next] = ['The feeds are shutting down.', 'Try again once they are back.'];
+    this.#stop.abort(new Fault({ kind: 'transient', code: 'agent_stopping', message, next }));
     await this.#ended;
   }
 

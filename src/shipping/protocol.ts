@@ -49,7 +49,9 @@ export const answer = z.object({
   lagMs: z.number(),
   trouble: z.string().nullable(),
   /** With 200 or 206 to `next`: the whole segment's size, and where the body starts within it. */
-  segment: z.object({ tag: z.string().regex(/^[\da-f]{48}$/), bytes: z.int(), offset: z.int(), dueMs: z.number() }).optional(),
+  segment: z
+    .object({ tag: z.string().regex(/^[\da-f]{48}$/), bytes: z.int(), offset: z.int(), dueMs: z.number() })
+    .optional(),
 });
 export type Answer = Readonly<z.infer<typeof answer>>;
 

@@ -44,7 +44,9 @@ describe.concurrent('a feed', () => {
 
     await source.query(`DELETE FROM t WHERE id > 9;
       SET binlog_format = STATEMENT; UPDATE t SET v = v + 7; DELETE FROM t WHERE id = 2; SET binlog_format = ROW`);
-    expect(await rig.server.cli('wait')).toMatchObject({ stderr: expect.stringContaining('`tandem feed recopy shop`') });
+    expect(await rig.server.cli('wait')).toMatchObject({
+      stderr: expect.stringContaining('`tandem feed recopy shop`'),
+    });
     await rig.server.client.post('/feeds/shop/recopy', {}, undefined);
     await rig.server.client.wait('shop', AbortSignal.timeout(60_000));
     await source.query(`CREATE SEQUENCE s; CREATE TABLE n (id INT PRIMARY KEY DEFAULT NEXTVAL(s)); INSERT INTO n VALUES (), ();

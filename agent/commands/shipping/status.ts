@@ -80,7 +80,9 @@ export function receivingRows(status: ReceivingStatus): StatusRow[] {
     ...(transfer ? [`${formatBytes(transfer.done_bytes)} of ${formatBytes(transfer.total_bytes)} of a segment`] : []),
     ...(damaged_total > 0 ? [`damage mended ${plural(damaged_total, 'time')}`] : []),
   ];
-  const snapshot = copying?.tables_total ? `${copying.tables_done} of ${plural(copying.tables_total, 'table')} done` : 'waiting for the feed';
+  const snapshot = copying?.tables_total
+    ? `${copying.tables_done} of ${plural(copying.tables_total, 'table')} done`
+    : 'waiting for the feed';
   return [
     ['Snapshot', [copying && (copying.table ? `${snapshot}, now ${copying.table}` : snapshot)]],
     ['Segments', [cursors.join(', '), mode !== 'both' && `This agent only ${mode}s.`]],

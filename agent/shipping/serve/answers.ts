@@ -99,7 +99,12 @@ async function send(exchange: Exchange, segment: SegmentRecord): Promise<boolean
   const isRange = offset > 0 && request.headers.range === `bytes=${offset}-`;
   const start = Math.max(0, offset - PREAMBLE_BYTES);
   const end = Math.min(segment.bytes, start + MOST_ANSWER_BYTES);
-  const response = begin(exchange, isRange ? 206 : 200, { tag, bytes, offset, dueMs: segment.madeMs + feed.config.segmentAgeMs });
+  const response = begin(exchange, isRange ? 206 : 200, {
+    tag,
+    bytes,
+    offset,
+    dueMs: segment.madeMs + feed.config.segmentAgeMs,
+  });
   response.setHeader('content-type', 'application/octet-stream');
   // Nor must it cut the body itself, as it would if If-Range fitted.
   if (isRange || offset === 0) response.setHeader('etag', `"${tag}"`);

@@ -58,7 +58,11 @@ function receiverRows(status: ReceivingStatus): Row[] {
       ? [
           labelled(
             'Snapshot',
-            [copying.tables_total ? `${copying.tables_done} of ${plural(copying.tables_total, 'table')}  ${copying.table ?? ''}` : 'waiting for the feed'],
+            [
+              copying.tables_total
+                ? `${copying.tables_done} of ${plural(copying.tables_total, 'table')}  ${copying.table ?? ''}`
+                : 'waiting for the feed',
+            ],
             'busy',
           ),
         ]
