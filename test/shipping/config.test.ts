@@ -1,0 +1,28 @@
+import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { loadConfig } from '../../agent/config/config.ts';
+import { readKeyFile } from '../../agent/config/shipping-key-file.ts';
+import { scratchFolder } from '../support/scratch.ts';
+import { newKeyFile } from './rig.ts';
+
+function load(text: string) {
+  const folder = scratchFolder();
+  copyFileSync(newKeyFile(), join(folder, 'ship.key'));
+  writeFileSync(join(folder, 'tandem.yaml'), text);
+  return loadConfig(join(folder, 'tandem.yaml'), { SOURCE_PASSWORD: 'a', TARGET_PASSWORD: 'b' });
+}
+
+test("the page's examples load", () => {
+  const page = readFileSync(join(import.meta.dirname, '../../docs/shipping.md'), 'utf8');
+  const [server, site] = [...page.matchAll(/```ya?ml\n([\s\S]*?)```/g)].map(([, text]) => load(text));
+  expect(server.shipping.feeds).toMatchObject([{ name: 'shop', retentionMs: 7 * 86_400_000 }]);
+  expect(site.pipelines).toMatchObject([{ changes: { kind: 'shipped', feed: 'shop', mode: 'both' } }]);
+});
+
+test('a key file reads the same after an editor on Windows has saved it', () => {
+  const file = newKeyFile();
+  const keys = readKeyFile(file);
+  writeFileSync(file, `\ufeff${readFileSync(file, 'utf8').trim().toUpperCase()} \r\n\r\n`);
+  expect(readKeyFile(file)).toEqual(keys);
+});
