@@ -2,10 +2,9 @@ import { z } from 'zod';
 import { changesSchema } from './changes-schema.ts';
 import type { PipelineConfig } from './config.ts';
 import { isPlainMap } from './document.ts';
-import { byForm, type Fields, MISSING, section } from './fields.ts';
+import { byForm, type Fields, section } from './fields.ts';
 import { publisherSchema } from './publisher-schema.ts';
 import { settingsFields, settingsOf } from './settings-schema.ts';
-import { shippedConflicts } from './shipped-changes-schema.ts';
 import { databaseListSchema, type GivenSource, sameDatabase, sourceSchema } from './source-schema.ts';
 import { rulesConflicts } from './tables-schema.ts';
 
@@ -20,11 +19,10 @@ function fieldsOfCopy(field: Fields, needsSource: boolean) {
   const unnamedShards = z.never(
     'is a list. To split the rows over several databases, write target: { shards: [...] }.',
   );
-  const target = byForm((input) => (isPlainMap(input) ? sharded : Array.isArray(input) ? unnamedShards : one));
   return section({
     source: needsSource ? sourceSchema(field) : sourceSchema(field).default(NO_SOURCE),
     changes: changesSchema(field).optional(),
-    target: needsSource ? target : target.default([]),
+    target: byForm((input) => (isPlainMap(input) ? sharded : Array.isArray(input) ? unnamedShards : one)),
     ...settingsFields(field),
   });
 }
@@ -38,7 +36,6 @@ function conflicts({
   target,
   verify,
   schema,
-  snapshot,
   tables,
 }: Given): [path: string[], message: string][] {
   const found = rulesConflicts(tables, mongo !== null);
@@ -46,9 +43,6 @@ function conflicts({
     found.push([['target'], 'is the same database as the source. Name another one.']);
   if (changes && (mongo || sources.length > 1))
     found.push([['source'], 'must be one MySQL or MariaDB database, or be left out, when there are changes.']);
-  const onlyDownloads = changes?.kind === 'shipped' && changes.mode === 'download';
-  if (target.length === 0 && !onlyDownloads) found.push([['target'], MISSING]);
-  if (changes?.kind === 'shipped') found.push(...shippedConflicts(sources.length, target.length, snapshot.mode));
   if (verify.replica.length > 0 && verify.replica.length !== target.length)
     found.push([['verify', 'replica'], 'must list one replica for each shard of the target, in the same order.']);
   const renames = tables.some(({ rules }) => rules.rename !== null || rules.renameColumns.length > 0);
