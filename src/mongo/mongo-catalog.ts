@@ -23,7 +23,7 @@ export async function listCollections(link: Link, name?: string): Promise<{ name
 
 /** The server reads a collection that is gone as an empty one. */
 export const hasCollection = async (link: Link, name: string): Promise<boolean> =>
-  (await listCollections(link, name)).length > 0;
+  (await listCollections(link, name)).some(({ type }) => type === 'collection');
 
 export class MongoCatalog implements Catalog {
   tables: Schemas = new Map();

@@ -5,8 +5,8 @@ import { describeMongo, type MongoAddress } from './address.ts';
 import { unreachable } from './errors.ts';
 import type { ClusterTime } from './timeline.ts';
 
-/** MongoDB 6.0, the first whose streams show that a collection is made. */
-const OLDEST_WIRE_VERSION = 17;
+/** MongoDB 7.0, the first whose majority reads still see a collection whose drop may be rolled back. */
+const OLDEST_WIRE_VERSION = 21;
 
 const OP_TIME = z.object({ ts: z.instanceof(Timestamp) }).transform(({ ts }) => ts.toBigInt());
 
@@ -50,7 +50,7 @@ export function unfitServer(greeting: Greeting, address: MongoAddress): Fault | 
     );
   }
   if (greeting.maxWireVersion >= OLDEST_WIRE_VERSION) return null;
-  const message = `${where} runs a MongoDB older than 6.0.`;
+  const message = `${where} runs a MongoDB older than 7.0.`;
   return new Fault({ kind: 'fatal', code: 'version_unsupported', message, next: 'Upgrade it.' });
 }
 

@@ -19,7 +19,8 @@ describe.concurrent("a replica set's history", () => {
     await using copy = await Copy.between(set, server);
     const accounts = copy.db.collection('accounts');
     await accounts.insertMany([...numbered(50, (_id) => ({ _id, n: 0 })), { _id: 'calm', state: 'old' }]);
-    await copy.start({ verify: { delay: '1s' } });
+    await copy.db.collection('spared').insertMany(numbered(3));
+    await copy.start({ schema: 'mirror', verify: { delay: '1s' } });
     await copy.target.query(`CREATE TABLE seen (doc TEXT);
       CREATE TRIGGER added AFTER INSERT ON accounts FOR EACH ROW INSERT INTO seen VALUES (NEW.doc);
       CREATE TRIGGER changed AFTER UPDATE ON accounts FOR EACH ROW INSERT INTO seen VALUES (NEW.doc)`);
@@ -57,6 +58,10 @@ describe.concurrent("a replica set's history", () => {
     const alone = primary.client.db(copy.db.databaseName).collection('accounts');
     await alone.insertOne({ _id: 'lost', state: 'doomed' }, { writeConcern: { w: 1 } });
     await alone.updateMany({}, { $set: { state: 'doomed' } }, { writeConcern: { w: 1 } });
+    const spared = primary.client.db(copy.db.databaseName).collection('spared');
+    await spared.drop({ writeConcern: { w: 1 } });
+    // Tandem relies on this.
+    expect(await spared.find({}, { readConcern: 'majority' }).toArray()).toHaveLength(3);
     const sync = (id: string) => copy.agent.cli('sync', 'main', 'accounts', `_id=${id}`, '--timeout', '1s');
     expect((await sync('lost')).code).not.toBe(0);
     await primary.kill();
@@ -78,7 +83,7 @@ describe.concurrent("a replica set's history", () => {
     await moreWrites(50);
     isLoaded = false;
     await _load.done;
-    await copy.expectEqual('accounts');
+    await copy.expectEqual('accounts', 'spared');
     expect(await accounts.countDocuments({ state: 'doomed' })).toBe(0);
     expect([await timesSeen('doomed'), await timesSeen('old')]).toEqual([0, 0]);
     await copy.until('the breaker to close', ({ breakers }) => breakers.every(({ state }) => state === 'closed'));
