@@ -78,6 +78,22 @@ describe.concurrent('access to a replica set', () => {
     expect(shown.join()).not.toContain('hunter2');
   });
 
+  test('a certificate with an encrypted key logs in', async () => {
+    const [own, ownKey, pem] = ['own.pem', 'own-key.pem', 'own-both.pem'].map((name) => join(folder, name));
+    const request = ['req', '-x509', '-newkey', 'rsa:2048', '-subj', '/O=apps', '-passout', 'pass:hunter2'];
+    execFileSync('openssl', [...request, '-CA', cert, '-CAkey', key, '-keyout', ownKey, '-out', own], {
+      stdio: 'pipe',
+    });
+    writeFileSync(pem, readFileSync(own, 'utf8') + readFileSync(ownKey, 'utf8'));
+    const roles = ['shop', 'local'].map((db) => ({ role: 'read', db }));
+    await root.db('$external').command({ createUser: 'O=apps', roles });
+    using target = await server.database();
+    const options = `tlsCAFile=${cert}&tlsCertificateKeyFile=${pem}&tlsCertificateKeyFilePassword=hunter2`;
+    const source = `mongodb://${secured.host}/shop?authMechanism=MONGODB-X509&${options}`;
+    await using agent = await Agent.prepare({ source, target: target.url });
+    expect((await agent.json('check')).pipelines[0].findings).toEqual([]);
+  });
+
   test.for([
     ['a wrong password', () => login('shop?authSource=admin', 'hunter2'), 'login_refused', 'authSource'],
     ['no login', () => `mongodb://${secured.host}/shop`, 'privilege_missing', 'Put a user'],

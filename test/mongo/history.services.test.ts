@@ -63,7 +63,7 @@ describe.concurrent("a replica set's history", () => {
     // Tandem relies on this.
     expect(await spared.find({}, { readConcern: 'majority' }).toArray()).toHaveLength(3);
     const sync = (id: string) => copy.agent.cli('sync', 'main', 'accounts', `_id=${id}`, '--timeout', '1s');
-    expect((await sync('lost')).code).not.toBe(0);
+    expect(await sync('lost')).toMatchObject({ code: 1 });
     await primary.kill();
     for (const member of others) await member.failPoint('stopReplProducer', false);
     const successor = await until(
