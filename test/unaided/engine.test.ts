@@ -44,9 +44,11 @@ test('cascades, partial rows, unique values and statements end right however oft
   for (let round = 0; round < 3; round++) {
     const steps = Array.from({ length: 500 }, () => statements[any(statements.length)]());
     steps[250] = `RENAME TABLE a TO x, b TO a, x TO b; ALTER TABLE g ADD n${round} INT DEFAULT ${round}`;
-    await link.source.query(
-      `BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR 1062, 1451, 1452, 1761 BEGIN END; ${steps.join('; ')}; END`,
-    );
+    for (const step of steps) {
+      await link.source.query(step).catch((error) => {
+        if (![1062, 1451, 1452, 1761].includes(error.errno)) throw error;
+      });
+    }
     const { changes_total } = await link.agent.status();
     await link.ship();
     await link.until('some writes', (status) => status.changes_total > changes_total + round * 30);
