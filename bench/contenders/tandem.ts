@@ -13,7 +13,7 @@ const PIPELINE = 'bench';
 const GIVE_UP_MS = 30 * 60_000;
 const CLOCK_TICKS_PER_S = 100;
 
-function usageOf(pid: number): Pick<Trial, 'peakMemoryBytes' | 'cpuSeconds'> {
+export function usageOf(pid: number): Pick<Trial, 'peakMemoryBytes' | 'cpuSeconds'> {
   const peakKib = /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1];
   const [userTicks, systemTicks] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ').slice(11, 13);
   return {

@@ -8,6 +8,7 @@ import { formatBytes, formatCount } from '../../agent/text/quantities.ts';
 import { Agent } from '../../test/support/agent.ts';
 import { Broker, uniqueName } from '../../test/support/kafka.ts';
 import { until } from '../../test/support/until.ts';
+import { usageOf } from '../contenders/tandem.ts';
 import type { BenchOptions } from '../workload.ts';
 
 const MESSAGES_PER_S = 3500;
@@ -52,8 +53,8 @@ async function topicPair(broker: Broker, fields: number) {
 
 const checkOf = async (agent: Agent) => (await agent.client.status()).parity.checks[0];
 
-const memoryOf = (agent: Agent, field: 'VmRSS' | 'VmHWM') =>
-  Number(new RegExp(`${field}:\\s*(\\d+)`).exec(readFileSync(`/proc/${agent.pid}/status`, 'utf8'))[1]) * 1024;
+const memoryOf = (agent: Agent) =>
+  Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${agent.pid}/status`, 'utf8'))[1]) * 1024;
 
 async function comparesAll(agent: Agent, pairs: number): Promise<void> {
   await until('every pair to be compared', async () => (await checkOf(agent)).compared === pairs, 300_000);
@@ -72,19 +73,23 @@ async function steady(broker: Broker, seconds: number): Promise<void> {
     samples.push({
       answerMs: performance.now() - askedMs,
       behind: sent - compared,
-      memory: memoryOf(agent, 'VmRSS'),
+      memory: memoryOf(agent),
       state,
     });
   };
   const asked: Promise<void>[] = [];
+  const startCpuS = usageOf(agent.pid).cpuSeconds;
   const startMs = performance.now();
   for (let turn = 0; turn < seconds * SENDS_PER_S; turn++) {
     await send(turn * perSend, perSend);
     asked.push(sample((turn + 1) * perSend));
     await sleep(Math.max(0, startMs + ((turn + 1) * 1000) / SENDS_PER_S - performance.now()));
   }
-  const rate = (seconds * MESSAGES_PER_S * 1000) / (performance.now() - startMs);
+  const sentMs = performance.now();
+  const rate = (seconds * MESSAGES_PER_S * 1000) / (sentMs - startMs);
   await Promise.all([...asked, comparesAll(agent, seconds * MESSAGES_PER_S)]);
+  const afterS = (performance.now() - sentMs) / 1000;
+  const cores = (usageOf(agent.pid).cpuSeconds - startCpuS) / seconds;
   const byFifth = (name: keyof (typeof samples)[number], spell: (value: number) => string) =>
     [0, 1, 2, 3, 4]
       .map((fifth) => samples.slice((fifth * samples.length) / 5, ((fifth + 1) * samples.length) / 5))
@@ -95,7 +100,9 @@ The most in each fifth of the run:
   Pairs not compared yet${byFifth('behind', formatCount)}
   Memory                ${byFifth('memory', formatBytes)}
   State file            ${byFifth('state', formatBytes)}
-  Socket's answer, ms   ${byFifth('answerMs', formatCount)}`);
+  Socket's answer, ms   ${byFifth('answerMs', formatCount)}
+The last pair was compared ${afterS.toFixed(1)} s after it was sent. At ${formatCount(MESSAGES_PER_S)} a second, Tandem takes ${cores.toFixed(2)} of a core.`);
+  if (rate < MESSAGES_PER_S * 0.98) console.log('The load itself fell short of its rate, so this run shows too little.');
 }
 
 /** From the first messages to the last, so that no start-up counts. */
@@ -126,7 +133,7 @@ async function wide(broker: Broker, pairs: number): Promise<void> {
   const rate = await rateOf(async () => (await checkOf(agent)).compared, pairs);
   await comparesAll(agent, pairs);
   console.log(`A backlog of ${formatCount(pairs)} pairs with ${WIDE_FIELDS} fields (${formatBytes(bytes)}):
-  Tandem                                       ${formatCount(rate).padStart(7)} pairs/s, peak memory ${formatBytes(memoryOf(agent, 'VmHWM'))}
+  Tandem                                       ${formatCount(rate).padStart(7)} pairs/s, peak memory ${formatBytes(usageOf(agent.pid).peakMemoryBytes)}
   A kafkajs consumer that only parses them all ${formatCount(peerRate).padStart(7)} pairs/s
 Ratio: Tandem is ${(rate / peerRate).toFixed(2)} times as fast as that consumer.`);
 }
