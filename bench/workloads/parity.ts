@@ -102,7 +102,8 @@ The most in each fifth of the run:
   State file            ${byFifth('state', formatBytes)}
   Socket's answer, ms   ${byFifth('answerMs', formatCount)}
 The last pair was compared ${afterS.toFixed(1)} s after it was sent. At ${formatCount(MESSAGES_PER_S)} a second, Tandem takes ${cores.toFixed(2)} of a core.`);
-  if (rate < MESSAGES_PER_S * 0.98) console.log('The load itself fell short of its rate, so this run shows too little.');
+  if (rate < MESSAGES_PER_S * 0.98)
+    console.log('The load itself fell short of its rate, so this run shows too little.');
 }
 
 /** From the first messages to the last, so that no start-up counts. */
