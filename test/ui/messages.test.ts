@@ -58,6 +58,7 @@ async function start(...args: string[]) {
   const agent = await ScriptedAgent.start([relay({})], { parity: { checks: [check] } });
   agent.answers['/v1/parity/order-events'] = report;
   agent.answers['/v1/parity/order-events/consumers'] = { taken_ms: 0, groups };
+  agent.answers['/v1/pipelines/outbox/ramp'] = { percent: 25, message: 'Done as asked.' };
   const terminal = new Terminal([...(await tandemCommand()), '--socket', agent.socket, 'console', ...args]);
   await terminal.shows('6 Messages');
   terminal.press('6');

@@ -1,5 +1,11 @@
-import { type PublishingStatus, type RampStatus, setRamp } from '../../../agent/control/api/publish.ts';
+import {
+  type PublishingStatus,
+  type RampAnswer,
+  type RampStatus,
+  setRamp,
+} from '../../../agent/control/api/publish.ts';
 import { formatCount, plural } from '../../../agent/control/api.ts';
+import { type ControlClient, ControlFault, pipelinePath } from '../../../agent/control/client.ts';
 import { bar, field, labelled, rule } from '../../draw/layout.ts';
 import { bold, type Row, toned } from '../../draw/text.ts';
 import { roughly } from '../../draw/words.ts';
@@ -39,6 +45,14 @@ function rampRows({ percent, key, awaited, held, oldest_wait_ms, not_ready }: Ra
   ];
 }
 
+/** If someone has set 0% while the question stood, a step down from 50% would raise it again. */
+async function confirmStandsAt(client: ControlClient, name: string, shown: number): Promise<void> {
+  const { percent } = await client.get<RampAnswer>(pipelinePath(name, 'ramp'), undefined);
+  if (percent === shown) return;
+  const message = `The ramp has been set to ${percent}% meanwhile, so it was left there.`;
+  throw new ControlFault('refused', { code: 'plan_changed', message, next: 'Choose again.' });
+}
+
 export function rampKeys(session: Session, name: string, ramp: RampStatus): Bindings {
   const step = (verb: 'Raise' | 'Lower', percent: number | undefined): Binding & { help: string } => {
     const hint = `${verb.toLowerCase()} ramp`;
@@ -50,7 +64,10 @@ export function rampKeys(session: Session, name: string, ramp: RampStatus): Bind
         ? "They move from the old path to the new. Each one's first new message waits for its earlier ones."
         : 'They go back to the old path, so the old publisher must be running.';
     const share = `This changes about ${Math.abs(percent - ramp.percent)}% of ${ramp.key} values.`;
-    const run = () => setRamp(session.client, name, { percent, force: obstacle !== null });
+    const run = async () => {
+      await confirmStandsAt(session.client, name, ramp.percent);
+      return setRamp(session.client, name, { percent, force: obstacle !== null });
+    };
     const choice: Choice = obstacle ? { action: 'force', hint: 'raise anyway', run } : { action: 'yes', hint, run };
     const title = `${verb} the ramp of ${name} from ${ramp.percent}% to ${percent}%?`;
     const body = sentences([`${share} ${effect}`, ...(obstacle ? [`Not ready: ${obstacle}`] : [])]);
