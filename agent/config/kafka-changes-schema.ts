@@ -1,10 +1,61 @@
-import { z } from 'zod';
-import type { Fields } from './fields.ts';
+import type { z } from 'zod';
+import type { KafkaAddress } from '../../src/kafka/address.ts';
+import { type FormatOptions, MESSAGE_FORMATS, type MessageFormat } from '../../src/kafka/formats/message.ts';
+import { type Fields, section } from './fields.ts';
+import { kafkaUrl } from './kafka-url.ts';
 
 export interface KafkaChanges {
   readonly kind: 'kafka';
+  readonly cluster: KafkaAddress;
+  readonly format: MessageFormat;
+  readonly options: FormatOptions;
+  /** Null takes a name from the pipeline, its target and its first topic. */
+  readonly group: string | null;
+  /** Whose messages count. Null is the source's, or else the only one there is. */
+  readonly databases: readonly string[] | null;
+  readonly sessionTimeoutMs: number;
+  /** The longest that the producer takes to put a change on the topic. */
+  readonly maxLagMs: number;
 }
 
-export function kafkaChangesSchema(_field: Fields): z.ZodType<KafkaChanges> {
-  return z.never('is not supported.');
+/** The group's name starts the names of its topics. */
+const GROUP_NAME = /^[\w.-]{1,200}$/;
+
+function isTimeZone(timeZone: string): boolean {
+  try {
+    return Boolean(new Intl.DateTimeFormat('en', { timeZone }));
+  } catch {
+    return false;
+  }
+}
+
+export function kafkaChangesSchema(field: Fields): z.ZodType<KafkaChanges> {
+  return section({
+    kafka: kafkaUrl(field, 'some'),
+    format: field.choice(MESSAGE_FORMATS).default('debezium'),
+    group: field.text
+      .refine((name) => GROUP_NAME.test(name), 'must be up to 200 ASCII letters, digits, _, . and -.')
+      .optional(),
+    database: field.columns.refine(({ length }) => length > 0, 'must name a database.').optional(),
+    session_timeout: field.durationMs
+      .refine((ms) => ms >= 1000 && ms <= 1_800_000, 'must be from 1s to 30m.')
+      .default(10_000),
+    max_lag: field.durationMs.default(5000),
+    zero_dates: field.flag.default(true),
+    replaced_nulls: field.flag.default(true),
+    time_zone: field.text.refine(isTimeZone, 'must be a time zone, such as Asia/Seoul.').optional(),
+  }).transform((given) => ({
+    kind: 'kafka',
+    cluster: given.kafka,
+    format: given.format,
+    options: {
+      zeroDates: given.zero_dates,
+      replacedNulls: given.replaced_nulls,
+      ...(given.time_zone && { timeZone: given.time_zone }),
+    },
+    group: given.group ?? null,
+    databases: given.database ?? null,
+    sessionTimeoutMs: given.session_timeout,
+    maxLagMs: given.max_lag,
+  }));
 }

@@ -43,6 +43,11 @@ function conflicts({
     found.push([['target'], 'is the same database as the source. Name another one.']);
   if (changes && (mongo || sources.length > 1))
     found.push([['source'], 'must be one MySQL or MariaDB database, or be left out, when there are changes.']);
+  if (changes?.kind === 'kafka' && schema === 'mirror')
+    found.push([
+      ['schema'],
+      "cannot be mirror with Kafka, where a statement is in no order with its table's rows. Use manual.",
+    ]);
   if (verify.replica.length > 0 && verify.replica.length !== target.length)
     found.push([['verify', 'replica'], 'must list one replica for each shard of the target, in the same order.']);
   const renames = tables.some(({ rules }) => rules.rename !== null || rules.renameColumns.length > 0);

@@ -13,7 +13,7 @@ export const act = (agent: Agent, c: Context, message: string, action: (runner: 
 
 /** As `act`, on a pipeline that writes databases. */
 export const actOnCopy = (agent: Agent, c: Context, message: string, action: (copy: Supervisor) => Promise<void>) =>
-  recorded(agent, c, message, (name) => agent.steer(name, action));
+  recorded(agent, c, message, (name) => agent.steer(name, (copy) => action(copy).then(() => copy.agree())));
 
 async function recorded(agent: Agent, c: Context, message: string, action: (pipeline: string) => Promise<void>) {
   const pipeline = c.req.param('name') ?? '';

@@ -128,7 +128,10 @@ async function enterStage(supervisor: Supervisor, tables: readonly string[], sta
     }
   });
   saved();
-  const away = await Promise.all(supervisor.shards.map((shard) => takeEffect(shard, stage)));
+  const [away] = await Promise.all([
+    Promise.all(supervisor.shards.map((shard) => takeEffect(shard, stage))),
+    supervisor.agree(),
+  ]);
   const cause = away.find((fault) => fault);
   if (cause && stageWrites(stage) && away.every((fault) => fault)) throw unconfirmed(stage, cause.message);
   const name = (index: number) => (away.length > 1 ? `Shard ${index}` : 'The pipeline');

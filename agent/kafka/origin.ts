@@ -1,7 +1,114 @@
+import { Fault } from '../../src/change/fault.ts';
+import type { Finding } from '../../src/change/finding.ts';
+import { noSource } from '../../src/change/no-source.ts';
+import { Scope } from '../../src/change/waiting.ts';
+import { describeKafka } from '../../src/kafka/address.ts';
+import { Brokers } from '../../src/kafka/consume/brokers.ts';
+import type { MysqlAddress } from '../../src/mysql/address.ts';
+import { Pool } from '../../src/mysql/pool.ts';
+import { inspectPairs } from '../../src/mysql/preflight/preflight.ts';
+import { problemOf } from '../../src/replicate/status.ts';
 import type { SourceConfig } from '../config/config.ts';
 import type { KafkaChanges } from '../config/kafka-changes-schema.ts';
-import type { Origin, OriginContext } from '../pipeline/origin.ts';
+import type { Origin, OriginContext, Run, TargetSide } from '../pipeline/origin.ts';
+import { mysqlOrigin } from '../pipeline/origins/mysql.ts';
+import { unaidedOrigin } from '../pipeline/origins/unaided.ts';
+import { agree, type SharedOrigin } from './agreement.ts';
+import { START_OVER } from './faults.ts';
+import { GroupRun } from './group-run.ts';
+import type { KitTerms } from './open-kit.ts';
+import { ProducerWatch } from './producer-watch.ts';
+import { consumingStatus } from './status.ts';
 
-export function kafkaOrigin(_config: SourceConfig, _given: KafkaChanges, _context: OriginContext): Origin {
-  throw new Error('the config refuses this origin');
+/** Each shard's latest run. */
+type Runs = Map<number, GroupRun>;
+
+/** Changes from Kafka topics, shared with other agents through a consumer group. */
+export function kafkaOrigin(config: SourceConfig, changes: KafkaChanges, context: OriginContext): SharedOrigin {
+  const [source] = config.sources;
+  // A drill of the source is one of the brokers where there is nothing else.
+  const given = source ? changes : { ...changes, cluster: { ...changes.cluster, outage: context.outage } };
+  const terms = { given, settings: config.settings, hasSource: source !== undefined, runtime: context.runtime };
+  const runs: Runs = new Map();
+  const origin = source ? withSource(config, source, context, terms, runs) : withoutSource(config, terms, runs);
+  return {
+    ...origin,
+    inspect: async (targets, writes, signal) => [
+      ...(await inspectTopics(terms, signal)),
+      ...(await origin.inspect(targets, writes, signal)),
+    ],
+    details() {
+      const [first, ...others] = [...runs].sort(([a], [b]) => a - b).map(([, run]) => run);
+      return first ? { consuming: consumingStatus([first, ...others]) } : {};
+    },
+    agree: async () => void (await Promise.all(runs.values().map(agree))),
+  };
+}
+
+function withoutSource(config: SourceConfig, terms: KitTerms, runs: Runs): Origin {
+  const name = 'Kafka';
+  const origin = unaidedOrigin(config, {
+    label: describeKafka(terms.given.cluster),
+    name,
+    isTotallyOrdered: false,
+    startOver: START_OVER,
+    openLog(run, target, catalog) {
+      const group = new GroupRun({ ...terms, run, target, catalog, sourceName: name, source: null });
+      runs.set(run.shard.index, group);
+      return group.logs.stream;
+    },
+    start: () => Promise.reject(new Error('a group always has a checkpoint')),
+  });
+  const connect = (run: Run) => {
+    const group = () => runs.get(run.shard.index) as GroupRun;
+    const target = run.target && { ...run.target, fenced: <T>(work: () => Promise<T>) => group().fenced(work) };
+    const ports = origin.connect(target ? { ...run, target } : run);
+    return { ...ports, source: { ...ports.source, group: group() } };
+  };
+  return { ...origin, connect };
+}
+
+function withSource(config: SourceConfig, source: MysqlAddress, context: OriginContext, terms: KitTerms, runs: Runs) {
+  const { given, runtime, settings } = terms;
+  const origin = mysqlOrigin(config, { ...context, life: null });
+  const address = { ...source, outage: context.outage };
+  const connect = (run: Run) => {
+    const { target, signal } = run;
+    if (!target) throw noSource('Publishing to a topic');
+    const ports = origin.connect(run);
+    const { log: binlog, catalog, members } = ports.source;
+    const producer = new ProducerWatch(binlog, new Pool(address, 1, signal), runtime, given.maxLagMs);
+    const name = `${source.database} through Kafka`;
+    const own = { catalog, sourceName: name, source: { database: source.database, producer } };
+    const group = new GroupRun({ ...terms, run, target, ...own });
+    runs.set(run.shard.index, group);
+    const { stream: log, delayed, spare } = group.logs;
+    return {
+      ...ports,
+      source: { ...ports.source, name, log, group, members: members.map((member) => ({ ...member, log })) },
+      check: { ...ports.check, delayedLog: delayed, spareLog: spare },
+      editorFor: (side: TargetSide) => ports.editorFor({ ...side, fenced: (work) => group.fenced(work) }),
+    };
+  };
+  // The first copy takes no lock.
+  const lockless = { ...settings, snapshot: { ...settings.snapshot, locking: 'none' as const } };
+  return {
+    ...origin,
+    label: `${origin.label}, through ${describeKafka(given.cluster)}`,
+    inspect: (targets, writes, signal) =>
+      inspectPairs({ settings: lockless, sources: [address], targets, writes, readsLog: false }, signal),
+    connect,
+  } satisfies Origin;
+}
+
+/** A producer may have yet to make a topic, so a missing one is waited for. */
+async function inspectTopics({ given, runtime }: KitTerms, signal: AbortSignal): Promise<Finding[]> {
+  using scope = new Scope(signal);
+  try {
+    await new Brokers(given.cluster, runtime.log, scope.signal).bounds();
+    return [];
+  } catch (error) {
+    if (!(error instanceof Fault) || signal.aborted) throw error;
+    return [{ level: error.code === 'topic_missing' ? 'warning' : 'error', ...problemOf(error), sql: null }];
+  }
 }

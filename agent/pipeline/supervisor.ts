@@ -11,6 +11,7 @@ import type { SyncResult } from '../control/api/force-sync.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import { inAllStores } from '../cutover/shards.ts';
 import { forceSync, type SyncOrder } from '../cutover/sync.ts';
+import { isShared } from '../kafka/agreement.ts';
 import { type Wiring, watchBreakers, wire } from './connect.ts';
 import type { Origin } from './origin.ts';
 import type { Runner } from './runner.ts';
@@ -61,12 +62,20 @@ export class Supervisor implements Runner {
     await Promise.all(this.shards.map((shard) => shard.wait(signal)));
   }
 
-  pause(): Promise<void> {
-    return this.#each((shard) => shard.pause());
+  async pause(): Promise<void> {
+    await this.#each((shard) => shard.pause());
+    await this.agree();
   }
 
-  resume(): Promise<void> {
-    return this.#each((shard) => shard.resume());
+  async resume(): Promise<void> {
+    const wasRunning = this.shards.every(({ pipeline }) => pipeline);
+    await this.#each((shard) => shard.resume());
+    if (wasRunning) await this.agree();
+  }
+
+  /** Where other agents share the pipeline, returns once they too have this one's stages and toggles. */
+  async agree(): Promise<void> {
+    if (isShared(this.origin)) await this.origin.agree();
   }
 
   resync(table: string | null): Promise<void> {
@@ -82,6 +91,7 @@ export class Supervisor implements Runner {
     inAllStores(this, () => {
       for (const { store } of this.shards) forceSyncRecord(store).update({ on });
     });
+    await this.agree();
   }
 
   async stop(): Promise<void> {

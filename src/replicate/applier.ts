@@ -16,7 +16,7 @@ interface ApplierParts {
   readonly ports: Ports;
   readonly tables: Tables;
   readonly marks: Marks;
-  readonly refresher: Refresher;
+  readonly refresher: Pick<Refresher, 'refresh'>;
   readonly cascades: Cascades;
   readonly parking: Parking;
   /** Held, shared, from looking at marks until the write has ended. */

@@ -29,6 +29,7 @@ import { Judge } from '../verify/judge.ts';
 import { Sweeper } from '../verify/sweeper.ts';
 import { Watches } from '../verify/watches.ts';
 import { Checkpoints } from './checkpoints.ts';
+import type { Refreshing } from './group-ports.ts';
 import { Lanes } from './lanes.ts';
 import type { Ports } from './ports.ts';
 import { Progress } from './progress.ts';
@@ -72,11 +73,13 @@ export function assemble(inputs: PipelineInputs) {
   const owing = inputs.ports.unaided ? new Owing(store, parking) : null;
   const { check } = inputs.ports;
   const ports = owing ? { ...inputs.ports, check: { ...check, source: owing.over(check.target) } } : inputs.ports;
+  const { group } = ports.source;
+  const { sink } = group ?? ports.target;
   const changeLog = ports.source.log;
   const selection = selectTables(settings);
   const timings = new Timings(runtime);
   const progress = new Progress(changeLog, runtime);
-  const lanes = new Lanes(settings.lanes, ports.target.sink, runtime, timings);
+  const lanes = new Lanes(settings.lanes, sink, runtime, timings);
   const tables = new Tables(store, ports.source.catalog, settings);
   const base = {
     ...inputs,
@@ -96,27 +99,31 @@ export function assemble(inputs: PipelineInputs) {
     router: new Router(shard, selection, ports.source.catalog, ports.source.members.length > 1),
     parking,
     visibility: new Visibility(changeLog, runtime, () => progress.newest),
-    checkpoints: new Checkpoints({ sink: ports.target.sink, store, progress, lanes, runtime }),
+    checkpoints: new Checkpoints({ sink, store, progress, lanes, runtime }),
   };
 
   const survey = new Survey(base);
   const cascades = new Cascades({ ...base, target: ports.target.rows });
-  const refresher = new Refresher({
-    ...base,
-    cascades,
-    source: ports.source.rows,
-    versionOf: (shape: KeyedShape, key: Key) =>
-      Math.max(lanes.versionOf(shape, key), progress.applied?.version ?? store.record.version),
-    onRefreshed: (written: readonly Write[]): void => leveller.noteRefreshed(written),
-  });
-  const refreshing = {
+  const refresherWith = (marks: Marks): Refreshing =>
+    new Refresher({
+      ...base,
+      marks,
+      cascades,
+      source: ports.source.rows,
+      versionOf: (shape: KeyedShape, key: Key) =>
+        Math.max(lanes.versionOf(shape, key), progress.applied?.version ?? store.record.version),
+      onRefreshed: (written: readonly Write[]): void => leveller.noteRefreshed(written),
+    });
+  const lone = {
     ...base,
     survey,
     cascades,
-    refresher,
     retries: new Retries(runtime, () => survey.run()),
-    refreshKeys: refreshInLanes(lanes, owing ? new OwedRefresher({ ...base, owing }) : refresher),
+    loneRefresher: owing ? new OwedRefresher({ ...base, owing }) : refresherWith(base.marks),
   };
+  const team = group?.join({ ...lone, refresherWith }) ?? null;
+  const refresher = team?.refresher ?? lone.loneRefresher;
+  const refreshing = { ...lone, team, refresher, refreshKeys: refreshInLanes(lanes, refresher) };
   const core = {
     ...refreshing,
     schemaChanges: new SchemaChanges(refreshing),

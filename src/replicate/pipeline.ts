@@ -51,6 +51,7 @@ export class Pipeline {
 
   /** Checks that the pipeline may run, and takes the lease. */
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
+    await inputs.ports.source.group?.prepare();
     await admit(inputs.settings, inputs.ports, inputs.store, inputs.shard.count, inputs.runtime.log);
     const pipeline = new Pipeline(inputs);
     await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));
@@ -63,10 +64,12 @@ export class Pipeline {
    */
   async run(stop: AbortSignal, life: Scope): Promise<void> {
     const { parts } = this;
-    const { lanes, retries, checkpoints, marks, changeLog, runtime } = parts;
+    const { lanes, retries, checkpoints, marks, changeLog, runtime, team } = parts;
     using flowing = new Scope(life.signal, stop);
-    const apply = parts.unaided?.apply ?? applyBatch.bind(null, parts);
+    const plain = parts.unaided?.apply ?? applyBatch.bind(null, parts);
+    const apply = team?.guard(plain) ?? plain;
     const tasks: Task[] = [
+      async (signal) => team?.run(() => this.steer(), signal),
       (signal) => lanes.run((writer, batch, own) => retries.run(own, () => apply(writer, batch, own)), signal),
       (signal) => checkpoints.run(retries, signal),
       (signal) => marks.retire(changeLog, retries, runtime, signal),
@@ -92,9 +95,10 @@ export class Pipeline {
 
   /** Returns once all that the source has committed by now is applied or parked. */
   async wait(signal: AbortSignal): Promise<void> {
-    const { survey, progress, tables, leveller, cascadeWorker, retries, checkpoints } = this.parts;
+    const { survey, progress, tables, leveller, cascadeWorker, retries, checkpoints, team } = this.parts;
     const attempt = <T>(work: () => Promise<T>) => abortable(retries.run(signal, work), signal);
     await this.#steered.until(() => this.#isFollowing, signal);
+    await team?.started(signal);
     await progress.reached(await attempt(() => survey.run()), signal);
     if (survey.hasSightings) await attempt(() => survey.run());
     const backfilled = () => tables.backfilling().length === 0;
@@ -102,9 +106,11 @@ export class Pipeline {
       await tables.changed.until(backfilled, signal);
       await leveller.settled(signal);
       await cascadeWorker.settled(signal);
+      await team?.settled(signal);
     } while (!backfilled());
     await attempt(async () => this.parts.unaided?.clashes.settle(signal));
     await attempt(() => checkpoints.save());
+    await team?.commit(signal);
   }
 
   /** Copies tables again in place, beside the stream. */
@@ -155,6 +161,7 @@ export class Pipeline {
       lag_by_stage: this.parts.timings.read(),
       notices: [
         ...this.#side.problems,
+        ...(this.parts.team?.notices() ?? []),
         ...this.parts.leveller.notices(),
         ...(this.parts.ports.unaided?.notices() ?? []),
       ],
@@ -233,7 +240,7 @@ export class Pipeline {
 
   /** Best effort: whatever is not written in time is read again at the next start. */
   async #drain(signal: AbortSignal): Promise<void> {
-    const { lanes, checkpoints, runtime } = this.parts;
+    const { lanes, checkpoints, runtime, team } = this.parts;
     using patience = new Scope(signal);
     runtime.sleep(DRAIN_MS, patience.signal).then(
       () => patience.abort(),
@@ -242,6 +249,8 @@ export class Pipeline {
     const finish = async () => {
       await lanes.empty(patience.signal);
       await checkpoints.save();
+      await team?.commit(patience.signal);
+      await team?.leave();
       await checkpoints.holdLease(false);
     };
     await abortable(finish(), patience.signal).catch(() => {});

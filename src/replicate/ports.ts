@@ -6,6 +6,7 @@ import type { RowStore } from '../change/row-store.ts';
 import type { Sink } from '../change/sink.ts';
 import type { SnapshotSource } from '../change/snapshot-source.ts';
 import type { Breakers } from '../verify/breaker.ts';
+import type { GroupPorts } from './group-ports.ts';
 import type { Problem } from './status.ts';
 
 /** One of the databases that a source merges. */
@@ -25,6 +26,7 @@ export interface SourcePorts {
   readonly catalog: Catalog;
   readonly snapshots: SnapshotSource;
   readonly members: readonly SourceMember[];
+  readonly group?: GroupPorts | undefined;
 }
 
 export interface TargetPorts {

@@ -1,5 +1,6 @@
 import { CUTOVER_TABLES } from './cutover-tables.ts';
 import { DLQ_TABLES } from './dlq-tables.ts';
+import { GROUP_TABLES } from './group-tables.ts';
 import { PARITY_TABLES } from './parity-tables.ts';
 import { PUBLISH_TABLES } from './publish-tables.ts';
 import { SHIPPING_TABLES } from './shipping-tables.ts';
@@ -45,5 +46,6 @@ export const MIGRATIONS: readonly string[] = [
   ${PARITY_TABLES}
   ${SHIPPING_TABLES}
   ${UNAIDED_TABLES}
+  ${GROUP_TABLES}
   `,
 ];

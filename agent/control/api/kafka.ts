@@ -1,2 +1,52 @@
+export interface PartitionStatus {
+  readonly topic: string;
+  readonly partition: number;
+  /** Each shard of the target reads every partition, in a group of its own. */
+  readonly shard: number;
+  /** The agent that the group has given it to. Null while this agent is not in the group. */
+  readonly owner: string | null;
+  /** What this agent does with it. `taking` waits for the last owner, and `leaving` for its own writes. */
+  readonly state: 'taking' | 'reading' | 'leaving' | 'elsewhere' | 'unknown';
+  /** All before it is applied or parked. */
+  readonly offset: number;
+  readonly end: number;
+  /** In offsets, of which a transaction's end takes one too. */
+  readonly lag: number;
+}
+
 /** Of a pipeline that reads its changes from Kafka. */
-export type ConsumingStatus = Record<string, never>;
+export interface ConsumingStatus {
+  readonly format: string;
+  /** One for each shard of the target. */
+  readonly groups: readonly { readonly name: string; readonly dlq_topic: string }[];
+  /** This agent's name among the members. */
+  readonly agent: string;
+  readonly members: readonly string[];
+  readonly partitions: readonly PartitionStatus[];
+  /** Of the whole group. */
+  readonly lag: number;
+  /** Changes that this agent read from the source, as their messages left a doubt. */
+  readonly reread: number;
+  /** Messages of other tables or databases. */
+  readonly skipped: number;
+}
+
+/** Such as `0-3, 7`. Topics and shards are named where `all` has several. */
+export function describePartitions(some: readonly PartitionStatus[], all: readonly PartitionStatus[]): string {
+  const differ = (field: 'topic' | 'shard') => all.some((one) => one[field] !== all[0]?.[field]);
+  const [namesTopic, namesShard] = [differ('topic'), differ('shard')];
+  const labelOf = ({ topic, shard }: PartitionStatus) =>
+    `${namesShard ? `shard ${shard} ` : ''}${namesTopic ? `${topic} ` : ''}`;
+  return [...Map.groupBy(some, labelOf)]
+    .map(([label, same]) => {
+      const numbers = new Set(same.map(({ partition }) => partition));
+      const ranges = [...numbers].flatMap((first) => {
+        if (numbers.has(first - 1)) return [];
+        let last = first;
+        while (numbers.has(last + 1)) last++;
+        return last > first ? `${first}-${last}` : `${first}`;
+      });
+      return label + ranges.join(', ');
+    })
+    .join('; ');
+}

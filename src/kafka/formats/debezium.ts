@@ -82,6 +82,8 @@ const rowChanges = (reader: Reader, change: MessageChange, snapshot: boolean, so
 
 function otherMessage(payload: JsonObject, source: JsonObject, timeUs: number): Decoded {
   const sql = payload.text('ddl');
+  // A snapshot drops and creates every table, only to tell its definition.
+  if (sql !== null && (source.text('snapshot') ?? 'false') !== 'false') return { kind: 'nothing', reason: 'marker' };
   if (sql !== null) return { kind: 'schema', database: payload.text('databaseName') || null, sql, timeUs };
   const status = payload.get('status');
   const isMarker = (status === 'BEGIN' || status === 'END') && payload.get('event_count') !== undefined;

@@ -25,6 +25,8 @@ export interface PreflightInput {
   readonly tables?: readonly string[];
   /** Whether any table is in a stage that writes. */
   readonly writes: boolean;
+  /** False when another tool reads the source's binlog, and Tandem only asks where it ends. */
+  readonly readsLog?: boolean;
 }
 
 const OLDEST = { mariadb: { version: 100_500, name: 'MariaDB' }, mysql: { version: 80_000, name: 'MySQL' } };
@@ -61,7 +63,7 @@ async function tablesWithForeignKeys(source: Side, target: Side, settings: Pipel
 /** What stands in the way of a pipeline, short of its tables' keys and columns. Writes nothing. */
 export async function inspectServers(input: PreflightInput, signal: AbortSignal): Promise<Finding[]> {
   using scope = new Scope(signal);
-  const { settings, writes } = input;
+  const { settings, writes, readsLog = true } = input;
   const findings: Record<Role, Finding[]> = { source: [], target: [] };
   const failed = new Set<Role>();
 
@@ -91,10 +93,12 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
   const [source, target] = await Promise.all([open('source'), open('target')]);
   const hasRun = (target && (await ask('target', () => hasLease(target, settings.name)))) ?? false;
   if (source) {
-    await inspect('source', () => inspectLog(source));
+    if (readsLog || source.variables.get('log_bin') !== 'ON') await inspect('source', () => inspectLog(source));
     if (hasErrno(source.lockedOut, UNKNOWN_DATABASE)) findings.source.push(findingOf('source', source.lockedOut));
     else
-      await inspect('source', () => inspectSourcePrivileges(source, target, settings, writes && !hasRun, scope.signal));
+      await inspect('source', () =>
+        inspectSourcePrivileges(source, target, settings, writes && !hasRun, readsLog, scope.signal),
+      );
   }
   if (target) {
     const children = source && (await ask('source', () => tablesWithForeignKeys(source, target, settings)));

@@ -39,10 +39,10 @@ async function mayDump({ address }: Side, signal: AbortSignal): Promise<boolean>
   return true;
 }
 
-async function logAccess(source: Side, signal: AbortSignal): Promise<Finding[]> {
+async function logAccess(source: Side, readsLog: boolean, signal: AbortSignal): Promise<Finding[]> {
   const monitor = source.connection.server.flavor === 'mariadb' ? 'BINLOG MONITOR' : 'REPLICATION CLIENT';
   const lacking = [
-    ...((await mayDump(source, signal)) ? [] : ['REPLICATION SLAVE']),
+    ...(!readsLog || (await mayDump(source, signal)) ? [] : ['REPLICATION SLAVE']),
     ...((await isDenied(source, logStatusSql(source))) ? [monitor] : []),
   ];
   if (lacking.length === 0) return [];
@@ -136,11 +136,12 @@ export async function inspectSourcePrivileges(
   target: Side | null,
   settings: PipelineSettings,
   snapshotDue: boolean,
+  readsLog: boolean,
   signal: AbortSignal,
 ): Promise<Finding[]> {
   return [
     ...(await tableAccess(source, settings)),
-    ...(await logAccess(source, signal)),
+    ...(await logAccess(source, readsLog, signal)),
     ...(await lockAccess(source, target, settings, snapshotDue ? 'error' : 'warning')),
     ...(await viewAccess(source, settings)),
     ...(await labelAccess(source, settings)),

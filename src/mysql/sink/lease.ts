@@ -19,8 +19,8 @@ export interface LeaseHolder {
 
 const LEASE_S = 30;
 const NO_SUCH_TABLE = 1146;
-const EXPIRY = `UTC_TIMESTAMP(6) + INTERVAL ${LEASE_S} SECOND`;
-const CREATE_TABLE = `CREATE TABLE IF NOT EXISTS ${LEASE_TABLE} (
+export const LEASE_EXPIRY = `UTC_TIMESTAMP(6) + INTERVAL ${LEASE_S} SECOND`;
+export const CREATE_LEASE_TABLE = `CREATE TABLE IF NOT EXISTS ${LEASE_TABLE} (
   pipeline VARBINARY(255) NOT NULL PRIMARY KEY, holder VARBINARY(64) NOT NULL, label VARBINARY(1024) NOT NULL,
   epoch BIGINT NOT NULL, receipt BIGINT NOT NULL, expires_at DATETIME(6) NOT NULL
 ) ENGINE=InnoDB COMMENT 'Which Tandem agent may write here'`;
@@ -67,14 +67,14 @@ export class Lease {
       const { id, label, pipeline } = this.#holder;
       const [holder, shown] = [`_binary${quoteText(id)}`, `LEFT(_binary${quoteText(label)}, 1024)`];
       if (!row) {
-        await connection.run(CREATE_TABLE);
+        await connection.run(CREATE_LEASE_TABLE);
         await connection.run(
-          `INSERT IGNORE INTO ${LEASE_TABLE} VALUES (_binary${quoteText(pipeline)}, ${holder}, ${shown}, 0, 0, ${EXPIRY})`,
+          `INSERT IGNORE INTO ${LEASE_TABLE} VALUES (_binary${quoteText(pipeline)}, ${holder}, ${shown}, 0, 0, ${LEASE_EXPIRY})`,
         );
       }
       const epoch = row?.epoch ?? 0;
       const [taken] = await connection.run(`UPDATE ${LEASE_TABLE}
-        SET holder = ${holder}, label = ${shown}, epoch = epoch + 1, expires_at = ${EXPIRY}
+        SET holder = ${holder}, label = ${shown}, epoch = epoch + 1, expires_at = ${LEASE_EXPIRY}
         WHERE ${this.#row} AND epoch = ${epoch} AND (holder = ${holder} OR expires_at <= UTC_TIMESTAMP(6))`);
       if (taken?.affectedRows !== 1) throw this.#heldBy((await this.#read(connection))?.label ?? 'another agent');
       this.#epoch = epoch + 1;
@@ -117,7 +117,7 @@ export class Lease {
 
   async #extend(connection: Connection, alsoSet: Bytes): Promise<void> {
     const extended = await connection
-      .run(`UPDATE ${LEASE_TABLE} SET ${alsoSet} expires_at = ${EXPIRY} WHERE ${this.#ours}`)
+      .run(`UPDATE ${LEASE_TABLE} SET ${alsoSet} expires_at = ${LEASE_EXPIRY} WHERE ${this.#ours}`)
       .catch((error) => (hasErrno(error, NO_SUCH_TABLE) ? [] : Promise.reject(error)));
     if (extended[0]?.affectedRows === 1) return;
     const row = await this.#read(connection);

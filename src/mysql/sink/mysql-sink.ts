@@ -2,12 +2,15 @@ import type { LastWriter, Sink, SinkWriter } from '../../change/sink.ts';
 import { findColumn } from '../../change/table.ts';
 import { Connection } from '../connection.ts';
 import { quoteName } from '../sql.ts';
+import type { Lease } from './lease.ts';
 import { MysqlWriter, type WriterContext } from './mysql-writer.ts';
 
-export class MysqlSink implements Sink {
-  readonly #context: WriterContext;
+type SinkContext = WriterContext & { readonly lease: Lease };
 
-  constructor(context: WriterContext) {
+export class MysqlSink implements Sink {
+  readonly #context: SinkContext;
+
+  constructor(context: SinkContext) {
     this.#context = context;
   }
 

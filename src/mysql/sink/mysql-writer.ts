@@ -23,7 +23,7 @@ export interface WriterContext {
   readonly oldTool: OldTool;
   /** False for merged sources, whose versions do not compare. */
   readonly guardsByStamp: boolean;
-  readonly lease: Lease;
+  readonly lease: Pick<Lease, 'fence' | 'renew'>;
   readonly signal: AbortSignal;
 }
 

@@ -1,0 +1,73 @@
+import { isFault } from '../../src/change/fault.ts';
+import { backoffMs } from '../../src/change/retries.ts';
+import type { NotesTopic } from '../../src/kafka/consume/notes-topic.ts';
+import { positionAt } from '../../src/kafka/consume/position.ts';
+import { PRUNE_AND_COPY } from '../../src/replicate/tables.ts';
+import { checkDocument } from '../../src/verify/check-record.ts';
+import type { Board } from './board.ts';
+import type { Claims } from './claims.ts';
+import type { Kit } from './kit.ts';
+import type { OffsetKeeper } from './offset-keeper.ts';
+import { isSteward } from './steward.ts';
+
+interface ArrivalParts {
+  readonly kit: Kit;
+  readonly claims: Claims;
+  readonly offsets: OffsetKeeper;
+  readonly board: Board;
+  readonly ownTopics: readonly NotesTopic[];
+  /** What a checkpoint is good for. */
+  readonly sourceName: string;
+}
+
+/** A new cluster takes a while to find a group's coordinator, and a new topic to get its leader. */
+const PATIENCE_MS = 15_000;
+const LOOK_EVERY_MS = 100;
+
+/**
+ * Joins the group, and makes the store say what the group knows. The group's offsets are the checkpoint, whatever this
+ * agent saved last, and the first copy is a backfill, as a snapshot would write over what other agents apply.
+ */
+export async function arrive(parts: ArrivalParts, signal: AbortSignal): Promise<void> {
+  const { kit, claims, offsets, board, ownTopics, sourceName } = parts;
+  const { store, topics, membership, runtime } = kit;
+  await topics.look();
+  const patiently = async (work: () => Promise<unknown>) => {
+    for (let failures = 0, endMs = runtime.nowMs() + PATIENCE_MS; ; failures++) {
+      try {
+        return await work();
+      } catch (error) {
+        if (!isFault(error, 'transient') || runtime.nowMs() > endMs) throw error;
+      }
+      await runtime.sleep(backoffMs(Math.min(failures, 3), runtime), signal);
+    }
+  };
+  await Promise.all([
+    ...ownTopics.map((topic) => patiently(() => topic.ensure(kit.brokers))),
+    patiently(() => membership.beat(topics.parts)),
+  ]);
+  // One agent is admitted first. The others would find the target filled, or copy it too.
+  for (await patiently(() => board.listen()); !board.hasBegun && !isSteward(kit); ) {
+    await runtime.sleep(LOOK_EVERY_MS, signal);
+    await patiently(() => Promise.all([membership.beat(topics.parts), board.listen()]));
+  }
+  const isResync = store.record.resyncing;
+  if (isResync) await patiently(() => startOver(kit, board));
+  else if (![null, sourceName].includes(store.record.sourceName)) return;
+  await patiently(() => offsets.follow());
+  const checkpoint = positionAt(claims.committed);
+  store.update({ checkpoint, resyncing: false, ...((board.hasBegun || isResync) && { sourceName }) });
+  const check = checkDocument(store);
+  if (check.value.cursor === null && !check.value.owesSweep) check.update({ cursor: checkpoint });
+}
+
+/** Every table is copied again, so the whole group goes on from where the topics end now. */
+async function startOver({ store, topics }: Kit, board: Board): Promise<void> {
+  store.transaction(() => {
+    for (const [table, { claimed }] of store.tables) {
+      const backfill = claimed ? { steps: PRUNE_AND_COPY, member: 0, after: null } : null;
+      store.updateTable(table, { copy: null, backfill });
+    }
+  });
+  await board.beginEra([...(await topics.look()).ends]);
+}

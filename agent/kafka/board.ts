@@ -1,0 +1,161 @@
+import { z } from 'zod';
+import { Gate } from '../../src/change/gate.ts';
+import { parsedJson } from '../../src/kafka/consume/commits.ts';
+import type { Note, NotesTopic } from '../../src/kafka/consume/notes-topic.ts';
+import type { TeamParts } from '../../src/replicate/group-ports.ts';
+import { assumeDebts, debts, ownDebts } from './debts.ts';
+import type { Kit } from './kit.ts';
+import { adopt, ownSettings } from './shared-settings.ts';
+import type { Era } from './start-offset.ts';
+
+const era = z.object({ number: z.number(), offsets: z.array(z.tuple([z.string(), z.number()])) });
+/** `heard` is the offset of the last setting that the agent has put into effect. */
+const report = z.object({ name: z.string(), heard: z.number(), debts });
+export type Report = z.infer<typeof report>;
+
+const AGENT = 'agent/';
+const ERA = 'era';
+const BEGUN = 'begun';
+
+/** The group's control topic: the settings that hold for all, and what each agent owes. Of two settings the later wins. */
+export class Board {
+  era: Era = { number: 0, offsets: [] };
+  /** Set once the run has begun. `onSettings` puts into effect what has been adopted. */
+  running: { readonly parts: TeamParts; readonly onSettings: () => Promise<void> } | null = null;
+  readonly #kit: Kit;
+  readonly #topic: NotesTopic;
+  readonly #signal: AbortSignal;
+  readonly #turns = new Gate();
+  readonly #notes = new Map<string, string>();
+  #next: number | null = null;
+  #lastSetting = -1;
+  #inEffect = -1;
+
+  constructor(kit: Kit, topic: NotesTopic, signal: AbortSignal) {
+    this.#kit = kit;
+    this.#topic = topic;
+    this.#signal = signal;
+  }
+
+  /** Whether some agent has been admitted, and has claimed the tables. */
+  get hasBegun(): boolean {
+    return this.#notes.has(BEGUN);
+  }
+
+  /** The other agents' reports, by id. */
+  others(): [id: string, Report][] {
+    return [...this.#notes].flatMap(([key, value]) => {
+      const found = key.startsWith(AGENT) && key !== this.#ownKey ? parsedJson(report, value) : null;
+      return found ? [[key.slice(AGENT.length), found] as [string, Report]] : [];
+    });
+  }
+
+  /** The members that have yet to put every setting into effect. */
+  laggards(): string[] {
+    const heard = new Map(this.others().map(([id, one]) => [id, one.heard]));
+    return this.#kit.membership.shares
+      .filter(({ member: { id } }) => id !== this.#kit.self.id && (heard.get(id) ?? -1) < this.#lastSetting)
+      .map(({ member }) => member.name);
+  }
+
+  knows(table: string): boolean {
+    return !this.running || this.#notes.has(`claim/${table}`) || !this.#kit.store.tables.get(table)?.claimed;
+  }
+
+  /** Others must know that a table is the group's before they can find it filled. */
+  async announce(table: string): Promise<void> {
+    if (!this.knows(table)) await this.sync([], `claim/${table}`);
+  }
+
+  begin(): Promise<void> {
+    return this.sync(this.hasBegun ? [] : [[BEGUN, 'true']]);
+  }
+
+  beginEra(offsets: Era['offsets']): Promise<void> {
+    return this.sync([[ERA, JSON.stringify({ number: this.era.number + 1, offsets })]]);
+  }
+
+  async takeOver(id: string, { debts: owed }: Report): Promise<void> {
+    if (!this.running) return;
+    assumeDebts(this.#kit, this.running.parts, owed);
+    await this.sync([[AGENT + id, null]]);
+  }
+
+  /** Reads without a word, for an agent that may yet be refused. */
+  listen(): Promise<void> {
+    return this.#turns.exclusive(() => this.#hear(this.#unsaid()));
+  }
+
+  /** On return the topic has this agent's settings and debts, and the agent has all that the topic had at the call. */
+  sync(also: readonly Note[] = [], repeated: string | null = null): Promise<void> {
+    return this.#turns.exclusive(async () => {
+      const { record } = this.#kit;
+      const said = this.#unsaid();
+      if (repeated !== null) said.set(repeated, ownSettings(this.#kit).get(repeated) ?? null);
+      await this.#topic.write([...this.#report(), ...said, ...also]);
+      if (said.size > 0) {
+        const heard = new Map(record.value.heard);
+        for (const [key, value] of said) heard.set(key, [value, value]);
+        record.update({ heard: [...heard] });
+      }
+      await this.#hear();
+      // What it has heard may have left it with new debts.
+      const again = this.#report();
+      await this.#topic.write(again);
+      for (const [key, value] of again) this.#notes.set(key, value ?? '');
+    });
+  }
+
+  get #ownKey(): string {
+    return AGENT + this.#kit.self.id;
+  }
+
+  #report(): Note[] {
+    const owed = ownDebts(this.#kit, this.running?.parts ?? null);
+    const value = JSON.stringify({ name: this.#kit.self.name, heard: this.#inEffect, debts: owed } satisfies Report);
+    return value === this.#notes.get(this.#ownKey) ? [] : [[this.#ownKey, value]];
+  }
+
+  /** The settings that have changed here since they were last heard or said. */
+  #unsaid(): Map<string, string | null> {
+    const own = ownSettings(this.#kit);
+    const heard = new Map(this.#kit.record.value.heard);
+    const keys = [...new Set([...own.keys(), ...heard.keys()])];
+    const changed = keys.filter((key) => (own.get(key) ?? null) !== (heard.get(key)?.[1] ?? null));
+    return new Map(changed.map((key) => [key, own.get(key) ?? null]));
+  }
+
+  async #hear(kept?: ReadonlyMap<string, unknown>): Promise<void> {
+    for await (const { notes, next } of this.#topic.read(this.#next, this.#signal)) {
+      for (const { key, value, offset } of notes) {
+        if (value === null) this.#notes.delete(key);
+        else this.#notes.set(key, value);
+        if (!key.startsWith(AGENT)) this.#lastSetting = offset;
+      }
+      this.#next = next;
+    }
+    if (this.#inEffect === this.#lastSetting) return;
+    this.era = parsedJson(era, this.#notes.get(ERA) ?? null) ?? this.era;
+    this.#adopt(kept ?? this.#unsaid());
+    await this.running?.onSettings();
+    this.#inEffect = this.#lastSetting;
+  }
+
+  /** A setting that an operator has just changed here stays, and is said next. */
+  #adopt(kept: ReadonlyMap<string, unknown>): void {
+    const { record, store } = this.#kit;
+    const heard = new Map(record.value.heard);
+    const news = [...new Set([...this.#notes.keys(), ...heard.keys()])]
+      .filter((key) => !key.startsWith(AGENT) && key !== ERA && key !== BEGUN && !kept.has(key))
+      .filter((key) => (this.#notes.get(key) ?? null) !== (heard.get(key)?.[0] ?? null))
+      // A claim depends on its table's stage.
+      .sort((a, b) => Number(a.startsWith('claim/')) - Number(b.startsWith('claim/')));
+    if (news.length === 0) return;
+    store.transaction(() => {
+      for (const key of news) adopt(this.#kit, this.running?.parts ?? null, key, this.#notes.get(key) ?? null);
+      const own = ownSettings(this.#kit);
+      for (const key of news) heard.set(key, [this.#notes.get(key) ?? null, own.get(key) ?? null]);
+      record.update({ heard: [...heard].filter(([, both]) => both.some((value) => value !== null)) });
+    });
+  }
+}

@@ -1,0 +1,111 @@
+import type { Change, LogBatch, Position } from '../../src/change/change-log.ts';
+import { isFault } from '../../src/change/fault.ts';
+import type { Brokers } from '../../src/kafka/consume/brokers.ts';
+import { type Fetched, Fetcher } from '../../src/kafka/consume/fetcher.ts';
+import { type Offsets, offsetsCover, placeOf, positionAt } from '../../src/kafka/consume/position.ts';
+import type { Translator } from '../../src/kafka/consume/translator.ts';
+import type { TeamParts } from '../../src/replicate/group-ports.ts';
+import { batchAt, ClaimCursor } from './claim-cursor.ts';
+import type { Claims } from './claims.ts';
+import type { Kit } from './kit.ts';
+import type { ProducerWatch } from './producer-watch.ts';
+
+interface CheckParts {
+  readonly kit: Kit;
+  readonly parts: TeamParts;
+  readonly claims: Claims;
+  readonly producer: ProducerWatch | null;
+  readonly translator: () => Translator;
+  readonly delayedBrokers: Brokers;
+  readonly spareBrokers: Brokers;
+}
+
+const SPARE_WAIT_MS = 100;
+const BATCH_RECORDS = 1000;
+
+/** Verification's readers. What the stream parks or stops at, they pass over. */
+export class CheckLogs {
+  readonly #parts: CheckParts;
+
+  constructor(parts: CheckParts) {
+    this.#parts = parts;
+  }
+
+  /** This agent's partitions, from the check's own offsets. */
+  async *delayed(from: Position, signal: AbortSignal): AsyncGenerator<LogBatch> {
+    const { kit, claims, delayedBrokers } = this.#parts;
+    const cursor = new ClaimCursor(claims, delayedBrokers, kit.runtime, placeOf(from), (claim) => claim.checkStart);
+    const translator = this.#parts.translator();
+    for (;;) {
+      const all = await cursor.next(signal);
+      let draft = { changes: [] as Change[], newestMs: 0 };
+      for (const { fetched } of all) {
+        for (const { changes, next, timeMs } of slicesOf(fetched, translator)) {
+          cursor.offsets.set(fetched.part, next);
+          draft = { changes: draft.changes.concat(changes), newestMs: Math.max(draft.newestMs, timeMs) };
+          if (draft.changes.length < BATCH_RECORDS) continue;
+          yield this.#delayedBatch(cursor, draft);
+          draft = { changes: [], newestMs: 0 };
+        }
+      }
+      yield this.#delayedBatch(cursor, draft);
+    }
+  }
+
+  /** Every partition that `from` names or, with `all`, that there is. */
+  async *spare(from: Offsets, signal: AbortSignal, all = true): AsyncGenerator<LogBatch> {
+    const { kit, spareBrokers } = this.#parts;
+    const offsets = new Map([...(all ? kit.topics.bounds.starts : []), ...from]);
+    const fetcher = new Fetcher(spareBrokers, SPARE_WAIT_MS);
+    const translator = this.#parts.translator();
+    for (;;) {
+      for (const fetched of await fetcher.next(offsets, signal)) {
+        for (const { changes, next } of slicesOf(fetched, translator))
+          yield batchAt(positionAt(new Map(offsets.set(fetched.part, next))), { changes });
+      }
+      yield batchAt(positionAt(new Map(offsets)));
+    }
+  }
+
+  /**
+   * The judge takes this to cover all that the source has committed, and its watches to hear of every change before
+   * it. So the producer is given time, and the other agents' partitions are read.
+   */
+  async head(signal: AbortSignal): Promise<Position> {
+    const { kit, parts, claims, producer } = this.#parts;
+    const others = new Map([...this.#applied()].filter(([part]) => claims.get(part)?.state !== 'reading'));
+    await producer?.delivered(signal);
+    const { ends } = await kit.topics.look();
+    const theirs = new Map([...ends].filter(([part]) => others.has(part)));
+    if (!parts.progress.isFlowing || offsetsCover(others, theirs)) return positionAt(ends);
+    try {
+      for await (const { changes, position } of this.spare(others, signal, false)) {
+        parts.watches.noteChanges(changes);
+        if (offsetsCover(placeOf(position).offsets, theirs)) break;
+      }
+    } catch (error) {
+      // Their owner reports it.
+      if (!isFault(error, 'gap')) throw error;
+    }
+    return positionAt(ends);
+  }
+
+  #delayedBatch(cursor: ClaimCursor, { changes, newestMs }: { changes: Change[]; newestMs: number }): LogBatch {
+    const ageMs = newestMs > 0 ? Math.max(0, this.#parts.kit.runtime.nowMs() - newestMs) : 0;
+    return batchAt(cursor.position(this.#applied()), { changes, ageMs });
+  }
+
+  #applied(): Offsets {
+    return placeOf(this.#parts.parts.progress.applied?.position ?? '0').offsets;
+  }
+}
+
+function* slicesOf({ part, records, next }: Fetched, translator: Translator) {
+  for (let start = 0; start === 0 || start < records.length; start += BATCH_RECORDS) {
+    const changes: Change[] = [];
+    const some = records.slice(start, start + BATCH_RECORDS);
+    for (const record of some) translator.translate(part, record, changes, true);
+    const timeMs = Number(some.at(-1)?.timestamp ?? 0);
+    yield { changes, timeMs, next: Number(records[start + BATCH_RECORDS]?.offset ?? next) };
+  }
+}

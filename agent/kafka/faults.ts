@@ -1,0 +1,51 @@
+import { Fault } from '../../src/change/fault.ts';
+import type { Part } from '../../src/kafka/consume/position.ts';
+import type { Problem } from '../../src/replicate/status.ts';
+
+export const START_OVER =
+  "Make the target right from a dump. Then stop every agent, move the group's offsets to where the dump was taken with kafka-consumer-groups --reset-offsets, and start them. A new `changes.group` starts at the earliest offset.";
+
+export const targetWentBack = (group: string, part: Part): Fault =>
+  new Fault({
+    kind: 'gap',
+    code: 'target_went_back',
+    message: `Group ${group} has written partition ${part} to a target, but this one has no record of it: it is another database, or was emptied, or another pipeline uses the group.`,
+    next: 'Point the target at the right server, give this pipeline its own `changes.group`, or copy everything again with `tandem resync PIPELINE`.',
+  });
+
+export const heldByOtherGroup = (part: Part, name: string, group: string): Fault =>
+  new Fault({
+    kind: 'transient',
+    code: 'lease_held',
+    message: `Agent ${name} writes partition ${part} to this target as a member of another group, ${group}.`,
+    next: "Give every agent the same `changes.group`. A dead agent's hold ends within 30 s.",
+  });
+
+export const RESYNCED = new Fault({
+  kind: 'transient',
+  code: 'group_resynced',
+  message: 'Another agent of the group has begun to copy everything again.',
+  next: 'This one goes on from the offsets at which that began.',
+});
+
+export const unconfirmed = (why: string): Fault =>
+  new Fault({
+    kind: 'transient',
+    code: 'group_unconfirmed',
+    message: `The change is saved here, but is not known to hold for the whole group yet. ${why}`,
+    next: 'Each agent takes it on before it next commits. See the group with `tandem status`, then repeat the command.',
+  });
+
+export const partitionsAdded = (topic: string, count: number): Fault =>
+  new Fault({
+    kind: 'fatal',
+    code: 'partitions_added',
+    message: `Topic ${topic} has grown to ${count} partitions while messages were waiting. A row's older changes may be in another partition than its newer ones, and be applied after them.`,
+    next: 'Give the pipeline a `source`, which levels the tables. If no row has changed on both sides of that moment, run `tandem resume PIPELINE`.',
+  });
+
+export const columnsLeftOut = (table: string, columns: string): Problem => ({
+  code: 'columns_left_out',
+  message: `The messages of table ${table} have columns that the target lacks, which are not written: ${columns}.`,
+  next: 'Add them to the target, or name them in `ignore_columns`. Values that have been passed over are not written later.',
+});

@@ -1,0 +1,191 @@
+import type { Catalog } from '../../src/change/catalog.ts';
+import type { ChangeLog } from '../../src/change/change-log.ts';
+import { selectTables } from '../../src/change/selection.ts';
+import type { Sink } from '../../src/change/sink.ts';
+import { abortable } from '../../src/change/waiting.ts';
+import { Brokers } from '../../src/kafka/consume/brokers.ts';
+import { databasesMixed } from '../../src/kafka/consume/faults.ts';
+import { NotesTopic } from '../../src/kafka/consume/notes-topic.ts';
+import { placeOf, positionAt, TOPIC_POSITIONS } from '../../src/kafka/consume/position.ts';
+import { Translator } from '../../src/kafka/consume/translator.ts';
+import { GroupWriter, type Writing } from '../../src/mysql/group/group-writer.ts';
+import { PartitionRows } from '../../src/mysql/group/partition-rows.ts';
+import { SharedMarks } from '../../src/mysql/group/shared-marks.ts';
+import type { GroupPorts, Team, TeamParts } from '../../src/replicate/group-ports.ts';
+import { Renames, unrenamed } from '../../src/replicate/renames.ts';
+import type { Run, TargetSide } from '../pipeline/origin.ts';
+import { arrive } from './arrival.ts';
+import { Board } from './board.ts';
+import { CheckLogs } from './check-logs.ts';
+import { Claims } from './claims.ts';
+import { Custody } from './custody.ts';
+import { columnsLeftOut } from './faults.ts';
+import { GroupRefresher } from './group-refresher.ts';
+import { announcing, guardApply, onlyOwnImages } from './guards.ts';
+import { Holdings } from './holdings.ts';
+import { Interruptions } from './interruptions.ts';
+import { controlTopicOf, dlqTopicOf, type Kit } from './kit.ts';
+import { OffsetKeeper } from './offset-keeper.ts';
+import { type KitTerms, openKit } from './open-kit.ts';
+import type { ProducerWatch } from './producer-watch.ts';
+import { SharedDlq } from './shared-dlq.ts';
+import { Steward } from './steward.ts';
+import { Teamwork } from './teamwork.ts';
+import { TopicStream } from './topic-stream.ts';
+
+export interface GroupRunTerms extends KitTerms {
+  readonly run: Run;
+  readonly target: TargetSide;
+  readonly sourceName: string;
+  /** The source's, or else the target's. */
+  readonly catalog: Catalog;
+  readonly source: { readonly database: string; readonly producer: ProducerWatch } | null;
+}
+
+/** Wires one run of one shard to its consumer group. */
+export class GroupRun implements GroupPorts {
+  readonly kit: Kit;
+  readonly claims = new Claims();
+  readonly board: Board;
+  readonly sink: Sink;
+  readonly translator: Translator;
+  readonly signal: AbortSignal;
+  readonly #terms: GroupRunTerms;
+  readonly #failed = new AbortController();
+  readonly #rows: PartitionRows;
+  readonly #marks: SharedMarks | null;
+  readonly #holdings: Holdings;
+  readonly #offsets: OffsetKeeper;
+  readonly #topics: { readonly control: NotesTopic; readonly dlq: NotesTopic };
+  #joined: { readonly parts: TeamParts; readonly stream: TopicStream; readonly checks: CheckLogs } | null = null;
+
+  constructor(terms: GroupRunTerms) {
+    const { run, target, given, settings, runtime, source } = terms;
+    const { signal } = run;
+    const { address } = target.pool;
+    const kit = openKit(terms, run, address.database, this.#failed);
+    const topic = (name: string) => new NotesTopic(given.cluster, name, runtime.log, signal);
+    this.kit = kit;
+    this.signal = signal;
+    this.#terms = terms;
+    this.#topics = { control: topic(controlTopicOf(kit.group)), dlq: topic(dlqTopicOf(kit.group)) };
+    this.board = new Board(kit, this.#topics.control, signal);
+    this.#rows = new PartitionRows(address, settings.name, kit.fail, signal);
+    this.#marks = source && new SharedMarks(address, settings.name, settings.lanes, signal);
+    this.#holdings = new Holdings(kit, this.claims, this.#rows, this.board);
+    this.#offsets = new OffsetKeeper(kit, this.claims, this.#rows, this.board);
+    this.translator = this.#newTranslator();
+    const { stamp, oldTool } = settings;
+    const writing = { address, catalog: unrenamed(target.catalog), stamp, oldTool, signal };
+    this.sink = new Renames(settings).sink(this.#sinkFor(writing));
+  }
+
+  readonly logs = {
+    stream: this.#log((from, _, signal) => this.#run.stream.read(from, signal)),
+    delayed: this.#log((from, _, signal) => this.#run.checks.delayed(from, signal)),
+    spare: {
+      ...this.#log((from, _, signal) => this.#run.checks.spare(placeOf(from).offsets, signal)),
+      head: () => this.#run.checks.head(this.signal),
+    },
+  };
+
+  #sinkFor(writing: Writing): Sink {
+    return {
+      // The engine times this as a round trip.
+      lastWriter: () => this.#rows.confirm().then(() => 'none'),
+      acquire: () => this.#holdings.fence(),
+      confirm: async () => ((await this.#rows.confirm()) ? 0 : null),
+      release: () => this.#holdings.unfence(),
+      writer: () => new GroupWriter(writing, this.#rows, this.#marks),
+      highestStamp: async () => 0,
+    };
+  }
+
+  async fenced<T>(work: () => Promise<T>): Promise<T> {
+    await this.#rows.verify();
+    return work();
+  }
+
+  prepare(): Promise<void> {
+    const { kit, claims, board, signal } = this;
+    const own = { offsets: this.#offsets, ownTopics: Object.values(this.#topics), sourceName: this.#terms.sourceName };
+    return abortable(arrive({ kit, claims, board, ...own }, signal), signal);
+  }
+
+  join(parts: TeamParts): Team {
+    const { kit, claims, board, translator } = this;
+    const { run, target, catalog, source, settings } = this.#terms;
+    const [marks, producer, topic] = [this.#marks, source?.producer ?? null, this.#topics.dlq];
+    const shared = { kit, parts, claims, board, marks, producer, topic, rows: this.#rows, holdings: this.#holdings };
+    const brokers = () => new Brokers(kit.given.cluster, kit.runtime.log, run.signal);
+    const dlq = new SharedDlq(kit, parts, run.state.dlq, claims, topic);
+    const refresher = marks && producer && new GroupRefresher({ ...shared, marks, producer, naming: target.naming });
+    const interruptions = new Interruptions({
+      ...shared,
+      catalog,
+      selection: selectTables(settings),
+      onStray: (changes) => refresher?.noteStrays(changes),
+    });
+    this.#joined = {
+      parts,
+      stream: new TopicStream({ ...shared, dlq, translator, interruptions, brokers: brokers() }),
+      checks: new CheckLogs({
+        ...shared,
+        translator: () => this.#newTranslator(),
+        delayedBrokers: brokers(),
+        spareBrokers: brokers(),
+      }),
+    };
+    const teamwork = new Teamwork({
+      ...shared,
+      dlq,
+      offsets: this.#offsets,
+      custody: new Custody({ ...shared, dlq }),
+      steward: new Steward(shared),
+      failed: this.#failed.signal,
+    });
+    return {
+      refresher: announcing(refresher ?? onlyOwnImages(parts.loneRefresher, dlq), board),
+      guard: (apply) => guardApply(apply, parts, board, refresher),
+      run: (steer, signal) => teamwork.run(steer, signal),
+      started: (signal) => teamwork.started(signal),
+      settled: (signal) => teamwork.settled(signal),
+      commit: (signal) => teamwork.commit(signal),
+      leave: () => teamwork.leave(),
+      notices: () => (source ? [] : translator.drift().map(([table, columns]) => columnsLeftOut(table, columns))),
+    };
+  }
+
+  get #run() {
+    if (!this.#joined) throw new Error('the group has not been joined');
+    return this.#joined;
+  }
+
+  #log(read: ChangeLog['read']): ChangeLog {
+    const head = async () => positionAt((await this.kit.topics.look()).ends);
+    const visible = async () => {
+      const { newest } = this.#run.parts.progress;
+      await this.#terms.source?.producer.sourceShowsAll(this.signal);
+      return newest ?? head();
+    };
+    return { ...TOPIC_POSITIONS, read, head, visible };
+  }
+
+  #newTranslator(): Translator {
+    const { given, catalog, source, settings } = this.#terms;
+    const { record, topics } = this.kit;
+    const meetDatabase = (database: string, table: string) => {
+      const known = record.value.database;
+      if (known === null) record.update({ database });
+      else if (known !== database) throw databasesMixed(table, known, database);
+    };
+    return new Translator({
+      ...given,
+      sourceDatabase: source?.database ?? null,
+      selection: selectTables(settings),
+      tables: () => catalog.tables,
+      hasSiblings: topics.hasSiblings,
+      ...(!source && !given.databases && { meetDatabase }),
+    });
+  }
+}

@@ -1,0 +1,95 @@
+import type { Position } from '../../src/change/change-log.ts';
+import { type Offsets, offsetsCover, placeOf, positionAt } from '../../src/kafka/consume/position.ts';
+import type { SharedMarks } from '../../src/mysql/group/shared-marks.ts';
+import type { TeamParts } from '../../src/replicate/group-ports.ts';
+import { PRUNE_AND_COPY } from '../../src/replicate/tables.ts';
+import type { Board } from './board.ts';
+import type { Claims } from './claims.ts';
+import { oweLevels, owesNothing } from './debts.ts';
+import { partitionsAdded } from './faults.ts';
+import type { Kit } from './kit.ts';
+import type { ProducerWatch } from './producer-watch.ts';
+
+interface StewardParts {
+  readonly kit: Kit;
+  readonly parts: TeamParts;
+  readonly claims: Claims;
+  readonly board: Board;
+  readonly marks: SharedMarks | null;
+  readonly producer: ProducerWatch | null;
+}
+
+/** How far out of order, or how far back after its own restart, a producer may send. */
+const MARK_MARGIN_MS = 600_000;
+const RETIRE_EVERY_MS = 30_000;
+
+/** The agent that has the first partition does what only one needs to. */
+export const isSteward = ({ membership, topics }: Kit): boolean => membership.assigned.includes(topics.parts[0] ?? '');
+
+/** The group's housekeeping. */
+export class Steward {
+  readonly #parts: StewardParts;
+  #absentSinceMs = new Map<string, number>();
+  #horizon: { readonly sourceMs: number; readonly head: Position } | null = null;
+  #retiredMs = -Infinity;
+  /** Where the topics ended when they last had the number of partitions on record. */
+  #ends: Offsets | null = null;
+
+  constructor(parts: StewardParts) {
+    this.#parts = parts;
+  }
+
+  async round(): Promise<void> {
+    if (isSteward(this.#parts.kit)) await this.#takeOverDebts();
+    await this.#retireMarks();
+  }
+
+  /** More partitions move keys, whose older and newer messages are then in no order. */
+  noteGrowth(): void {
+    const { kit, claims, parts } = this.#parts;
+    const { record, topics, store, hasSource } = kit;
+    const { ends } = topics.bounds;
+    const before = new Map(record.value.partitions);
+    const now = topics.counts();
+    const grown = now.filter(([topic, count]) => count > (before.get(topic) ?? count));
+    const applied = placeOf(parts.progress.applied?.position ?? positionAt(claims.committed)).offsets;
+    if (grown.length > 0 && hasSource && isSteward(kit))
+      oweLevels(
+        kit,
+        [...store.tables.keys()].map((table) => [table, PRUNE_AND_COPY] as const),
+      );
+    if (`${now}` !== `${record.value.partitions}`) record.update({ partitions: now });
+    const wasBehind = !offsetsCover(applied, this.#ends ?? ends);
+    this.#ends = ends;
+    const [first] = grown;
+    if (first && !hasSource && wasBehind) throw partitionsAdded(first[0], first[1]);
+  }
+
+  async #takeOverDebts(): Promise<void> {
+    const { kit, board } = this.#parts;
+    const { membership, runtime, given } = kit;
+    const absent = board.others().filter(([id]) => !membership.shares.some(({ member }) => member.id === id));
+    this.#absentSinceMs = new Map(absent.map(([id]) => [id, this.#absentSinceMs.get(id) ?? runtime.nowMs()]));
+    for (const [id, report] of absent) {
+      // One that is only restarting goes on where it was.
+      if (runtime.nowMs() - (this.#absentSinceMs.get(id) ?? 0) < given.sessionTimeoutMs) continue;
+      await board.takeOver(id, report);
+      if (!owesNothing(report.debts)) runtime.log.info({ agent: report.name }, "Took on a lost agent's backfills");
+    }
+  }
+
+  /** A mark goes once the group has applied messages from well after it was made. */
+  async #retireMarks(): Promise<void> {
+    const { kit, parts, claims, marks, producer } = this.#parts;
+    const { runtime, topics } = kit;
+    if (!marks || !producer?.last || !claims.isFenced || runtime.nowMs() < this.#retiredMs + RETIRE_EVERY_MS) return;
+    if (!this.#horizon) {
+      const { sourceMs } = producer.last;
+      this.#horizon = { sourceMs, head: positionAt((await topics.look()).ends) };
+    }
+    if (!parts.progress.hasApplied(this.#horizon.head)) return;
+    await marks.retire(Math.min(this.#horizon.sourceMs, runtime.nowMs()) - MARK_MARGIN_MS);
+    this.#horizon = null;
+    this.#retiredMs = runtime.nowMs();
+  }
+}

@@ -1,0 +1,212 @@
+import { Gate } from '../../src/change/gate.ts';
+import { abortable, aborted, together } from '../../src/change/waiting.ts';
+import { placeOf, positionAt } from '../../src/kafka/consume/position.ts';
+import type { TeamParts } from '../../src/replicate/group-ports.ts';
+import { checkDocument } from '../../src/verify/check-record.ts';
+import type { Board } from './board.ts';
+import { type Claim, type Claims, offsetAt } from './claims.ts';
+import type { Custody } from './custody.ts';
+import { owesNothing, payLevels } from './debts.ts';
+import { RESYNCED } from './faults.ts';
+import type { Holdings } from './holdings.ts';
+import type { Kit } from './kit.ts';
+import type { OffsetKeeper } from './offset-keeper.ts';
+import type { SharedDlq } from './shared-dlq.ts';
+import type { Steward } from './steward.ts';
+
+export interface TeamworkParts {
+  readonly kit: Kit;
+  readonly parts: TeamParts;
+  readonly claims: Claims;
+  readonly holdings: Holdings;
+  readonly offsets: OffsetKeeper;
+  readonly board: Board;
+  readonly dlq: SharedDlq;
+  readonly custody: Custody;
+  readonly steward: Steward;
+  /** Aborts when something has found that the run must end. */
+  readonly failed: AbortSignal;
+}
+
+const TICK_MS = 200;
+const CLAIM_EVERY_MS = 50;
+const LOOK_EVERY_MS = 1000;
+const LONGEST_BEAT_MS = 500;
+
+/** What a run does for the group, beside its stream. */
+export class Teamwork {
+  readonly #parts: TeamworkParts;
+  readonly #turns = new Gate();
+  #hasBegun = false;
+
+  constructor(parts: TeamworkParts) {
+    this.#parts = parts;
+  }
+
+  async run(steer: () => void, signal: AbortSignal): Promise<void> {
+    const { kit, parts, board, failed } = this.#parts;
+    const { membership, topics, given, runtime, record } = kit;
+    const every = (ms: number, work: (signal: AbortSignal) => Promise<unknown>) => async (own: AbortSignal) => {
+      for (; ; await runtime.sleep(ms, own)) await parts.retries.run(own, () => abortable(work(own), own));
+    };
+    const { number: era } = board.era;
+    const onSettings = async () => {
+      if (board.era.number !== era) kit.fail(RESYNCED);
+      steer();
+      // A step back holds once the writes in flight have ended. A step forward is a survey's work.
+      await parts.gate.exclusive(async () => {});
+      parts.survey.run().catch(() => {});
+    };
+    await together(signal, [
+      (own) => abortable(aborted(failed), own).then(() => Promise.reject(failed.reason)),
+      every(Math.min(LONGEST_BEAT_MS, given.sessionTimeoutMs / 5), async () => {
+        await membership.beat(topics.parts);
+        const { memberId } = membership.seat;
+        if (memberId !== record.value.memberId) record.update({ memberId });
+      }),
+      async (own) => {
+        board.running = { parts, onSettings };
+        await parts.retries.run(own, () => this.#begin(own));
+        await together(own, [
+          every(CLAIM_EVERY_MS, (inner) => this.#followAssignment(inner)),
+          every(TICK_MS, (inner) => this.#tick(inner)),
+          every(LOOK_EVERY_MS, () => this.#look()),
+          every(TICK_MS, (inner) => payLevels(kit, parts, () => this.#pastHead(inner))),
+        ]);
+      },
+    ]);
+  }
+
+  async commit(signal: AbortSignal): Promise<void> {
+    const { kit, parts, claims } = this.#parts;
+    const attempt = () => this.#turns.exclusive(() => this.#commit());
+    while (this.#hasBegun && !(await parts.retries.run(signal, attempt)))
+      await kit.runtime.sleep(CLAIM_EVERY_MS, signal);
+    await parts.retries.run(signal, () => this.#commitChecks(claims.ready()));
+  }
+
+  /** Nothing more is taken or committed. */
+  async leave(): Promise<void> {
+    const { kit, claims, holdings } = this.#parts;
+    const left = kit.membership.leave(kit.brokers).catch(() => {});
+    await this.#turns.exclusive(() => this.#release([...claims.values()]));
+    await Promise.all([holdings.unfence(), left]);
+  }
+
+  async started(signal: AbortSignal): Promise<void> {
+    const { kit, parts, claims } = this.#parts;
+    const isFollowed = (part: string) =>
+      placeOf(parts.progress.applied?.position ?? '0').serial >= (claims.get(part)?.serial ?? Infinity);
+    while (!this.#hasBegun || !kit.membership.assigned.every(isFollowed))
+      await kit.runtime.sleep(CLAIM_EVERY_MS, signal);
+  }
+
+  async settled(signal: AbortSignal): Promise<void> {
+    const { kit, parts, board } = this.#parts;
+    const { membership, record, runtime } = kit;
+    await parts.retries.run(signal, () => board.sync());
+    // Under traffic some cascade is always queued, so only those of now are waited for.
+    const queued = new Map(board.others().map(([id, { debts }]) => [id, debts.cascades?.last ?? 0]));
+    const isOwed = () =>
+      board.others().some(([id, { debts }]) => {
+        if (!membership.shares.some(({ member }) => member.id === id)) return !owesNothing(debts);
+        return debts.isBusy || (debts.cascades?.first ?? Infinity) <= (queued.get(id) ?? 0);
+      });
+    while (record.value.levels.length > 0 || isOwed()) await runtime.sleep(CLAIM_EVERY_MS, signal);
+  }
+
+  async #begin(signal: AbortSignal): Promise<void> {
+    const { kit, parts, board, steward, dlq } = this.#parts;
+    // Their offsets were never committed, so they are parked again, here or by the partition's next owner.
+    if (!kit.hasSource) await dlq.drop(null, signal);
+    await abortable(
+      parts.survey.run(() => true),
+      signal,
+    );
+    await board.begin();
+    steward.noteGrowth();
+    this.#hasBegun = true;
+    kit.runtime.log.info({ group: kit.group, agent: kit.self.name }, 'Joined the group');
+  }
+
+  async #followAssignment(signal: AbortSignal): Promise<void> {
+    const { kit, claims, holdings, custody } = this.#parts;
+    await holdings.takeAssigned();
+    await custody.receive(signal);
+    for (const claim of claims.ready()) {
+      const state = kit.membership.assigned.includes(claim.part) ? 'reading' : 'leaving';
+      if (claim.state !== state) claim.state = state;
+    }
+    await custody.dropLost(signal);
+  }
+
+  async #tick(signal: AbortSignal): Promise<void> {
+    const { kit, parts, claims, offsets } = this.#parts;
+    await this.#turns.exclusive(async () => {
+      if (kit.membership.shares.length > 1 || claims.ready().length < kit.topics.parts.length) {
+        const before = positionAt(claims.committed);
+        await offsets.follow();
+        // Another agent's write may have freed a unique value that a parked row wants.
+        if (parts.owing && positionAt(claims.committed) !== before) parts.lanes.refreshCount++;
+      }
+      await this.#commit();
+    });
+    const drained = claims.ready().filter((claim) => this.#isDrained(claim));
+    if (drained.length > 0) await this.#handOver(drained, signal);
+  }
+
+  /** What the offsets stand on reaches the group first: the debts and the parked rows. */
+  async #commit(): Promise<boolean> {
+    const { kit, claims, board, dlq, custody, offsets } = this.#parts;
+    const [saved, ready] = [placeOf(kit.store.record.checkpoint ?? '0'), claims.ready()];
+    await board.sync();
+    await dlq.flush(custody.lineageOf);
+    return offsets.commit(saved, ready);
+  }
+
+  #isDrained(claim: Claim): boolean {
+    const { kit, parts } = this.#parts;
+    const at = (position: string | null | undefined) => offsetAt(placeOf(position ?? '0'), claim, claim.start);
+    const isSaved = at(kit.store.record.checkpoint) === at(parts.progress.dispatched?.position);
+    return claim.state === 'leaving' && !claim.isInHand && isSaved;
+  }
+
+  async #handOver(drained: readonly Claim[], signal: AbortSignal): Promise<void> {
+    const { kit, parts } = this.#parts;
+    // A backfill that began while this agent had every partition has taken no tickets.
+    await parts.lanes.pastPresentWork(signal);
+    await this.#commitChecks(drained);
+    await this.#turns.exclusive(async () => {
+      if (!(await this.#commit())) return;
+      const leaving = drained.filter((claim) => this.#isDrained(claim));
+      await this.#release(leaving);
+      kit.runtime.log.info({ partitions: leaving.map(({ part }) => part).join(' ') }, 'Handed partitions over');
+    });
+  }
+
+  /** A parked row that is being written must land first. */
+  #release(claims: readonly Claim[]): Promise<void> {
+    return this.#parts.parts.gate.exclusive(() => this.#parts.holdings.release(claims));
+  }
+
+  async #commitChecks(claims: readonly Claim[]): Promise<void> {
+    const { kit, dlq, custody, offsets } = this.#parts;
+    if (!kit.hasSource || claims.length === 0) return;
+    const cursor = placeOf(checkDocument(kit.store).value.cursor ?? '0');
+    await dlq.flush(custody.lineageOf);
+    await offsets.commitChecks(cursor, claims);
+  }
+
+  async #look(): Promise<void> {
+    const { kit, claims, steward } = this.#parts;
+    await kit.topics.look();
+    steward.noteGrowth();
+    await this.#commitChecks(claims.ready());
+    await steward.round();
+  }
+
+  async #pastHead(signal: AbortSignal): Promise<void> {
+    const { kit, parts } = this.#parts;
+    await parts.progress.reached(positionAt((await kit.topics.look()).ends), signal);
+  }
+}

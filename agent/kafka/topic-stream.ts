@@ -1,0 +1,111 @@
+import type { Change, LogBatch, Position } from '../../src/change/change-log.ts';
+import type { Brokers } from '../../src/kafka/consume/brokers.ts';
+import type { Fetched } from '../../src/kafka/consume/fetcher.ts';
+import { placeOf } from '../../src/kafka/consume/position.ts';
+import type { Translator } from '../../src/kafka/consume/translator.ts';
+import type { TeamParts } from '../../src/replicate/group-ports.ts';
+import { batchAt, ClaimCursor } from './claim-cursor.ts';
+import type { Claims } from './claims.ts';
+import type { Holdings } from './holdings.ts';
+import type { Interruptions } from './interruptions.ts';
+import type { Kit } from './kit.ts';
+import type { ProducerWatch } from './producer-watch.ts';
+import type { SharedDlq } from './shared-dlq.ts';
+
+interface StreamParts {
+  readonly kit: Kit;
+  readonly parts: TeamParts;
+  readonly claims: Claims;
+  readonly holdings: Holdings;
+  readonly dlq: SharedDlq;
+  readonly translator: Translator;
+  readonly interruptions: Interruptions;
+  readonly producer: ProducerWatch | null;
+  /** The stream's own. */
+  readonly brokers: Brokers;
+}
+
+/** What has been read since the last batch. */
+interface Draft {
+  changes: Change[];
+  oldestMs: number;
+  /** With no source: the version that the engine will give the last change that has been counted. */
+  version: number;
+  counted: number;
+  /** Whether the tables have been described since the messages were fetched. */
+  isFresh: boolean;
+}
+
+/** The lanes work on one batch while the next is decoded. */
+const BATCH_CHANGES = 1000;
+
+/** Reads this agent's partitions for the lanes. */
+export class TopicStream {
+  readonly #parts: StreamParts;
+
+  constructor(parts: StreamParts) {
+    this.#parts = parts;
+  }
+
+  async *read(from: Position, signal: AbortSignal): AsyncGenerator<LogBatch> {
+    const { kit, parts, claims, brokers } = this.#parts;
+    const cursor = new ClaimCursor(claims, brokers, kit.runtime, placeOf(from), ({ start }) => start);
+    for (;;) {
+      const all = await cursor.next(signal);
+      const version = parts.progress.dispatched?.version ?? 0;
+      const draft: Draft = { changes: [], oldestMs: Infinity, version, counted: 0, isFresh: false };
+      try {
+        for (const { claim } of all) claim.isInHand = true;
+        for (const { fetched } of all) yield* this.#decode(fetched, cursor, draft);
+        yield this.#batch(cursor, draft);
+      } finally {
+        for (const { claim } of all) claim.isInHand = false;
+      }
+    }
+  }
+
+  async *#decode({ part, records, next }: Fetched, cursor: ClaimCursor, draft: Draft): AsyncGenerator<LogBatch> {
+    const { parts, translator, interruptions, producer } = this.#parts;
+    const cut = (offset: number, rest?: Partial<LogBatch>) => {
+      cursor.offsets.set(part, offset);
+      this.#count(part, draft);
+      return this.#batch(cursor, draft, rest);
+    };
+    for (const record of records) {
+      if (draft.changes.length >= BATCH_CHANGES) yield cut(Number(record.offset));
+      if (draft.changes.length === 0 || record === records[0])
+        draft.oldestMs = Math.min(draft.oldestMs, Number(record.timestamp));
+      let found = translator.translate(part, record, draft.changes, draft.isFresh);
+      if (found === null) continue;
+      if (!draft.isFresh && (found.kind === 'stale' || found.kind === 'unknown_table')) {
+        await parts.survey.run();
+        draft.isFresh = true;
+        found = translator.translate(part, record, draft.changes, true);
+      }
+      // What came before is applied, even if this message stops the stream.
+      if (found?.kind === 'statement' || found?.kind === 'unknown_table') yield cut(Number(record.offset));
+      const statement = found && interruptions.deal(part, record, found);
+      if (statement) yield cut(Number(record.offset) + 1, statement);
+    }
+    cursor.offsets.set(part, next);
+    this.#count(part, draft);
+    producer?.hear(records.at(-1), draft.changes.at(-1));
+  }
+
+  /** A parked image has only its version to tell which partition it came from. */
+  #count(part: string, draft: Draft): void {
+    if (this.#parts.kit.hasSource || draft.counted === draft.changes.length) return;
+    for (; draft.counted < draft.changes.length; draft.counted++)
+      draft.version = Math.max(draft.version + 1, (draft.changes[draft.counted] as Change).timeUs);
+    this.#parts.dlq.noteRun(draft.version, part);
+  }
+
+  #batch(cursor: ClaimCursor, draft: Draft, rest?: Partial<LogBatch>): LogBatch {
+    const { kit, claims, holdings } = this.#parts;
+    const { changes, oldestMs } = draft;
+    Object.assign(draft, { changes: [], oldestMs: Infinity, counted: 0 });
+    // A message with no time has -1.
+    const ageMs = Math.max(oldestMs > 0 ? kit.runtime.nowMs() - oldestMs : 0, holdings.waitedMs);
+    return batchAt(cursor.position(claims.committed), { changes, ageMs, ...rest });
+  }
+}

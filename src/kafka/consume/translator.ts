@@ -1,0 +1,178 @@
+import type { Schemas } from '../../change/catalog.ts';
+import type { Change, SchemaChange } from '../../change/change-log.ts';
+import type { Selection } from '../../change/selection.ts';
+import { columnIndex, type TableSchema, type TableShape } from '../../change/table.ts';
+import { type Row, unfitCause } from '../../change/value.ts';
+import { type MessageDecoder, messageDecoder } from '../formats/decoder.ts';
+import type { Decoded, FormatOptions, MessageChange, MessageFormat, RowChanges } from '../formats/message.ts';
+import type { FetchedRecord } from '../wire/record-batch.ts';
+import { type Part, topicOf } from './position.ts';
+import { RowOrder } from './row-order.ts';
+import { statementOf, truncationOf } from './statements.ts';
+
+export interface TranslatorTerms {
+  readonly format: MessageFormat;
+  readonly options: FormatOptions;
+  /** The databases whose messages count, if the config names them. */
+  readonly databases: readonly string[] | null;
+  /** Null with no source. */
+  readonly sourceDatabase: string | null;
+  readonly selection: Selection;
+  /** The source's, or else the target's. */
+  tables(): Schemas;
+  /** Whether the partition's topic has others. */
+  hasSiblings(part: Part): boolean;
+  /** With no source and no `databases`: hears each change of database, and may throw. */
+  meetDatabase?(database: string, table: string): void;
+}
+
+/** What a message needs besides its changes. */
+export type Interruption =
+  /** Nothing was taken from it. It may read better once the tables have been described again. */
+  | { readonly kind: 'stale' }
+  | { readonly kind: 'unknown_table'; readonly table: string }
+  | { readonly kind: 'unreadable'; readonly table: string | null; readonly error: string }
+  /** Its changes were taken, but its row has others in another partition. */
+  | { readonly kind: 'stray'; readonly table: string; readonly changes: readonly Change[] }
+  | { readonly kind: 'statement'; readonly change: SchemaChange; readonly isAmongRows: boolean };
+
+const STALE: Interruption = { kind: 'stale' };
+const MOST_DRIFTS = 1000;
+
+const isUnfit = (cell: string | null) => cell !== null && unfitCause(cell) !== null;
+const hasUnfit = (row: Row | null) => row?.some(isUnfit) ?? false;
+const fitCells = (row: Row | null) => row?.map((cell) => (isUnfit(cell) ? undefined : cell)) ?? null;
+
+/** Turns one reader's messages into changes. With a source, a change that is not sure asks for its row to be read. */
+export class Translator {
+  /** Rows left to the source, and messages of other tables or databases. */
+  readonly counts = { reread: 0, skipped: 0 };
+  readonly #terms: TranslatorTerms;
+  readonly #decoder: MessageDecoder;
+  readonly #order = new RowOrder();
+  readonly #selected = new Map<string, boolean>();
+  readonly #complete = new WeakMap<TableShape, boolean>();
+  readonly #drifts = new Map<string, readonly [table: string, columns: readonly string[]]>();
+  /** Of the message in hand. */
+  #database: string | null = null;
+  #missing: string | null = null;
+  #metDatabase: string | null = null;
+
+  constructor(terms: TranslatorTerms) {
+    this.#terms = terms;
+    this.#decoder = messageDecoder(terms.format, (database, table) => this.#lookUp(database, table), terms.options);
+  }
+
+  /** Adds the message's changes to `into`. `isFresh` says that the tables were described after it was fetched. */
+  translate(part: Part, record: FetchedRecord, into: Change[], isFresh: boolean): Interruption | null {
+    const decoded = this.#decode(part, record);
+    const missing = this.#missing;
+    if (missing !== null) return { kind: 'unknown_table', table: missing };
+    if (decoded.kind === 'changes') return this.#take(part, record, decoded, into, isFresh);
+    if (decoded.kind === 'unreadable') {
+      if (!isFresh && decoded.table !== null) return STALE;
+      return { kind: 'unreadable', table: decoded.table, error: `The message cannot be read: ${decoded.cause}.` };
+    }
+    if (decoded.kind === 'truncate')
+      return { kind: 'statement', change: truncationOf(decoded.table), isAmongRows: true };
+    if (decoded.kind === 'nothing') {
+      if (decoded.reason === 'unwanted') this.counts.skipped++;
+      return null;
+    }
+    const { databases, sourceDatabase } = this.#terms;
+    const change = statementOf(decoded, databases ?? [sourceDatabase ?? this.#metDatabase ?? decoded.database ?? '']);
+    return change && { kind: 'statement', change, isAmongRows: false };
+  }
+
+  /** For each table, the columns of its messages that it lacks, and that are not ignored. */
+  drift(): [table: string, columns: string][] {
+    const { tables } = this.#terms;
+    return [...new Map(this.#drifts.values())].flatMap(([table, columns]) => {
+      const [schema, ignored] = [tables().get(table), this.#ignored(table)];
+      const lost = columns.filter(
+        (name) => schema && columnIndex(schema, name) < 0 && !ignored.includes(name.toLowerCase()),
+      );
+      return lost.length > 0 ? [[table, lost.join(', ')]] : [];
+    });
+  }
+
+  #ignored(table: string): string[] {
+    return this.#terms.selection.rulesFor(table)?.ignoreColumns.map((name) => name.toLowerCase()) ?? [];
+  }
+
+  #decode(part: Part, record: FetchedRecord): Decoded {
+    this.#missing = null;
+    return this.#order.isLoneTombstone(part, record)
+      ? this.#decoder.decodeLoneTombstone(record, topicOf(part))
+      : this.#decoder.decode(record);
+  }
+
+  #lookUp(database: string | null, table: string): TableSchema | 'unwanted' | undefined {
+    const { databases, sourceDatabase, selection, tables, meetDatabase } = this.#terms;
+    if (!this.#selected.has(table)) this.#selected.set(table, selection.rulesFor(table) !== null);
+    if (!this.#selected.get(table) || (database !== null && databases?.includes(database) === false)) return 'unwanted';
+    this.#database = database;
+    const schema = tables().get(table);
+    if (!schema && !databases && (database ?? sourceDatabase) !== (sourceDatabase ?? database)) return 'unwanted';
+    if (!schema) this.#missing = table;
+    else if (database !== null && database !== this.#metDatabase) {
+      meetDatabase?.(database, table);
+      this.#metDatabase = database;
+    }
+    return schema;
+  }
+
+  #take(part: Part, record: FetchedRecord, decoded: RowChanges, into: Change[], isFresh: boolean): Interruption | null {
+    const { sourceDatabase, databases, hasSiblings } = this.#terms;
+    const { table, changes, unknownColumns } = decoded;
+    if (unknownColumns.length > 0 && !this.#noteDrift(table, unknownColumns, isFresh)) return STALE;
+    const key = this.#keyOf(table);
+    const stray = hasSiblings(part) ? this.#order.strayKind(part, record, table, key, changes) : null;
+    if (sourceDatabase === null) {
+      if (!isFresh && changes.some(({ after }) => hasUnfit(after))) return STALE;
+      // The row lives on in its new partition.
+      if (stray !== 'moved') for (const change of changes) into.push(change);
+      return stray === null || stray === 'possible' ? null : { kind: 'stray', table, changes };
+    }
+    const isOwn = databases !== null || (this.#database ?? sourceDatabase) === sourceDatabase;
+    for (const change of changes) into.push(isOwn && !stray && this.#isSure(change) ? change : this.#doubted(change));
+    return stray && { kind: 'stray', table, changes };
+  }
+
+  #keyOf(table: string): readonly string[] {
+    const { selection, tables } = this.#terms;
+    const primaryKey = tables().get(table)?.primaryKey ?? [];
+    return primaryKey.length > 0 ? primaryKey : (selection.rulesFor(table)?.key ?? []);
+  }
+
+  /** False while the columns may be ones that the table has just gained. */
+  #noteDrift(table: string, columns: readonly string[], isFresh: boolean): boolean {
+    const id = `${table}\0${columns}`;
+    if (this.#drifts.has(id)) return true;
+    if (!isFresh) return false;
+    if (this.#drifts.size >= MOST_DRIFTS) this.#drifts.clear();
+    this.#drifts.set(id, [table, columns]);
+    return true;
+  }
+
+  #isSure({ doubt, shape, before, after }: MessageChange): boolean {
+    return doubt === null && (after === null || this.#isComplete(shape)) && !hasUnfit(after) && !hasUnfit(before);
+  }
+
+  #isComplete(shape: TableShape): boolean {
+    let isComplete = this.#complete.get(shape);
+    if (isComplete === undefined) {
+      const ignored = this.#ignored(shape.name);
+      isComplete = (this.#terms.tables().get(shape.name)?.columns ?? []).every(
+        ({ name, generated }) => generated || ignored.includes(name.toLowerCase()) || columnIndex(shape, name) >= 0,
+      );
+      this.#complete.set(shape, isComplete);
+    }
+    return isComplete;
+  }
+
+  #doubted({ shape, before, after, timeUs }: MessageChange): Change {
+    this.counts.reread++;
+    return { whole: false, shape, before: fitCells(before), after: fitCells(after), timeUs };
+  }
+}

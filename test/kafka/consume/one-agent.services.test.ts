@@ -1,0 +1,246 @@
+import kafkajs from 'kafkajs';
+import { describe, expect, test } from 'vitest';
+import { uniqueName } from '../../support/kafka.ts';
+import { until } from '../../support/until.ts';
+import { range, TABLE, useRigs } from './rig.ts';
+
+const newRig = useRigs();
+
+describe.concurrent('with no source', () => {
+  test('a new group reads every topic from its start, and only what was committed', async () => {
+    await using rig = await newRig({ partitions: 3, sql: `${TABLE}; CREATE TABLE u LIKE t` });
+    const second = await rig.cluster.topic();
+    for (const compression of [kafkajs.CompressionTypes.None, kafkajs.CompressionTypes.GZIP])
+      await rig.send(await rig.set(range(1, 20).map((id) => [compression * 20 + id, id])), { compression });
+    await rig.send(await rig.set([[1, 1]], 'u'), { topic: second });
+    const producer = await rig.cluster.producer({ transactionalId: uniqueName(), idempotent: true });
+    const aborted = await producer.transaction();
+    await aborted.send({ topic: rig.topic, messages: rig.change(null, { id: 999, v: 1 }) });
+    await aborted.abort();
+    // Debezium's key change is a delete, its tombstone, and an insert.
+    await rig.write([
+      [1, null],
+      [500, 1],
+      [2, 7],
+    ]);
+    const agent = await rig.start({ changes: { kafka: `${rig.cluster.url(rig.topic)},${second}` } });
+    await rig.expectEqual(agent);
+    expect(await rig.committed(agent)).toEqual(await rig.ends());
+    expect(await rig.target.rows('SHOW TABLES')).toEqual([['_tandem_lease'], ['t'], ['u']]);
+
+    await agent.kill();
+    await rig.write([[3, null]]);
+    await agent.launch();
+    await rig.expectEqual(agent);
+    expect((await agent.status()).changes_total).toBe(1);
+  });
+
+  test('what cannot be read or written is parked, and offsets wait for what is neither', async () => {
+    await using rig = await newRig();
+    await rig.target.query('ALTER TABLE t MODIFY v TINYINT NOT NULL');
+    await rig.send([{ value: '{"op":' }, { value: Buffer.from([0, 0xff]) }, rig.change(null, { id: 'x', v: 1 })]);
+    await rig.write([
+      [1, 1000],
+      [2, 2],
+    ]);
+    const agent = await rig.start();
+    await agent.wait();
+    const entries = await agent.dlq();
+    expect(entries.map(({ reason, table, key }) => [reason, table, key.offset ?? key.id])).toEqual([
+      ['unreadable', rig.topic, '0'],
+      ['unreadable', rig.topic, '1'],
+      ['unreadable', 't', '2'],
+      ['rejected', 't', '1'],
+    ]);
+    expect(entries[1].error).toContain('Avro');
+    expect((await agent.cli('dlq', 'show', `${entries[0].id}`)).stdout).toContain(JSON.stringify('{"op":'));
+    expect(await rig.committed(agent)).toEqual([5]);
+
+    using blocker = await rig.target.session();
+    await blocker.query('BEGIN; SELECT * FROM t WHERE id = 2 FOR UPDATE');
+    await rig.write([[2, 3]]);
+    await rig.until(agent, 'the write to be stuck', ({ lag_ms, consuming }) => lag_ms > 1500 && consuming.lag === 1);
+    expect(await rig.committed(agent)).toEqual([5]);
+    await blocker.query('ROLLBACK; ALTER TABLE t MODIFY v INT NOT NULL');
+
+    expect((await agent.cli('dlq', 'replay', '--reason', 'rejected', '--yes')).code).toBe(0);
+    expect((await agent.cli('dlq', 'discard', '--reason', 'unreadable', '--yes')).code).toBe(0);
+    await rig.expectEqual(agent);
+  });
+
+  test("a gap from retention stops it until an operator has moved the group's offsets", async () => {
+    await using rig = await newRig();
+    await rig.write([[1, 1]]);
+    const agent = await rig.start();
+    await agent.wait();
+    const groupId = (await agent.status()).consuming.groups[0].name;
+    await agent.stop();
+    await rig.write(range(2, 4).map((id) => [id, id]));
+    const admin = await rig.cluster.admin();
+    await admin.deleteTopicRecords({ topic: rig.topic, partitions: [{ partition: 0, offset: '3' }] });
+    await agent.launch();
+    expect(await rig.stopped(agent)).toMatchObject({ code: 'topic_gap', next: expect.stringContaining('dump') });
+    expect(await rig.committed(agent)).toEqual([1]);
+    expect(await rig.target.value('SELECT COUNT(*) FROM t')).toBe(1);
+
+    await rig.target.query('INSERT INTO t VALUES (2, 2), (3, 3)');
+    const partitions = [{ partition: 0, offset: '3' }];
+    await until('the group to be empty', () =>
+      admin.setOffsets({ groupId, topic: rig.topic, partitions }).then(() => 1),
+    );
+    await agent.cli('resume', 'main');
+    await rig.expectEqual(agent);
+  });
+
+  test('a target that is restored is written again from where it was, and an emptied one is refused', async () => {
+    await using rig = await newRig();
+    await rig.write([[1, 1]]);
+    const agent = await rig.start();
+    await agent.wait();
+    await rig.target.query('CREATE TEMPORARY TABLE old_lease SELECT * FROM _tandem_lease');
+    await rig.write([[2, 2]]);
+    await agent.wait();
+    await agent.stop();
+    await rig.target.query('DELETE FROM t WHERE id = 2; REPLACE INTO _tandem_lease SELECT * FROM old_lease');
+    await agent.launch();
+    await rig.expectEqual(agent);
+
+    await agent.stop();
+    await rig.target.query('TRUNCATE t; DROP TABLE _tandem_lease');
+    await agent.launch();
+    expect((await rig.stopped(agent)).code).toBe('target_went_back');
+  });
+
+  test('Maxwell: a key change, a TRUNCATE in order, a table that is missing, and a second database', async () => {
+    await using rig = await newRig();
+    const message = (type, data, rest = {}) => ({
+      value: JSON.stringify({ database: 'shop', table: 't', type, ts: 1709294400, data, ...rest }),
+    });
+    await rig.send([
+      message('insert', { id: 9, v: 9 }),
+      message('table-alter', undefined, { sql: 'TRUNCATE TABLE t' }),
+      message('insert', { id: 1, v: 1 }),
+      message('update', { id: 2, v: 1 }, { old: { id: 1 } }),
+      message('insert', { id: 5, v: 5, added: 1 }, { table: 'u' }),
+      message('insert', { id: 3, v: 3 }, { database: 'other' }),
+    ]);
+    const agent = await rig.start({ changes: { format: 'maxwell' } });
+    await rig.until(agent, 'it to wait for the table', ({ problem }) => problem?.code === 'target_table_missing');
+    await rig.target.query('CREATE TABLE u LIKE t');
+    expect((await rig.stopped(agent)).code).toBe('databases_mixed');
+    agent.rewrite(rig.config({ changes: { format: 'maxwell', database: 'shop' } }));
+    await agent.cli('reload');
+    await agent.wait();
+    expect(await rig.target.rows('SELECT * FROM t UNION ALL SELECT * FROM u')).toEqual([
+      [2, 1],
+      [5, 5],
+    ]);
+    expect(await agent.status()).toMatchObject({ consuming: { skipped: 1 }, notices: [{ code: 'columns_left_out' }] });
+  });
+
+  test('Canal: what is in no order across partitions is parked or stopped at', async () => {
+    await using rig = await newRig({ partitions: 2 });
+    const message = (partition, type, data, rest = {}) => ({
+      partition,
+      value: JSON.stringify({ database: 'shop', table: 't', type, isDdl: false, es: 1709294400000, data, ...rest }),
+    });
+    const rows = (...ids) => ids.map((id) => ({ id: `${id}`, v: '1' }));
+    await rig.send([message(0, 'INSERT', rows(2, 4)), message(1, 'INSERT', rows(1))]);
+    const agent = await rig.start({ changes: { format: 'canal' } });
+    await agent.wait();
+    await rig.send([message(1, 'UPDATE', rows(3), { old: [{ id: '2' }] })]);
+    await agent.wait();
+    expect(await rig.target.rows('SELECT id FROM t')).toEqual([[1], [3], [4]]);
+    expect(await agent.dlq()).toMatchObject([{ reason: 'unreadable', error: expect.stringContaining('no order') }]);
+
+    await rig.send([message(0, 'TRUNCATE', null, { isDdl: true, sql: 'TRUNCATE t' }), message(0, 'INSERT', rows(6))]);
+    expect((await rig.stopped(agent)).code).toBe('change_needs_person');
+    await rig.target.query('TRUNCATE t');
+    await agent.cli('resume', 'main');
+    await agent.wait();
+    expect(await rig.target.rows('SELECT id FROM t')).toEqual([[6]]);
+  });
+});
+
+describe.concurrent('with a source', () => {
+  test('it copies first, reads doubtful rows from the source, and never steps back over a forceSync', async () => {
+    const sql = `${TABLE}; CREATE TABLE d (id INT PRIMARY KEY, day DATE)`;
+    await using rig = await newRig({ hasSource: true, partitions: 2, sql });
+    await rig.set(range(1, 50).map((id) => [id, id]));
+    const agent = await rig.start({ tables: { t: { rename: 'renamed' }, d: {} } });
+    await agent.wait();
+    expect(await rig.target.value('SELECT COUNT(*) FROM renamed')).toBe(50);
+
+    await rig.source.query("SET sql_mode = ''; INSERT INTO d VALUES (1, '0000-00-00'), (2, '2020-01-02')");
+    await rig.send([rig.change(null, { id: 1, day: null }, 'd'), rig.change(null, { id: 2, day: 'soon' }, 'd')]);
+    await rig.expectEqual(agent, { tables: ['d'] });
+    expect((await agent.status()).consuming.reread).toBe(2);
+
+    // The producer is behind: these reach the topic only after the rows have been forced.
+    const late = await rig.set([
+      [1, 100],
+      [2, 200],
+    ]);
+    await rig.set([
+      [1, 101],
+      [2, null],
+    ]);
+    for (const id of [1, 2]) expect((await agent.cli('sync', 'main', 't', `id=${id}`)).code).toBe(0);
+    await agent.kill();
+    await rig.send(late);
+    await agent.launch();
+    await agent.wait();
+    expect(await rig.target.rows('SELECT * FROM renamed WHERE id < 3')).toEqual([[1, 101]]);
+  });
+
+  test('cascades, a TRUNCATE and a gap all end with the target equal', async () => {
+    const sql = `${TABLE}; CREATE TABLE u LIKE t;
+      CREATE TABLE child (id INT PRIMARY KEY, v INT NOT NULL, FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE)`;
+    await using rig = await newRig({ hasSource: true, partitions: 3, sql });
+    const agent = await rig.start();
+    await agent.wait();
+    const ten = (v) => range(1, 10).map((id) => [id, v ?? id] as [number, number]);
+    await rig.send([
+      ...(await rig.set(ten(0))),
+      ...(await rig.set(ten(null), 'child')),
+      ...(await rig.set(ten(0), 'u')),
+    ]);
+    await rig.source.query('TRUNCATE u');
+    const truncate = { partition: 0, value: JSON.stringify({ op: 't', source: { db: rig.source.name, table: 'u' } }) };
+    await rig.send([truncate, ...(await rig.set([[3, null]])), ...(await rig.set([[4, 4]], 'u'))]);
+    await rig.expectEqual(agent);
+
+    await agent.stop();
+    await rig.write(ten(1).map(([id, v]) => [id, id > 5 ? null : v]));
+    const partitions = (await rig.ends()).map((offset, partition) => ({ partition, offset: `${offset}` }));
+    await (await rig.cluster.admin()).deleteTopicRecords({ topic: rig.topic, partitions });
+    await agent.launch();
+    expect((await rig.stopped(agent)).code).toBe('topic_gap');
+    expect((await agent.cli('resync', 'main', '--yes')).code).toBe(0);
+    await rig.write([[20, 20]]);
+    await rig.expectEqual(agent);
+  });
+
+  test('the delayed check has its own offsets and finds a wrong row, but not one that the producer is late with', async () => {
+    await using rig = await newRig({ hasSource: true, partitions: 2 });
+    const agent = await rig.start({ verify: { delay: '1s' }, changes: { max_lag: '4s' } });
+    await agent.wait();
+    await rig.target.query(
+      'CREATE TRIGGER spoil BEFORE INSERT ON t FOR EACH ROW SET new.v = IF(new.id = 1, -1, new.v)',
+    );
+    await rig.write(range(1, 5).map((id) => [id, id]));
+    await rig.until(agent, 'the mismatch', ({ checks }) => checks.mismatched === 1 && checks.matched === 4);
+    expect(await agent.dlq()).toMatchObject([{ reason: 'different', key: { id: '1' } }]);
+    const ends = `${await rig.ends()}`;
+    await until("the check's offsets", async () => `${await rig.committed(agent, '.check')}` === ends);
+    await rig.target.query('DROP TRIGGER spoil');
+    expect((await agent.cli('dlq', 'replay', '--all', '--yes')).code).toBe(0);
+
+    const late = await rig.set([[2, 22]]);
+    const verifying = agent.json('verify', 'main');
+    await rig.until(agent, 'the sweep', ({ sweep }) => sweep.running);
+    await rig.send(late);
+    expect(await verifying).toMatchObject({ equal: true });
+    await rig.expectEqual(agent);
+  });
+});
