@@ -55,6 +55,8 @@ export interface Outlet {
   fits(message: Message): boolean;
   /** Where a message with this key and no route goes. */
   partitionFor(topic: string, key: Bytes): number;
+  /** Does the part of the next `commit` that needs no messages, so that those which come meanwhile can still join it. */
+  prepare(): Promise<void>;
   /**
    * All or none, in order within each partition, one call at a time. After a failure the outcome is unknown, and only
    * a new outlet can write. The fault is `publisher_fenced` if another has seized the topics.

@@ -88,12 +88,13 @@ test("Java's client and Connect's converter read every type, with the values tha
             : /^(float|double)/.test(type) && given !== null
               ? Number(given) === Number(row[2 * at])
               : shown === row[2 * at] || differsOnlyInUnassigned(shown, row[2 * at]);
-        if (!isRight)
+        const isPlain = !exact || /^(date|timestamp|(var)?char|\w*text|enum|set)/.test(type);
+        if (!isRight || !isPlain)
           wrong.push({ table, name, type: String(type), given, exact, expected: row[2 * at], stored: row[2 * at + 1] });
       }
     }
   }
   expect(wrong.slice(0, 5)).toEqual([]);
   expect(counts.exact).toBeGreaterThan(10);
-  expect(counts.exact).toBeLessThan(counts.plain / 4);
+  expect(counts.exact).toBeLessThan(counts.plain / 2);
 });

@@ -139,12 +139,20 @@ export class KafkaOutlet implements Outlet {
     return partitionOf({ key: content(key), route: null }, this.known(topic).partitions);
   }
 
+  prepare(): Promise<void> {
+    return this.#write((transactions) => transactions.open());
+  }
+
   commit(messages: readonly Message[]): Promise<void> {
+    return this.#write((transactions) => transactions.commit(messages));
+  }
+
+  #write(work: (transactions: Transactions) => Promise<void>): Promise<void> {
     const transactions = this.#transactions;
     this.#transactions = undefined;
     return this.#call(async () => {
       if (!transactions) throw new Error('the outlet may not write');
-      await transactions.commit(messages);
+      await work(transactions);
       this.#transactions = transactions;
     });
   }

@@ -12,9 +12,13 @@ const HEADER_BYTES = 10;
 const TRANSACTIONAL = 0x10;
 /** Below this, setting a compressor up costs both ends more than it saves. */
 const LEAST_COMPRESSED_BYTES = 32 * 1024;
+/** Below this, handing the work to another thread takes longer than doing it. */
+const LEAST_ASIDE_BYTES = 256 * 1024;
+export const BATCH_BYTES = 2 ** 20;
+const MOST_SPARES = 12;
 
-const GZIP = { level: 1, chunkSize: 256 * 1024 };
-const ZSTD = { params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: 256 * 1024 };
+const GZIP = { level: 1, chunkSize: 128 * 1024 };
+const ZSTD = { params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: 128 * 1024 };
 const [gzipAside, zstdAside] = [promisify(gzip), promisify(zstdCompress)];
 const CODECS = {
   gzip: { id: 1, now: (bytes: Buffer) => gzipSync(bytes, GZIP), aside: (bytes: Buffer) => gzipAside(bytes, GZIP) },
@@ -24,6 +28,16 @@ const CODECS = {
     aside: (bytes: Buffer) => zstdAside(bytes, ZSTD),
   },
 };
+
+/** Fresh buffers of this size would cost page faults, and set off full collections. */
+const spares: Buffer[] = [];
+
+function borrow(messages: readonly Message[]) {
+  const bytes = messages.reduce((total, message) => total + recordBytes(message), 0);
+  const buffer = bytes > BATCH_BYTES ? Buffer.allocUnsafe(bytes) : (spares.pop() ?? Buffer.allocUnsafe(BATCH_BYTES));
+  const giveBack = () => void (bytes <= BATCH_BYTES && spares.length < MOST_SPARES && spares.push(buffer));
+  return { buffer, [Symbol.dispose]: giveBack };
+}
 
 const lengthOf = (part: Content | null) => (part === null ? -1 : part.head.length + part.tail.length);
 
@@ -58,8 +72,7 @@ function writeContent(buffer: Buffer, start: number, part: Content | null): numb
   return at + part.head.length + buffer.write(part.tail, at + part.head.length, 'latin1');
 }
 
-function writeRecords(messages: readonly Message[]): Buffer {
-  const buffer = Buffer.allocUnsafe(messages.reduce((bytes, message) => bytes + recordBytes(message), 0));
+function writeRecords(buffer: Buffer, messages: readonly Message[]): Buffer {
   let at = 0;
   for (const [index, { key, value, headers }] of messages.entries()) {
     let size = 2 + varintBytes(index) + fieldBytes(lengthOf(key)) + fieldBytes(lengthOf(value));
@@ -75,8 +88,10 @@ function writeRecords(messages: readonly Message[]): Buffer {
 }
 
 /** The size of a batch that holds only this message. */
-export const compressedBytes = (message: Message, compression: Exclude<Compression, 'none'>): number =>
-  BATCH_HEADER_BYTES + CODECS[compression].now(writeRecords([message])).length;
+export function compressedBytes(message: Message, compression: Exclude<Compression, 'none'>): number {
+  using room = borrow([message]);
+  return BATCH_HEADER_BYTES + CODECS[compression].now(writeRecords(room.buffer, [message])).length;
+}
 
 export interface BatchFacts {
   readonly producer: ProducerId;
@@ -88,10 +103,11 @@ export interface BatchFacts {
 /** One partition's messages in Kafka's format 2, as part of a transaction. */
 export async function recordBatch(messages: readonly Message[], facts: BatchFacts): Promise<Buffer> {
   const { producer, sequence, compression, maxBytes } = facts;
-  const plain = writeRecords(messages);
+  using room = borrow(messages);
+  const plain = writeRecords(room.buffer, messages);
   const isWorthIt = plain.length >= Math.min(LEAST_COMPRESSED_BYTES, maxBytes - BATCH_HEADER_BYTES);
   const codec = compression !== 'none' && isWorthIt ? CODECS[compression] : null;
-  const packed = await codec?.aside(plain);
+  const packed = codec && plain.length >= LEAST_ASIDE_BYTES ? await codec.aside(plain) : codec?.now(plain);
   const records = packed && packed.length < plain.length ? packed : plain;
   const batch = Buffer.allocUnsafe(BATCH_HEADER_BYTES + records.length).fill(0, 0, BATCH_HEADER_BYTES);
   const nowMs = BigInt(Date.now());

@@ -3,7 +3,7 @@ import type { Message } from '../../change/outlet.ts';
 import type { Broker, Brokers, ProducerId } from './brokers.ts';
 import type { Compression } from './compression.ts';
 import { partitionOf } from './partitioner.ts';
-import { BATCH_HEADER_BYTES, recordBatch, recordBytes } from './record-batch.ts';
+import { BATCH_BYTES, BATCH_HEADER_BYTES, recordBatch, recordBytes } from './record-batch.ts';
 import { patiently, type Topics } from './topics.ts';
 
 const PRODUCE = 0;
@@ -12,15 +12,21 @@ const ALL_REPLICAS = -1;
 const REQUEST_TIMEOUT_MS = 25_000;
 /** How long a dead publisher with no standby can hold up read-committed consumers. */
 const TRANSACTION_TIMEOUT_MS = 60_000;
-const BATCH_BYTES = 2 ** 20;
 const REQUEST_BYTES = 4 * 2 ** 20;
 /** The marks of the last transaction are still being written. */
 const STILL_CLOSING = ['CONCURRENT_TRANSACTIONS'];
+/** A partition that was written this lately will most likely be in the next transaction too. */
+const BUSY_MS = 50;
 
-/** One partition's share of a transaction. */
-interface Lane {
+interface Place {
   readonly topic: string;
   readonly partition: number;
+}
+
+const nameOf = ({ topic, partition }: Place) => `${partition} ${topic}`;
+
+/** One partition's share of a transaction. */
+interface Lane extends Place {
   readonly messages: Message[];
   sent: number;
 }
@@ -43,6 +49,9 @@ export class Transactions {
   readonly #producer: ProducerId;
   readonly #coordinator: Broker;
   readonly #sequences = new Map<string, number>();
+  /** To the transaction that is open. */
+  readonly #added = new Set<string>();
+  readonly #busy = new Map<string, Place & { readonly timeMs: number }>();
 
   private constructor(parts: TransactionParts, producer: ProducerId, coordinator: Broker) {
     this.#parts = parts;
@@ -60,18 +69,35 @@ export class Transactions {
     }, parts.signal);
   }
 
+  /** Starts the next transaction on the partitions that are busy. That waits for the last one to be closed. */
+  async open(): Promise<void> {
+    for (const [name, { timeMs }] of this.#busy) if (performance.now() - timeMs > BUSY_MS) this.#busy.delete(name);
+    await this.#add([...this.#busy.values()]);
+  }
+
   async commit(messages: readonly Message[]): Promise<void> {
-    const { topics, signal } = this.#parts;
+    const { topics } = this.#parts;
     const lanes = this.#lanesOf(messages);
-    const added = [...Map.groupBy(lanes, ({ topic }) => topic)].map(([topic, some]) => ({
-      topic,
-      partitions: some.map(({ partition }) => partition),
-    }));
-    const add = () => this.#coordinator.addPartitionsToTxn({ ...this.#producer, topics: added });
-    const opened = patiently(add, signal, STILL_CLOSING);
+    const opened = this.#add(lanes);
     const byLeader = Map.groupBy(lanes, ({ topic, partition }) => topics.known(topic).leaders[partition] ?? -1);
     await Promise.all([opened, ...[...byLeader].map(([leader, some]) => this.#send(leader, some, opened))]);
     await this.#coordinator.endTxn({ ...this.#producer, transactionResult: true });
+    this.#added.clear();
+    const timeMs = performance.now();
+    for (const { topic, partition } of lanes)
+      this.#busy.set(nameOf({ topic, partition }), { topic, partition, timeMs });
+  }
+
+  async #add(places: readonly Place[]): Promise<void> {
+    const fresh = places.filter((place) => !this.#added.has(nameOf(place)));
+    if (fresh.length === 0) return;
+    for (const place of fresh) this.#added.add(nameOf(place));
+    const topics = [...Map.groupBy(fresh, ({ topic }) => topic)].map(([topic, some]) => ({
+      topic,
+      partitions: some.map(({ partition }) => partition),
+    }));
+    const add = () => this.#coordinator.addPartitionsToTxn({ ...this.#producer, topics });
+    await patiently(add, this.#parts.signal, STILL_CLOSING);
   }
 
   #lanesOf(messages: readonly Message[]): Lane[] {
@@ -101,7 +127,7 @@ export class Transactions {
     const batches: Promise<Batch>[] = [];
     let requestBytes = 0;
     for (const lane of lanes) {
-      const { topic, partition, messages, sent } = lane;
+      const { topic, messages, sent } = lane;
       if (sent === messages.length || requestBytes >= REQUEST_BYTES) continue;
       const { maxBytes, keepsCompression } = topics.known(topic);
       // A broker that compresses anew can make a batch a little larger.
@@ -113,7 +139,7 @@ export class Transactions {
         bytes += more;
       }
       requestBytes += bytes;
-      const name = `${partition} ${topic}`;
+      const name = nameOf(lane);
       const sequence = this.#sequences.get(name) ?? 0;
       this.#sequences.set(name, (sequence + lane.sent - sent) % 2 ** 31);
       const facts = {

@@ -146,6 +146,8 @@ export class Journal {
     const { outlet, positionTopic, runtime, timings, tally } = this.#parts;
     for (;;) {
       await this.#changed.until(() => this.#ready.dueSinceMs !== null || this.#failure !== null, signal);
+      const beganMs = runtime.nowMs();
+      await outlet.prepare();
       if (this.#failure) throw this.#failure.error;
       const { messages, notes, afterwards, committed, dueSinceMs } = this.#ready;
       this.#ready = new Bundle();
@@ -164,7 +166,8 @@ export class Journal {
       committed.resolve();
       if (count > 0) timings.note('queue', startMs - (dueSinceMs ?? startMs));
       if (count > 0) timings.note('apply', tookMs);
-      if (tookMs < SPACING_MS) await runtime.sleep(SPACING_MS - tookMs, signal);
+      const restMs = beganMs + SPACING_MS - runtime.nowMs();
+      if (restMs > 0) await runtime.sleep(restMs, signal);
     }
   }
 
