@@ -88,6 +88,18 @@ test.concurrent('a topic that is not there is a failure, until it is', async ({ 
   expect((await agent.cli('parity', '--once', '--since', '1h')).code).toBe(0);
 });
 
+test.concurrent('a single run gives up on a cluster that hangs up', async ({ expect }) => {
+  await using server = createServer()
+    .on('connection', (socket) => socket.destroy())
+    .listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const url = `kafka://127.0.0.1:${server.address().port}`;
+  await using agent = await Agent.prepare(configOf({ old: `${url}/a`, new: `${url}/b` }));
+  const { code, stderr } = await agent.cli('parity', '--once');
+  expect([code, stderr]).toEqual([2, expect.stringContaining(`Cannot use ${url}/a`)]);
+  expect(stderr).not.toContain('keeps trying');
+});
+
 test.concurrent('an endpoint stands in for the new publisher, and loses nothing while it is down', async ({
   expect,
 }) => {

@@ -1,3 +1,4 @@
+import { Fault } from '../../../src/change/fault.ts';
 import { Scope } from '../../../src/change/waiting.ts';
 import { loadConfig } from '../../config/config.ts';
 import { DEFAULT_CONFIG } from '../../config/places.ts';
@@ -19,6 +20,13 @@ function configured({ config = DEFAULT_CONFIG }: GlobalOptions, name: string | u
   );
 }
 
+/** A fault's advice is worded for the agent, which never gives up. */
+function giveUp(error: unknown): never {
+  if (!(error instanceof Fault)) throw error;
+  const next = error.next.replace(/ Tandem keeps trying\.$|,? then run `tandem resume`/, '');
+  throw new Fault({ kind: error.kind, code: error.code, message: error.message, next, cause: error });
+}
+
 export async function parityOnce(
   options: GlobalOptions & { readonly since?: number },
   name: string | undefined,
@@ -36,7 +44,7 @@ export async function parityOnce(
         shownMs = Date.now();
         const unread = standing.old.unread + standing.new.unread;
         showLine(`${formatCount(standing.compared)} compared, ${formatCount(unread)} to read`);
-      });
+      }).catch(giveUp);
       reports.push(report);
     }
   } finally {
@@ -48,7 +56,9 @@ export async function parityOnce(
 export async function consumersOnce(options: GlobalOptions, name: string | undefined): Promise<ConsumerReport[]> {
   using scope = new Scope();
   const checks = watching(configured(options, name));
-  return await Promise.all(checks.map((check) => reportConsumers(check, systemRuntime(SILENT), scope.signal)));
+  return await Promise.all(checks.map((check) => reportConsumers(check, systemRuntime(SILENT), scope.signal))).catch(
+    giveUp,
+  );
 }
 
 export async function offsetsOnce(
@@ -57,5 +67,10 @@ export async function offsetsOnce(
   group: string,
 ): Promise<OffsetsReport> {
   using scope = new Scope();
-  return await reportOffsets(onlyOne(watching(configured(options, name))), group, systemRuntime(SILENT), scope.signal);
+  return await reportOffsets(
+    onlyOne(watching(configured(options, name))),
+    group,
+    systemRuntime(SILENT),
+    scope.signal,
+  ).catch(giveUp);
 }
