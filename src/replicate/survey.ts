@@ -204,7 +204,8 @@ export class Survey {
     const plan = { rules, key, writes, routing: rule ? routingColumns(rules) : [] };
     if (!present) return { ...plan, keyIsPrimary: false, drift: [] };
     const { common, drift } = fitColumns(source, target, rules, settings);
-    const share = JSON.stringify(rule && [rule, shard]) + rules.renameColumns.join();
+    const mapping = [...rules.renameColumns, ...rules.columns.map((column) => JSON.stringify(column))];
+    const share = JSON.stringify(rule && [rule, shard]) + mapping.join();
     const isRekeyed = record.key !== null && String(record.key) !== String(key);
     if (owing) {
       if (isRekeyed) owing.outdate(name, 'its table got another key');

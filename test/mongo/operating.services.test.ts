@@ -76,7 +76,7 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
     expect((await agent.status()).stage).toBe('live');
   });
 
-  test('a column that is mapped later is filled, and a resync fills one that has another path', async () => {
+  test('a column that is mapped later is filled, and so is one that gets another path', async () => {
     await using copy = await Copy.between(set, server);
     await copy.db.collection('orders').insertMany(numbered(2, (_id) => ({ _id, net: _id, gross: 10 * _id })));
     await copy.start();
@@ -93,8 +93,6 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
     await copy.target.query('ALTER TABLE orders ADD total INT');
     await until('the new column', async () => (await totals()) === '1,2', PATIENCE_MS);
     await map('gross');
-    await copy.agent.cli('resync', 'main', '--table', 'orders', '--yes');
-    await copy.agent.wait(PATIENCE_MS);
     expect(await totals()).toBe('10,20');
   });
 
