@@ -32,8 +32,12 @@ export async function wait(options: WaitOptions, pipeline: string | undefined, w
       try {
         client ??= await attachPatiently(options, where, performance.now() - startedMs);
         if (client) {
-          const names = pipeline === undefined ? namesIn(await client.status(signal)) : [pipeline];
-          await Promise.all(names.map((name) => client?.wait(name, signal)));
+          const status = pipeline === undefined ? await client.status(signal) : null;
+          const names = status ? namesIn(status) : [pipeline as string];
+          // Another pipeline may read the topic that a publisher writes.
+          const first = status?.pipelines.filter(({ publishing }) => publishing).map(({ name }) => name) ?? [];
+          for (const some of [first, names.filter((name) => !first.includes(name))])
+            await Promise.all(some.map((name) => client?.wait(name, signal)));
           return await reportCaughtUp(options, client, names);
         }
       } catch (error) {

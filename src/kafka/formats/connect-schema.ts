@@ -44,7 +44,7 @@ function readField(field: JsonObject): [Bytes, FieldSchema] {
   return [`${field.get('field')}`, schema];
 }
 
-function readSchema(block: JsonObject): ConnectSchema {
+export function readSchema(block: JsonObject): ConnectSchema {
   const isImage = (field: JsonObject) =>
     field.get('type') === 'struct' && /^(before|after)$/.test(`${field.get('field')}`);
   const row = fieldsOf(block).findLast(isImage) ?? block;

@@ -1,8 +1,17 @@
+import { VERSION_PREFIX } from '../publish/headers.ts';
 import { ConnectMessages, type ConnectSchema } from './connect-schema.ts';
 import { debeziumCells } from './debezium-cells.ts';
 import { JsonObject, textOf } from './json.ts';
-import { type Decoded, type FormatOptions, type MessageChange, type TableLookup, Unreadable } from './message.ts';
+import {
+  type Decoded,
+  type FormatOptions,
+  type MessageChange,
+  type RawMessage,
+  type TableLookup,
+  Unreadable,
+} from './message.ts';
 import { type TableReader, tableReaders } from './table-reader.ts';
+import { exactnessOf, TypeHeaders } from './tandem-headers.ts';
 
 type Reader = TableReader<ConnectSchema | null>;
 
@@ -11,14 +20,15 @@ const UNWANTED: Decoded = { kind: 'nothing', reason: 'unwanted' };
 export class DebeziumReader {
   readonly #values = new ConnectMessages();
   readonly #keys = new ConnectMessages();
+  readonly #types = new TypeHeaders();
   readonly #readerOf: (database: string | null, table: string | null) => Reader | null;
 
   constructor(lookup: TableLookup, options: FormatOptions) {
     this.#readerOf = tableReaders(lookup, debeziumCells(options));
   }
 
-  readonly read = (value: Buffer, brokerTimeUs: number, key: Buffer | null): Decoded => {
-    const { schema, payload } = this.#values.read(value);
+  readonly read = (value: Buffer, brokerTimeUs: number, message: RawMessage): Decoded => {
+    const { schema: own, payload } = this.#values.read(value);
     if (payload === null) return { kind: 'nothing', reason: 'tombstone' };
     if (!(payload instanceof JsonObject)) throw new Unreadable('its payload is not a JSON object');
     const op = payload.text('op');
@@ -32,12 +42,15 @@ export class DebeziumReader {
     if (op === 't') return { kind: 'truncate', table: reader.schema.name, timeUs };
 
     const [before, after] = [payload.object('before'), payload.get('after')];
+    const { key } = message;
+    const exact = source.text('version')?.startsWith(VERSION_PREFIX) ? exactnessOf(message) : null;
+    const schema = own ?? (exact && this.#types.of(message));
     let change: MessageChange;
     if (op === 'c' || op === 'r')
-      change = reader.change(op === 'c' ? 'insert' : 'snapshot', after, null, schema, timeUs);
-    else if (op === 'u') change = reader.change('update', after, before, schema, timeUs);
+      change = reader.change(op === 'c' ? 'insert' : 'snapshot', after, null, schema, timeUs, exact);
+    else if (op === 'u') change = reader.change('update', after, before, schema, timeUs, exact);
     else if (op !== 'd') throw reader.unreadable(`it has the unknown op ${JSON.stringify(op.slice(0, 40))}`);
-    else if (before || !key) change = reader.change('delete', before, null, schema, timeUs);
+    else if (before || !key) change = reader.change('delete', before, null, schema, timeUs, exact);
     else change = this.#deleteByKey(reader, key, timeUs);
     return rowChanges(reader, change, op === 'r', source);
   };

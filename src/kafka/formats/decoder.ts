@@ -35,9 +35,9 @@ export function messageDecoder(
   const timeUs = ({ timestamp }: RawMessage) => Math.max(0, Number(timestamp) * 1000 || 0);
   return {
     decode(message) {
-      const { key, value } = message;
+      const { value } = message;
       if (value === null) return TOMBSTONE;
-      return guarded(() => read(jsonBytes(value), timeUs(message), key));
+      return guarded(() => read(jsonBytes(value), timeUs(message), message));
     },
     decodeLoneTombstone(message, topic) {
       const { key } = message;

@@ -5,12 +5,14 @@ export const MESSAGE_FORMATS = ['debezium', 'maxwell', 'canal'] as const;
 
 export type MessageFormat = (typeof MESSAGE_FORMATS)[number];
 
-/** A kafkajs message is one. Headers are not needed: Debezium's key change is a delete and an insert. */
+/** A kafkajs message is one. */
 export interface RawMessage {
   readonly key: Buffer | null;
   readonly value: Buffer | null;
   /** Kafka's, in milliseconds. It serves when the message has no time of its own. */
   readonly timestamp?: string;
+  /** Only those of Tandem's own publisher are read. */
+  readonly headers?: Readonly<Record<string, unknown>>;
 }
 
 /**

@@ -3,6 +3,7 @@ import { type Bytes, unfitCause, unfitCell, type Value } from '../../change/valu
 import type { CellReader, Reading } from './cells/reading.ts';
 import { BROKEN_TEXT, type Json, JsonNumber, JsonObject, textOf } from './json.ts';
 import { type MessageChange, type TableLookup, Unreadable } from './message.ts';
+import { type ExactCells, type Exactness, exactValue } from './tandem-headers.ts';
 
 const MAX_LAYOUTS = 256;
 const MAX_COLUMNS = 8192;
@@ -66,6 +67,7 @@ export class TableReader<Hints> {
     old: JsonObject | null,
     hints: Hints,
     timeUs: number,
+    exact: Exactness | null = null,
   ): MessageChange {
     if (!(row instanceof JsonObject)) throw this.unreadable('it has no row');
     const layout = this.#layout(row.keys, hints);
@@ -76,11 +78,13 @@ export class TableReader<Hints> {
     const cells = layout.cells.map((cell) => this.#cell(cell, row.values[cell.index] as Json, action !== 'delete'));
     // A later cell has shown how to read the earlier ones.
     const hasLearnt = (!decimalsAs && reading.decimalsAs) || (!bytesAs && reading.bytesAs);
-    if (hasLearnt) return this.change(action, row, old, hints, timeUs);
+    if (hasLearnt) return this.change(action, row, old, hints, timeUs, exact);
     const before = action === 'delete' ? cells : action === 'update' ? this.#before(layout, row, cells, old) : null;
+    if (exact?.after && action !== 'delete') overwrite(layout, cells, exact.after);
+    if (exact?.before && before) overwrite(layout, before, exact.before);
     for (const image of [before, cells]) this.#checkKey(layout, image);
     const after = action === 'delete' ? null : cells;
-    return { whole: true, shape: layout.shape, before, after, timeUs, doubt: this.#doubt };
+    return { whole: true, shape: layout.shape, before, after, timeUs, doubt: exact ? null : this.#doubt };
   }
 
   #before(layout: Layout<Hints>, row: JsonObject, after: Value[], old: JsonObject | null): Value[] {
@@ -154,6 +158,13 @@ export class TableReader<Hints> {
     if (this.#shapes.size >= MAX_LAYOUTS) this.#shapes.clear();
     this.#shapes.set(id, shape);
     return shape;
+  }
+}
+
+function overwrite({ shape }: { readonly shape: TableShape }, row: Value[], exact: ExactCells): void {
+  for (const [at, column] of shape.columns.entries()) {
+    const cell = exact.get(column.name.toLowerCase());
+    if (cell !== undefined) row[at] = exactValue(column, cell);
   }
 }
 
