@@ -12,7 +12,7 @@ if ! java --list-modules 2>/dev/null | grep -qE '^jdk.compiler@(1[7-9]|[2-9][0-9
   exit 1
 fi
 mkdir -p "$tools/bin"
-ln -sfn "$(command -v java)" "$tools/bin/java"
+ln -sfn "$(readlink -f "$(command -v java)")" "$tools/bin/java"
 
 for profile in "$@"; do
   folder=$tools/jars/$profile
