@@ -30,6 +30,23 @@ describe.concurrent('a feed', () => {
     expect(await rig.target.value('SELECT COUNT(*) FROM t')).toBe(4);
   });
 
+  test('calls tables inconclusive that swap their names while they are hashed', async () => {
+    await using rig = new Rig(await servers.link(`${T}; CREATE TABLE u LIKE t; CREATE TABLE a LIKE t`));
+    const { source } = rig;
+    await rig.serve();
+    await rig.receive({ schema: 'mirror' });
+    await rig.expectEqual();
+    // Holds the hashing at its first table.
+    using holder = await source.session();
+    await holder.query('LOCK TABLES a WRITE');
+    const report = rig.hashes();
+    await rig.feed('the hashing', ({ work }) => work.length > 0);
+    await source.query('RENAME TABLE t TO x, u TO t, x TO u');
+    await holder.query('UNLOCK TABLES');
+    expect(await report).toMatchObject({ verdict: 'inconclusive', matched: 1 });
+    await rig.expectEqual();
+  });
+
   test('loses no row to a cut within a transaction or to a logged statement, and holds a table that it cannot ship', async () => {
     await using rig = new Rig(await servers.link(`${T}; CREATE TABLE h LIKE t; INSERT INTO h VALUES (1, 1)`));
     const { source, target } = rig;

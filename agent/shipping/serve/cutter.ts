@@ -3,6 +3,7 @@ import type { Runtime } from '../../../src/change/runtime.ts';
 import { Scope, Wakeup } from '../../../src/change/waiting.ts';
 import type { Place } from '../../../src/shipping/segment/records.ts';
 import type { FeedRecord, FeedStore } from '../../../src/state/shipping-store.ts';
+import { Disturbances } from './disturbances.ts';
 import { LogWriter } from './log-writer.ts';
 import type { Orders } from './orders.ts';
 import type { Shelf } from './shelf.ts';
@@ -32,6 +33,7 @@ export class Cutter {
   readonly parts: CutterParts;
   readonly #writer: LogWriter;
   readonly #stops: Stops;
+  readonly #disturbances: Disturbances;
   readonly #moved = new Wakeup();
   readonly #ended = new Scope();
   #position: Position;
@@ -51,7 +53,8 @@ export class Cutter {
     const { source, store, shelf, runtime } = parts;
     this.parts = parts;
     this.#writer = new LogWriter(source.config, store, shelf, runtime);
-    this.#stops = new Stops(parts, this.#writer, (change) => this.#cut(change));
+    this.#disturbances = new Disturbances(source.log, position);
+    this.#stops = new Stops(parts, this.#writer, this.#disturbances, (change) => this.#cut(change));
     this.#position = this.#touched = position;
     this.#owesViews = store.record.owesViews;
   }
@@ -102,6 +105,7 @@ export class Cutter {
     const touches = batch.changes.length > 0 || schemaChange !== null || unloggedRows !== null;
     const point = this.#stops.position;
     if (touches && point !== null && !source.log.covers(point, position)) await this.#stops.arrive(signal);
+    this.#disturbances.hear(batch);
     if (touches) this.#touched = position;
     if (unloggedRows) {
       runtime.log.warn({ code: 'rows_unlogged' }, `${unloggedRows} The feed copies every table again.`);

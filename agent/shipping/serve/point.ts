@@ -19,6 +19,7 @@ import { chooseKey } from '../../../src/replicate/table-fit.ts';
 import type { TableSum } from '../../../src/shipping/segment/records.ts';
 import type { SegmentWriter } from '../../../src/shipping/segment/writer.ts';
 import { hashedTableOf, sumTable, unhashed } from '../../../src/shipping/table-sum.ts';
+import type { Watch } from './disturbances.ts';
 import type { FeedSource } from './source.ts';
 
 /** NO_AUTO_VALUE_ON_ZERO, ALLOW_INVALID_DATES and NO_ENGINE_SUBSTITUTION, under which any definition is accepted. */
@@ -110,7 +111,7 @@ export class Point implements AsyncDisposable {
   }
 
   /** Uses one connection, and rests for as long as it has worked. */
-  async sums(tables: readonly TableSchema[], salt: string, runtime: Runtime, signal: AbortSignal): Promise<TableSum[]> {
+  async sums(tables: readonly TableSchema[], salt: string, watch: Watch, runtime: Runtime, signal: AbortSignal): Promise<TableSum[]> {
     const digests = new MysqlDigests(this.#view.readers, { tables: this.schemas });
     let restedMs = runtime.nowMs();
     const rest = async () => {
@@ -130,8 +131,8 @@ export class Point implements AsyncDisposable {
         );
       }
     }
-    const now = await this.#source.catalog.describe();
-    return sums.map((sum) => (now.get(sum.name) === this.schemas.get(sum.name) ? sum : altered(sum.name)));
+    const isDisturbed = await watch.disturbed(signal);
+    return sums.map((sum) => (isDisturbed(sum.name) ? altered(sum.name) : sum));
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -5,6 +5,7 @@ import type { Sealed, SegmentWriter } from '../../../src/shipping/segment/writer
 import { hashedTableOf } from '../../../src/shipping/table-sum.ts';
 import type { FeedStore } from '../../../src/state/shipping-store.ts';
 import { plural } from '../../text/quantities.ts';
+import type { Watch } from './disturbances.ts';
 import type { Point } from './point.ts';
 import { newChain, type Shelf } from './shelf.ts';
 import type { FeedSource } from './source.ts';
@@ -13,6 +14,7 @@ export const newSalt = (): string => randomBytes(8).toString('hex');
 
 export interface SnapshotOrder {
   readonly point: Point;
+  readonly watch: Watch;
   /** The segment of the log that ends at the point. */
   readonly joins: Place;
   readonly madeMs: number;
@@ -30,7 +32,7 @@ interface SnapshotParts {
 /** Writes a chain of its own: a list of the tables, a segment for each, and their hashes. Only a whole one is served. */
 export async function makeSnapshot(
   { source, store, shelf, runtime }: SnapshotParts,
-  { point, joins, madeMs, isOurs, tell }: SnapshotOrder,
+  { point, watch, joins, madeMs, isOurs, tell }: SnapshotOrder,
   signal: AbortSignal,
 ): Promise<void> {
   const chain = newChain();
@@ -61,7 +63,7 @@ export async function makeSnapshot(
       writer.addNote(views);
       if (source.config.hashEveryMs !== 0) {
         writer.addNote({ is: 'hash_point', salt, tables: schemas.map(hashedTableOf) });
-        writer.addNote({ is: 'hash_sums', salt, sums: await point.sums(schemas, salt, runtime, signal) });
+        writer.addNote({ is: 'hash_sums', salt, sums: await point.sums(schemas, salt, watch, runtime, signal) });
       }
       writer.addNote({ is: 'join', after: joins });
     });

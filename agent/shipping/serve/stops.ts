@@ -4,6 +4,7 @@ import { hashedTableOf, unhashed } from '../../../src/shipping/table-sum.ts';
 import type { FeedRecord } from '../../../src/state/shipping-store.ts';
 import { plural } from '../../text/quantities.ts';
 import type { CutterParts } from './cutter.ts';
+import type { Disturbances, Watch } from './disturbances.ts';
 import type { Errand } from './errand.ts';
 import type { LogWriter } from './log-writer.ts';
 import { Point } from './point.ts';
@@ -26,13 +27,15 @@ export class Stops {
   readonly #parts: CutterParts;
   readonly #writer: LogWriter;
   readonly #cut: (change?: Partial<FeedRecord>) => Promise<Place>;
+  readonly #disturbances: Disturbances;
   readonly #running = new Set<Promise<void>>();
   #ahead: Stop | null = null;
   #hashed: { salt: string; sums: TableSum[]; tookMs: number } | null = null;
 
-  constructor(parts: CutterParts, writer: LogWriter, cut: (change?: Partial<FeedRecord>) => Promise<Place>) {
+  constructor(parts: CutterParts, writer: LogWriter, disturbances: Disturbances, cut: (change?: Partial<FeedRecord>) => Promise<Place>) {
     this.#parts = parts;
     this.#writer = writer;
+    this.#disturbances = disturbances;
     this.#cut = cut;
   }
 
@@ -74,7 +77,8 @@ export class Stops {
     const work = errand === orders.snapshot ? this.#snapshot(point, joins, signal) : await this.#hash(point, signal);
     const running = errand.run(signal, 0, async () => {
       await using _point = point;
-      await work();
+      using watch = this.#disturbances.watch();
+      await work(watch);
     });
     this.#running.add(running);
     running.then(() => this.#running.delete(running));
@@ -114,17 +118,17 @@ export class Stops {
     }
   }
 
-  #snapshot(point: Point, joins: Place, signal: AbortSignal): () => Promise<void> {
+  #snapshot(point: Point, joins: Place, signal: AbortSignal): (watch: Watch) => Promise<void> {
     const { orders, sieve, runtime } = this.#parts;
     // A site's time is the feed's own, but that may have been set back since.
     const madeMs = Math.max(runtime.nowMs(), (orders.snapshotSinceMs ?? 0) + 1);
     const tell = (doing: string) => {
       orders.snapshot.doing = doing;
     };
-    return async () => {
+    return async (watch) => {
       orders.neededSequence = joins.sequence + 1;
       try {
-        await makeSnapshot(this.#parts, { point, joins, madeMs, isOurs: sieve.isOurs, tell }, signal);
+        await makeSnapshot(this.#parts, { point, watch, joins, madeMs, isOurs: sieve.isOurs, tell }, signal);
         // A site that needs a later one asks again.
         orders.snapshotSinceMs = null;
         runtime.log.info({ tables: point.schemas.size }, 'Took a snapshot');
@@ -134,7 +138,7 @@ export class Stops {
     };
   }
 
-  async #hash(point: Point, signal: AbortSignal): Promise<() => Promise<void>> {
+  async #hash(point: Point, signal: AbortSignal): Promise<(watch: Watch) => Promise<void>> {
     const { sieve, orders, runtime } = this.#parts;
     const tables = [...point.schemas.values()].filter(({ name }) => !sieve.owed.has(name));
     const [salt, startedMs] = [newSalt(), runtime.nowMs()];
@@ -142,9 +146,9 @@ export class Stops {
     await this.#cut();
     const owed = [...sieve.owed].filter((name) => point.schemas.has(name));
     orders.isHashOrdered = false;
-    return async () => {
+    return async (watch) => {
       try {
-        const sums = await point.sums(tables, salt, runtime, signal);
+        const sums = await point.sums(tables, salt, watch, runtime, signal);
         const left = owed.map((name) => unhashed(name, 'the feed was about to copy it again'));
         this.#hashed = { salt, sums: [...sums, ...left], tookMs: runtime.nowMs() - startedMs };
       } catch (error) {
