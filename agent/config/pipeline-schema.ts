@@ -2,9 +2,10 @@ import { z } from 'zod';
 import { changesSchema } from './changes-schema.ts';
 import type { PipelineConfig } from './config.ts';
 import { isPlainMap } from './document.ts';
-import { byForm, type Fields, section } from './fields.ts';
+import { byForm, type Fields, MISSING, section } from './fields.ts';
 import { publisherSchema } from './publisher-schema.ts';
 import { settingsFields, settingsOf } from './settings-schema.ts';
+import { shippedConflicts } from './shipped-changes-schema.ts';
 import { databaseListSchema, type GivenSource, sameDatabase, sourceSchema } from './source-schema.ts';
 import { rulesConflicts } from './tables-schema.ts';
 
@@ -19,10 +20,11 @@ function fieldsOfCopy(field: Fields, needsSource: boolean) {
   const unnamedShards = z.never(
     'is a list. To split the rows over several databases, write target: { shards: [...] }.',
   );
+  const target = byForm((input) => (isPlainMap(input) ? sharded : Array.isArray(input) ? unnamedShards : one));
   return section({
     source: needsSource ? sourceSchema(field) : sourceSchema(field).default(NO_SOURCE),
     changes: changesSchema(field).optional(),
-    target: byForm((input) => (isPlainMap(input) ? sharded : Array.isArray(input) ? unnamedShards : one)),
+    target: needsSource ? target : target.default([]),
     ...settingsFields(field),
   });
 }
@@ -36,6 +38,7 @@ function conflicts({
   target,
   verify,
   schema,
+  snapshot,
   tables,
 }: Given): [path: string[], message: string][] {
   const found = rulesConflicts(tables, mongo !== null);
@@ -48,6 +51,9 @@ function conflicts({
       ['schema'],
       "cannot be mirror with Kafka, where a statement is in no order with its table's rows. Use manual.",
     ]);
+  const onlyDownloads = changes?.kind === 'shipped' && changes.mode === 'download';
+  if (target.length === 0 && !onlyDownloads) found.push([['target'], MISSING]);
+  if (changes?.kind === 'shipped') found.push(...shippedConflicts(sources.length, target.length, snapshot.mode));
   if (verify.replica.length > 0 && verify.replica.length !== target.length)
     found.push([['verify', 'replica'], 'must list one replica for each shard of the target, in the same order.']);
   const renames = tables.some(({ rules }) => rules.rename !== null || rules.renameColumns.length > 0);

@@ -128,7 +128,7 @@ describe.concurrent('a site', () => {
     const { source, target } = rig;
     const [folder, kept] = [scratchFolder(), scratchFolder()];
     await rig.serve();
-    const downloader = await rig.receive({}, { mode: 'download', folder });
+    const downloader = await rig.receive({ target: undefined }, { mode: 'download', folder });
     await downloader.wait();
     for (const sql of [
       "UPDATE t SET v = 'old'",

@@ -53,7 +53,6 @@ export class Point implements AsyncDisposable {
   readonly position: Position;
   readonly schemas: Schemas;
   readonly unsupported: ReadonlySet<string>;
-  readonly #source: FeedSource;
   readonly #view: MysqlSnapshot;
   readonly #scripts: ReadonlyMap<string, string>;
 
@@ -63,7 +62,6 @@ export class Point implements AsyncDisposable {
     this.unsupported = new Set(
       source.catalog.tables.values().flatMap(({ name, unsupported }) => (unsupported ? [name] : [])),
     );
-    this.#source = source;
     this.#view = view;
     this.#scripts = scripts;
   }
@@ -111,7 +109,13 @@ export class Point implements AsyncDisposable {
   }
 
   /** Uses one connection, and rests for as long as it has worked. */
-  async sums(tables: readonly TableSchema[], salt: string, watch: Watch, runtime: Runtime, signal: AbortSignal): Promise<TableSum[]> {
+  async sums(
+    tables: readonly TableSchema[],
+    salt: string,
+    watch: Watch,
+    runtime: Runtime,
+    signal: AbortSignal,
+  ): Promise<TableSum[]> {
     const digests = new MysqlDigests(this.#view.readers, { tables: this.schemas });
     let restedMs = runtime.nowMs();
     const rest = async () => {

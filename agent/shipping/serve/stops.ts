@@ -32,7 +32,12 @@ export class Stops {
   #ahead: Stop | null = null;
   #hashed: { salt: string; sums: TableSum[]; tookMs: number } | null = null;
 
-  constructor(parts: CutterParts, writer: LogWriter, disturbances: Disturbances, cut: (change?: Partial<FeedRecord>) => Promise<Place>) {
+  constructor(
+    parts: CutterParts,
+    writer: LogWriter,
+    disturbances: Disturbances,
+    cut: (change?: Partial<FeedRecord>) => Promise<Place>,
+  ) {
     this.#parts = parts;
     this.#writer = writer;
     this.#disturbances = disturbances;
