@@ -20,6 +20,15 @@ test("the page's examples load", () => {
   expect(site.pipelines).toMatchObject([{ changes: { kind: 'shipped', feed: 'shop', mode: 'both' } }]);
 });
 
+test.each([
+  ['', 'target is missing'],
+  [', target: "mysql://a@b/c", source: "mysql://a@b/d"', 'source cannot go with changes.shipped'],
+  [', target: "mysql://a@b/c", snapshot: { mode: never }', 'snapshot.mode cannot be never'],
+])('a site with "%s" is told that %s', (more, message) => {
+  const changes = '{ shipped: "http://hq/shop", key_file: ship.key }';
+  expect(() => load(`pipelines: { shop: { changes: ${changes}${more} } }`)).toThrow(message);
+});
+
 test('a key file reads the same after an editor on Windows has saved it', () => {
   const file = newKeyFile();
   const keys = readKeyFile(file);

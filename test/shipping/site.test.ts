@@ -140,6 +140,8 @@ describe.concurrent('a site', () => {
       await downloader.wait();
     }
     expect(await baseTables(target)).toEqual([]);
+    expect(await downloader.cli('check')).toMatchObject({ code: 0 });
+    expect((await downloader.cli('status')).stdout).toContain('This agent only downloads.');
     cpSync(folder, kept, { recursive: true });
     const damaged = segmentsIn(folder).filter((_, index) => index % 3 === 1);
     for (const name of damaged) {
