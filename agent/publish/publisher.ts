@@ -7,6 +7,7 @@ import { describeKafka } from '../../src/kafka/address.ts';
 import { Controls } from '../../src/messages/publish/controls.ts';
 import type { TermInputs } from '../../src/messages/publish/kit.ts';
 import type { ControlsNote } from '../../src/messages/publish/notes.ts';
+import { awaitPublished, orderResync } from '../../src/messages/publish/orders.ts';
 import { Term } from '../../src/messages/publish/term.ts';
 import { Outage } from '../../src/mysql/outage.ts';
 import { PublishStore } from '../../src/state/publish-store.ts';
@@ -18,6 +19,8 @@ import type { SyncOrder } from '../cutover/sync.ts';
 import { originOf } from '../pipeline/origin-of.ts';
 import type { Runner } from '../pipeline/runner.ts';
 import { becomeLeader, hasPublished, notePublished, type Standing } from './candidacy.ts';
+import { notForOutbox, notLeading, withPipelineName } from './faults.ts';
+import { readAsStandby } from './standby.ts';
 import { publisherStatus } from './status.ts';
 import { syncRows } from './sync.ts';
 import { composerFor } from './wiring.ts';
@@ -79,7 +82,7 @@ export class Publisher implements Runner {
     return this.whenPublished(
       signal,
       () => {},
-      (term, own) => term.wait(own),
+      (term, own) => awaitPublished(term, own),
     );
   }
 
@@ -107,7 +110,7 @@ export class Publisher implements Runner {
       );
       try {
         if (phase.is === 'leading') return await lead(phase.term, during.signal);
-        if (phase.is === 'standby') return await this.#readAsStandby(phase.inputs, read, during.signal);
+        if (phase.is === 'standby') return await readAsStandby(phase.inputs, this.#changed, read, during.signal);
         await moved;
       } catch (error) {
         if (!during.signal.aborted && !isFault(error, 'transient')) throw error;
@@ -121,7 +124,7 @@ export class Publisher implements Runner {
     using waiting = new Scope(signal, this.#stop.signal);
     await this.#changed.until(() => this.phase.is !== 'starting', waiting.signal);
     const { phase } = this;
-    if (phase.is !== 'leading') throw this.#notLeading();
+    if (phase.is !== 'leading') throw notLeading(phase, this.standing.config.settings);
     using during = new Scope(waiting.signal, phase.term.kit.life);
     return await abortable(work(phase.term, during.signal), during.signal);
   }
@@ -141,7 +144,7 @@ export class Publisher implements Runner {
 
   async choose<Name extends keyof ControlsNote>(name: Name, value: NonNullable<ControlsNote[Name]>['value']) {
     const { phase, standing } = this;
-    if (phase.is === 'standby') throw this.#notLeading();
+    if (phase.is === 'standby') throw notLeading(phase, this.standing.config.settings);
     standing.controls.set(name, value);
     if (phase.is !== 'leading') return;
     using patience = new Scope(phase.term.kit.life, AbortSignal.timeout(SHARE_MS));
@@ -155,7 +158,7 @@ export class Publisher implements Runner {
       return this.resume();
     }
     if (this.standing.config.outbox) throw notForOutbox('resync would publish every row of the outbox a second time');
-    return this.withTerm(this.#stop.signal, (term, own) => term.resync(table, own));
+    return this.withTerm(this.#stop.signal, (term, own) => orderResync(term, table, own));
   }
 
   sync(order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {
@@ -171,27 +174,13 @@ export class Publisher implements Runner {
     await this.#ended;
   }
 
-  async #readAsStandby<T>({ source, notebook }: TermInputs, read: () => T, signal: AbortSignal): Promise<T> {
-    const head = await abortable(source.log.head(), signal);
-    const isCopying = () => [...notebook.tables].some(([table, { copy }]) => copy && source.catalog.tables.has(table));
-    let answer: { readonly value: T } | undefined;
-    const answers = () => {
-      if (!notebook.isWhole || !notebook.place || !source.log.covers(notebook.place.position, head) || isCopying())
-        return false;
-      answer = { value: read() };
-      return true;
-    };
-    await this.#changed.until(answers, signal);
-    return answer?.value as T;
-  }
-
   async #supervise(): Promise<void> {
     const { signal } = this.#stop;
     const { runtime } = this.standing;
     for (let failures = 0; !signal.aborted; failures++) {
       const fault = await this.#runOnce().then(
         () => null,
-        (error) => this.#named(asFault(error)),
+        (error) => withPipelineName(asFault(error), this.standing.config.settings.name),
       );
       if (!fault || signal.aborted) return;
       const lagMs = this.phase.is === 'leading' ? this.phase.term.kit.progress.lagMs() : null;
@@ -252,32 +241,6 @@ export class Publisher implements Runner {
     this.#enter({ is: 'standby', inputs });
   };
 
-  #notLeading(): Fault {
-    const { phase } = this;
-    const { name, stage } = this.standing.config.settings;
-    if (phase.is === 'standby') {
-      const message = `This agent stands by for pipeline ${name}. The leader is ${phase.inputs.notebook.lead?.label ?? 'not known yet'}.`;
-      return new Fault({ kind: 'fatal', code: 'not_leader', message, next: 'Ask the leader.' });
-    }
-    const { message, next } =
-      'fault' in phase ? phase.fault : { message: `Its stage is ${stage}.`, next: 'Set `stage: live`, and reload.' };
-    return new Fault({
-      kind: 'transient',
-      code: 'not_running',
-      message: `Pipeline ${name} is not running. ${message}`,
-      next,
-    });
-  }
-
-  /** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
-  #named(fault: Fault): Fault {
-    const { name } = this.standing.config.settings;
-    const next = fault.next
-      .replaceAll(' PIPELINE`', ` ${name}\``)
-      .replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${name}\``);
-    return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
-  }
-
   #report({ code, next, message, cause }: Fault, retries: boolean): void {
     if ('fault' in this.phase && this.phase.fault.code === code) return;
     const stack = code === 'internal' && cause instanceof Error ? { stack: cause.stack } : {};
@@ -302,11 +265,3 @@ export class Publisher implements Runner {
     this.#changed.notify();
   }
 }
-
-const notForOutbox = (reason: string) =>
-  new Fault({
-    kind: 'fatal',
-    code: 'not_for_outbox',
-    message: `This pipeline relays an outbox, and ${reason}.`,
-    next: 'To send a message again, insert another row.',
-  });

@@ -1,8 +1,14 @@
 import { describe, expect, test } from 'vitest';
+import { SILENT } from '../../agent/system-runtime.ts';
+import { content } from '../../src/change/outlet.ts';
+import { Scope } from '../../src/change/waiting.ts';
+import { KafkaOutlet } from '../../src/kafka/publish/kafka-outlet.ts';
 import { numbers } from '../support/pair.ts';
+import { FaultProxy } from '../support/proxy.ts';
+import { Server } from '../support/server.ts';
 import { churn, Traffic } from '../support/traffic.ts';
 import { until } from '../support/until.ts';
-import { follow, type Site, seen, useSites } from './rig.ts';
+import { follow, killInCopy, type Site, seen, useSites } from './rig.ts';
 
 const sites = useSites();
 const T = 'CREATE TABLE t (id INT PRIMARY KEY, v INT)';
@@ -19,19 +25,17 @@ async function expectExactlyOnce(site: Site) {
 describe.concurrent('a read-committed consumer gets everything once', () => {
   test('through kill -9 in the middle of a snapshot, twice, while rows change', async () => {
     const table = 'CREATE TABLE t (id INT PRIMARY KEY, v INT, pad TEXT)';
-    await using site = await sites.site(
-      `${table}; INSERT INTO t SELECT n, 0, REPEAT('x', 1500) FROM ${numbers(40_000)}`,
-    );
-    await using traffic = new Traffic(site.db, (random) => `${churn(41_000)(random)}; DO SLEEP(0.002)`);
-    const agent = await site.launch({ publish: PLAIN });
+    await using server = await Server.start([], 'mariadb');
+    const rows = `${table}; INSERT INTO t SELECT n, 0, REPEAT('x', 1500) FROM ${numbers(6000)}`;
+    await using site = await sites.site(rows, 3, {}, server);
+    await using traffic = new Traffic(site.db, (random) => `${churn(6200)(random)}; DO SLEEP(0.005)`);
+    using proxy = await FaultProxy.start(server.port);
+    const agent = await site.prepare({ source: proxy.url(site.db), publish: PLAIN });
     for (let kills = 0; kills < 2; kills++) {
-      await until('a part of the copy', async () => (await agent.status()).publishing.messages_total > 2000);
-      const { snapshot } = await agent.status();
-      await agent.kill();
-      expect(snapshot?.tables_done).toBe(0);
+      await killInCopy(agent, proxy);
       await traffic.advance(100);
-      await agent.launch();
     }
+    await agent.launch();
     await agent.wait();
     await traffic.stop();
     await agent.wait();
@@ -45,17 +49,56 @@ describe.concurrent('a read-committed consumer gets everything once', () => {
       `INSERT INTO t SELECT n, 0, REPEAT('x', 1500) FROM ${numbers(50_000)}; UPDATE t SET v = 1 WHERE id < 9`,
     );
     const published = async () => (await agent.status()).publishing.messages_total;
-    await until('a part of it', async () => (await published()) > 0);
+    // It asks with no rest, since the whole transaction takes little time.
+    const beyond = async (count: number) => {
+      for (const sinceMs = Date.now(); Date.now() - sinceMs < 100_000; ) if ((await published()) > count) break;
+    };
+    await beyond(0);
     await agent.client.pause('main');
     const atPause = await published();
     await agent.client.resume('main');
-    await until('some more', async () => (await published()) > atPause);
+    await beyond(atPause);
     const atKill = await published();
     await agent.kill();
-    expect(atKill).toBeLessThan(50_000);
+    expect([atPause > 0, atKill > atPause, atKill < 50_000], `${atPause}, ${atKill}`).toEqual([true, true, true]);
     await agent.launch();
     await agent.wait();
     expect(await expectExactlyOnce(site)).toHaveLength(50_008);
+  });
+
+  test('as Kafka refuses a writer whose id another has taken, and undoes what it left open', async () => {
+    await using site = await sites.site('DO 0', 1);
+    const small = await site.cluster.topic(1, { 'max.message.bytes': '1000' });
+    using life = new Scope();
+    const seize = async () => {
+      const address = { brokers: [site.cluster.address], topics: [], sasl: null, tls: null };
+      const outlet = new KafkaOutlet(
+        address,
+        { transactionalId: site.topic, compression: 'none' },
+        SILENT,
+        life.signal,
+      );
+      for (const topic of [site.topic, small]) await outlet.describe(topic);
+      await outlet.seize();
+      return outlet;
+    };
+    const message = (text: string, topic = site.topic) => ({
+      topic,
+      key: null,
+      value: content(text),
+      headers: [],
+      route: 0,
+    });
+    const first = await seize();
+    await first.commit([message('first')]);
+    const second = await seize();
+    await expect(first.commit([message('fenced')])).rejects.toMatchObject({ code: 'publisher_fenced' });
+    await expect(second.commit([message('left open'), message('x'.repeat(2000), small)])).rejects.toThrow();
+    const third = await seize();
+    await third.commit([message('third')]);
+    // Three messages, and the mark that ends each one's transaction.
+    await until('the marks', async () => (await third.offsets(site.topic, 'stable'))[0] === 6);
+    expect((await site.read()).map(({ value }) => `${value}`)).toEqual(['first', 'third']);
   });
 
   test('while a standby takes over from a dead leader and from a frozen one, which then publishes nothing', async () => {

@@ -2,10 +2,11 @@ import { randomBytes } from 'node:crypto';
 import { describe, expect, test } from 'vitest';
 import { uniqueName } from '../support/kafka.ts';
 import { numbers } from '../support/pair.ts';
+import { FaultProxy } from '../support/proxy.ts';
+import { Server } from '../support/server.ts';
 import { Traffic } from '../support/traffic.ts';
-import { until } from '../support/until.ts';
 import { COLUMNS, histories, historiesIn, OUTBOX, texts } from './outbox-rig.ts';
-import { seen, useSites } from './rig.ts';
+import { killInCopy, seen, useSites } from './rig.ts';
 
 const sites = useSites();
 const INSERT = 'INSERT INTO outbox (k, payload) VALUES';
@@ -40,17 +41,16 @@ describe.concurrent('an outbox relay', () => {
   });
 
   test('publishes each row once and in order, through kill -9 in its first copy, a takeover and a new column', async () => {
-    const rows = `INSERT INTO outbox (k, payload) SELECT n % 20, CONCAT(n, REPEAT('.', 1500)) FROM ${numbers(20_000)}`;
-    await using site = await sites.site(`${OUTBOX}; ${rows}`);
+    const rows = `INSERT INTO outbox (k, payload) SELECT n % 20, CONCAT(n, REPEAT('.', 1500)) FROM ${numbers(4000)}`;
+    await using server = await Server.start([], 'mariadb');
+    await using site = await sites.site(`${OUTBOX}; ${rows}`, 3, {}, server);
     const settings = { outbox: COLUMNS, snapshot: { mode: 'initial' }, publish: { takeover_after: '2s' } };
     const statement = (random) =>
-      `${INSERT} (${random(20)}, UUID()); UPDATE outbox SET sent = 1 - sent WHERE id = ${1 + random(20_000)}; DO SLEEP(0.002)`;
+      `${INSERT} (${random(20)}, UUID()); UPDATE outbox SET sent = 1 - sent WHERE id = ${1 + random(4000)}; DO SLEEP(0.002)`;
     await using traffic = new Traffic(site.db, statement);
-    const first = await site.launch(settings);
-    await until('a part of the copy', async () => (await first.status()).publishing.messages_total > 0);
-    const { state } = await first.status();
-    await first.kill();
-    expect(state).toBe('copying');
+    using proxy = await FaultProxy.start(server.port);
+    const first = await site.prepare({ ...settings, source: proxy.url(site.db) });
+    await killInCopy(first, proxy);
     await traffic.advance(100);
     await first.launch();
     await first.wait();

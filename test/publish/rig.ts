@@ -1,8 +1,12 @@
 import { afterAll, beforeAll } from 'vitest';
+import { SILENT } from '../../agent/system-runtime.ts';
+import { Scope } from '../../src/change/waiting.ts';
+import { KafkaOutlet } from '../../src/kafka/publish/kafka-outlet.ts';
 import { Agent } from '../support/agent.ts';
 import type { Database } from '../support/database.ts';
 import { type Cluster, sharedCluster, uniqueName } from '../support/kafka.ts';
 import { AGENT_ENV } from '../support/pair.ts';
+import type { FaultProxy } from '../support/proxy.ts';
 import { Server } from '../support/server.ts';
 import { until } from '../support/until.ts';
 
@@ -13,12 +17,19 @@ export interface Read {
   headers: Record<string, string | null>;
 }
 
-/** What a read-committed consumer gets of a topic, up to its last finished transaction, partition by partition. */
+/** A commit is answered before its partitions show it, so this counts open transactions too. */
+async function lastOffsets({ address }: Cluster, topic: string): Promise<number[]> {
+  using life = new Scope();
+  const cluster = { brokers: [address], topics: [], sasl: null, tls: null };
+  const outlet = new KafkaOutlet(cluster, { transactionalId: '', compression: 'none' }, SILENT, life.signal);
+  await outlet.describe(topic);
+  return await outlet.offsets(topic, 'last');
+}
+
+/** What a read-committed consumer gets of a topic, partition by partition. It waits for transactions that are open. */
 export async function readTopic(cluster: Cluster, topic: string): Promise<Read[]> {
-  const ends = await (await cluster.admin()).fetchTopicOffsets(topic);
-  const left = new Map(
-    ends.filter(({ high, low }) => high !== low).map(({ partition, high }) => [partition, Number(high)]),
-  );
+  const ends = await lastOffsets(cluster, topic);
+  const left = new Map(ends.entries().filter(([, end]) => end > 0));
   const messages: Read[] = [];
   if (left.size === 0) return messages;
   const consumer = cluster.client.consumer({ groupId: uniqueName('g'), maxWaitTimeInMs: 20, readUncommitted: false });
@@ -119,6 +130,20 @@ export function seen(agent: Agent, what: string, test: (status) => unknown) {
   }).catch((error) => {
     throw new Error(`${error.message}\n${JSON.stringify(last)}\n${agent.output}`);
   }) as Promise<Awaited<ReturnType<Agent['status']>>>;
+}
+
+/**
+ * Launches an agent, and kills it once it has published some 3 MB of a larger copy. The proxy leads to a server of its
+ * own, since other tests' logs would count too.
+ */
+export async function killInCopy(agent: Agent, proxy: FaultProxy) {
+  const stalled = proxy.after(3_000_000, () => proxy.stall());
+  await agent.launch();
+  await stalled;
+  await seen(agent, 'a part of the copy', ({ snapshot, publishing }) => snapshot && publishing.messages_total > 500);
+  await agent.kill();
+  proxy.cut();
+  proxy.heal();
 }
 
 /** One MariaDB and the shared broker for a test file. With null partitions the topic is not created. */

@@ -1,43 +1,16 @@
 import type { LogBatch } from '../../change/change-log.ts';
-import { Fault } from '../../change/fault.ts';
-import { selectTables } from '../../change/selection.ts';
 import type { Snapshot } from '../../change/snapshot-source.ts';
 import { abortable, aborted, Scope, type Task, together, Wakeup } from '../../change/waiting.ts';
-import { Visibility } from '../../refresh/visibility.ts';
-import { Progress } from '../../replicate/progress.ts';
 import { Rate } from '../../replicate/rate.ts';
-import { Timings } from '../../replicate/timings.ts';
-import { Bookmark, slices } from './bookmark.ts';
+import { assemble } from './assemble.ts';
+import { slices } from './bookmark.ts';
 import { Copier } from './copier.ts';
-import { Journal } from './journal.ts';
 import type { Composer, Kit, TermInputs } from './kit.ts';
-import { PublishedTables } from './published-tables.ts';
 import { TableChanges } from './table-changes.ts';
-import { Touches } from './touches.ts';
 
 const SURVEY_EVERY_MS = 5000;
 const SAMPLE_EVERY_MS = 500;
 const DRAIN_MS = 10_000;
-
-function assemble(inputs: TermInputs): Kit {
-  const { settings, source, notebook, store, partitionBy, runtime } = inputs;
-  const selection = selectTables(settings);
-  const timings = new Timings(runtime);
-  const journal = new Journal({ ...inputs, timings });
-  const tables = new PublishedTables({ catalog: source.catalog, selection, partitionBy, journal }, notebook.tables);
-  const progress = new Progress(source.log, runtime);
-  return {
-    ...inputs,
-    selection,
-    timings,
-    journal,
-    tables,
-    progress,
-    bookmark: new Bookmark(notebook.place ?? { source: source.name, position: '', ahead: [] }, tables.wants),
-    touches: new Touches(store, tables),
-    visibility: new Visibility(source.log, runtime, () => progress.newest),
-  };
-}
 
 /** One agent's turn as the leader, from what the position topic says until it is stopped, fenced or fails. */
 export class Term {
@@ -124,34 +97,6 @@ export class Term {
     const { source, progress } = this.kit;
     await this.opened(signal);
     await progress.reached(await abortable(source.log.head(), signal), signal);
-  }
-
-  async wait(signal: AbortSignal): Promise<void> {
-    const { store, tables, journal } = this.kit;
-    await this.caughtUp(signal);
-    await abortable(this.#survey(), signal);
-    // A mark may have kept a change back until the stream has passed its read.
-    if (store.count('doubted') > 0) await this.caughtUp(signal);
-    await tables.changed.until(() => this.copier.due().length === 0, signal);
-    await abortable(
-      journal.turn(() => {}).then(() => journal.flush()),
-      signal,
-    );
-  }
-
-  async resync(table: string | null, signal: AbortSignal): Promise<void> {
-    const { source, tables, journal, bookmark, settings } = this.kit;
-    await this.opened(signal);
-    await source.catalog.describe();
-    const names = tables.present().filter((name) => table === null || name === table);
-    if (table !== null && names.length === 0) throw unknownTable(settings.name, table);
-    await journal.turn(() => {
-      for (const name of names) {
-        tables.orderCopy(name, bookmark.position);
-        tables.update(name, { flaws: [] });
-      }
-    });
-    await abortable(journal.flush(), signal);
   }
 
   async #flowUnlessPaused(startsOver: boolean, signal: AbortSignal): Promise<never> {
@@ -244,11 +189,11 @@ export class Term {
     for (;;) {
       this.retentionMs = await source.log.retentionMs();
       await runtime.sleep(SURVEY_EVERY_MS, signal);
-      await Promise.all([this.#survey(), outlet.describe(topic)]);
+      await Promise.all([this.survey(), outlet.describe(topic)]);
     }
   }
 
-  async #survey(): Promise<void> {
+  async survey(): Promise<void> {
     const { source, journal, bookmark, tables } = this.kit;
     await source.catalog.describe();
     if (this.#isOpen) await journal.turn(() => this.#tableChanges.survey(bookmark.position));
@@ -260,11 +205,3 @@ export class Term {
     this.#stepped.notify();
   }
 }
-
-export const unknownTable = (pipeline: string, table: string) =>
-  new Fault({
-    kind: 'fatal',
-    code: 'unknown_table',
-    message: `Pipeline ${pipeline} publishes no table ${table}.`,
-    next: 'See its tables with `tandem status --json`.',
-  });

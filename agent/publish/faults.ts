@@ -1,0 +1,34 @@
+import { Fault } from '../../src/change/fault.ts';
+import type { PipelineSettings } from '../../src/change/settings.ts';
+import type { Phase } from './publisher.ts';
+
+export function notLeading(phase: Phase, { name, stage }: PipelineSettings): Fault {
+  if (phase.is === 'standby') {
+    const message = `This agent stands by for pipeline ${name}. The leader is ${phase.inputs.notebook.lead?.label ?? 'not known yet'}.`;
+    return new Fault({ kind: 'fatal', code: 'not_leader', message, next: 'Ask the leader.' });
+  }
+  const { message, next } =
+    'fault' in phase ? phase.fault : { message: `Its stage is ${stage}.`, next: 'Set `stage: live`, and reload.' };
+  return new Fault({
+    kind: 'transient',
+    code: 'not_running',
+    message: `Pipeline ${name} is not running. ${message}`,
+    next,
+  });
+}
+
+export const notForOutbox = (reason: string) =>
+  new Fault({
+    kind: 'fatal',
+    code: 'not_for_outbox',
+    message: `This pipeline relays an outbox, and ${reason}.`,
+    next: 'To send a message again, insert another row.',
+  });
+
+/** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
+export function withPipelineName(fault: Fault, name: string): Fault {
+  const next = fault.next
+    .replaceAll(' PIPELINE`', ` ${name}\``)
+    .replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${name}\``);
+  return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
+}

@@ -1,0 +1,41 @@
+import { Fault } from '../../change/fault.ts';
+import { abortable } from '../../change/waiting.ts';
+import type { Term } from './term.ts';
+
+/** Resolves once all that the source has committed by now is on the topic or parked. */
+export async function awaitPublished(term: Term, signal: AbortSignal): Promise<void> {
+  const { store, tables, journal } = term.kit;
+  await term.caughtUp(signal);
+  await abortable(term.survey(), signal);
+  // A mark may have kept a change back until the stream has passed its read.
+  if (store.count('doubted') > 0) await term.caughtUp(signal);
+  await tables.changed.until(() => term.copier.due().length === 0, signal);
+  await abortable(
+    journal.turn(() => {}).then(() => journal.flush()),
+    signal,
+  );
+}
+
+/** Has the table, or every table, copied again. */
+export async function orderResync(term: Term, table: string | null, signal: AbortSignal): Promise<void> {
+  const { source, tables, journal, bookmark, settings } = term.kit;
+  await term.opened(signal);
+  await source.catalog.describe();
+  const names = tables.present().filter((name) => table === null || name === table);
+  if (table !== null && names.length === 0) throw unknownTable(settings.name, table);
+  await journal.turn(() => {
+    for (const name of names) {
+      tables.orderCopy(name, bookmark.position);
+      tables.update(name, { flaws: [] });
+    }
+  });
+  await abortable(journal.flush(), signal);
+}
+
+export const unknownTable = (pipeline: string, table: string) =>
+  new Fault({
+    kind: 'fatal',
+    code: 'unknown_table',
+    message: `Pipeline ${pipeline} publishes no table ${table}.`,
+    next: 'See its tables with `tandem status --json`.',
+  });
