@@ -3,13 +3,14 @@ import { dirname, resolve } from 'node:path';
 import { Fault } from '../../src/change/fault.ts';
 import type { PipelineConfig } from '../config/config.ts';
 import { fieldsFor, PIPELINE_NAME, PIPELINE_NAME_RULE } from '../config/fields.ts';
+import { parseKafkaUrl } from '../config/kafka-url.ts';
 import { BadValue } from '../config/mistake.ts';
 import { parseMongoUrl } from '../config/mongo-url.ts';
 import { parseMysqlUrl } from '../config/mysql-url.ts';
 import { pipelineSchema } from '../config/pipeline-schema.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
 import { starterConfig } from '../config/starter.ts';
-import { withPasswordVariable } from '../config/url.ts';
+import { type Surroundings, withPasswordVariable } from '../config/url.ts';
 import { plural } from '../text/quantities.ts';
 import { commandLine } from '../text/shell.ts';
 import { hasErrors, inspect, renderFindings } from './check.ts';
@@ -57,7 +58,8 @@ export async function init(options: InitOptions): Promise<Exit> {
   }
   const filled = first.filledTables.length > 0;
   const { findings, tables } = filled ? await inspect(pipelineWith('verify'), false) : first;
-  write(file, starterConfig({ name, source: source.url, target: target.url, tables, filled, isMongo: source.isMongo }));
+  const kinds = { isMongo: source.isMongo, isTopic: target.isTopic };
+  write(file, starterConfig({ name, source: source.url, target: target.url, tables, filled, ...kinds }));
 
   const variables = Object.keys({ ...source.secrets, ...target.secrets });
   const flag = options.config === undefined ? '' : ` -c ${commandLine(file)}`;
@@ -81,8 +83,13 @@ function prepareUrl(side: 'source' | 'target', given: string, file: string) {
   const variable = `${side.toUpperCase()}_PASSWORD`;
   try {
     const surroundings = { env: process.env, folder: '.' };
-    const isMongo = side === 'source' && fieldsFor(surroundings).schemeOf(given)?.startsWith('mongodb') === true;
-    const { database, password, tls } = (isMongo ? parseMongoUrl : parseMysqlUrl)(given, surroundings);
+    const scheme = fieldsFor(surroundings).schemeOf(given);
+    const isMongo = side === 'source' && scheme?.startsWith('mongodb') === true;
+    const isTopic = side === 'target' && scheme === 'kafka';
+    const { database, password, tls } = (isMongo ? parseMongoUrl : isTopic ? parseTopicUrl : parseMysqlUrl)(
+      given,
+      surroundings,
+    );
     const { url: rest, moved } = withPasswordVariable(given.trim(), variable, process.env);
     const secrets: Record<string, string | undefined> = moved ? { [variable]: password || process.env[variable] } : {};
     const url = rest.replace(/(?<=[?&]tlsCertificateKeyFilePassword=)(?!\$\{)[^&]+/i, `\${${KEY_VARIABLE}}`);
@@ -95,10 +102,14 @@ function prepareUrl(side: 'source' | 'target', given: string, file: string) {
           ? path
           : `${encodeURI(process.cwd()).replace(/[$&]/g, encodeURIComponent)}/${path}`,
     );
-    return { url: anchored, database, secrets, isMongo };
+    return { url: anchored, database, secrets, isMongo, isTopic };
   } catch (error) {
     throw error instanceof BadValue ? badOption(`--${side} ${error.message}`) : error;
   }
+}
+
+function parseTopicUrl(url: string, surroundings: Surroundings) {
+  return { database: '', password: parseKafkaUrl(url, surroundings).sasl?.password ?? '', tls: {} };
 }
 
 function write(file: string, text: string): void {

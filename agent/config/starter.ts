@@ -9,6 +9,7 @@ interface Starter {
   /** Whether the target already holds rows. */
   readonly filled: boolean;
   readonly isMongo?: boolean;
+  readonly isTopic?: boolean;
 }
 
 const scalar = (text: string) => stringify(text, { lineWidth: 0, blockQuote: false }).trimEnd();
@@ -20,7 +21,7 @@ const FILLED = `
 `;
 
 /** The file that `init` writes. Each commented setting is valid once its # is removed. */
-export function starterConfig({ name, source, target, tables, filled, isMongo }: Starter): string {
+export function starterConfig({ name, source, target, tables, filled, isMongo, isTopic }: Starter): string {
   const example = visible(JSON.stringify(tables[0] ?? 'orders'));
   return `# Test this file with \`tandem check\`, then start with \`tandem run\`.
 # \${NAME} is read from the environment. Paths are relative to this file.
@@ -39,7 +40,7 @@ pipelines:
     source: ${scalar(source)}
     target: ${scalar(target)}
 ${filled ? FILLED : ''}
-${isMongo ? mongoSettings(example) : mysqlSettings(example)}`;
+${(isTopic ? topicSettings : isMongo ? mongoSettings : mysqlSettings)(example)}`;
 }
 
 const mysqlSettings = (example: string) => `\
@@ -62,4 +63,12 @@ const mongoSettings = (example: string) => `\
 
     # "manual" creates missing tables and never drops one. "mirror" also follows drops and renames.
     # schema: manual
+`;
+
+const topicSettings = (example: string) => `\
+    # Names or globs. Default: every table.
+    # tables: [${example}]
+
+    # Partitions are for a topic that Tandem creates. Schemas are as in Kafka Connect's JSON converter.
+    # publish: { partitions: 12, schemas: true }
 `;

@@ -73,7 +73,7 @@ export async function becomeLeader(standing: Standing, attempt: Attempt, life: A
   const outlet = new KafkaOutlet({ ...config.cluster, outage: outages.target }, config, runtime.log, life);
   let notes = await outlet.describe(positionTopic);
   // Later, a table with no key is held while the others flow.
-  if (!notes || config.outbox) admit((await inspectSource(config, source.catalog, life)).findings);
+  if (!notes || config.outbox) admit((await inspectSource(config, source.catalog, !notes, life)).findings);
   if (!notes && hasPublished(standing) && !attempt.startsOver) throw positionMissing(config);
   notes ??= await outlet.create(positionTopic, 1, 'notes');
   const unfit = positionTopicProblem(positionTopic, notes);
@@ -102,7 +102,7 @@ export async function becomeLeader(standing: Standing, attempt: Attempt, life: A
   await source.catalog.describe();
   if (!notebook.place && !attempt.startsOver) {
     if (hasPublished(standing)) throw positionMissing(config);
-    admit((await inspectSource(config, source.catalog, life)).findings);
+    admit((await inspectSource(config, source.catalog, true, life)).findings);
   }
   await provideTopic(config, outlet, notebook.place !== null && !attempt.startsOver);
   return inputs;

@@ -28,14 +28,14 @@ export async function inspectPublisher(config: PublisherConfig, signal: AbortSig
   using scope = new Scope(signal);
   const origin = originOf(config, { runtime: systemRuntime(SILENT), outage: undefined, life: null });
   const writes = stageWrites(config.settings.stage ?? 'live');
-  const [findings, ofCluster] = await Promise.all([
+  const [findings, { findings: ofCluster, isFirst }] = await Promise.all([
     origin.inspect([], writes, scope.signal),
-    inspectCluster(config, scope.signal).catch(asFindings),
+    inspectCluster(config, scope.signal).catch((error) => ({ findings: asFindings(error), isFirst: false })),
   ]);
   const catalog = origin.look(scope.signal)[0]?.catalog as Catalog;
   const { findings: ofTables, tables } = await catalog
     .describe()
-    .then(() => inspectSource(config, catalog, scope.signal))
+    .then(() => inspectSource(config, catalog, isFirst, scope.signal))
     // What keeps the source from being described is nearly always a finding already.
     .catch((error) => ({
       findings: findings.some(({ level }) => level === 'error') ? [] : asFindings(error),
@@ -45,11 +45,14 @@ export async function inspectPublisher(config: PublisherConfig, signal: AbortSig
 }
 
 /** The catalog must have been described. */
-export async function inspectSource(config: PublisherConfig, catalog: Catalog, signal: AbortSignal) {
+export async function inspectSource(config: PublisherConfig, catalog: Catalog, isFirst: boolean, signal: AbortSignal) {
   const { settings, partitionBy, outbox } = config;
   const report = inspectPublished(settings, partitionBy, catalog.tables);
   if (outbox) {
     const findings = report.findings.filter(({ level }) => level === 'error');
+    const skipsRows = isFirst && settings.snapshot.mode === 'never' && report.tables.length > 0;
+    if (skipsRows && (await catalog.hasRows(outbox.table)))
+      findings.push(finding('warning', rowsSkipped(outbox.table)));
     return { ...report, findings: [...findings, ...(await inspectOutbox(config, catalog, signal).catch(asFindings))] };
   }
   const selection = selectTables(settings);
@@ -64,6 +67,12 @@ export async function inspectSource(config: PublisherConfig, catalog: Catalog, s
   }
   return report;
 }
+
+const rowsSkipped = (table: string): Problem => ({
+  code: 'outbox_rows_skipped',
+  message: `Outbox table ${table} has rows from before the relay's first start, and those are not published.`,
+  next: 'If no other publisher sends them, set snapshot.mode: initial before that start.',
+});
 
 async function inspectOutbox(config: PublisherConfig, catalog: Catalog, signal: AbortSignal): Promise<Finding[]> {
   using scope = new Scope(signal);
@@ -91,7 +100,7 @@ export const positionTopicProblem = (topic: string, facts: TopicFacts): Problem 
         next: 'Set cleanup.policy=compact on it.',
       };
 
-async function inspectCluster(config: PublisherConfig, signal: AbortSignal): Promise<Finding[]> {
+async function inspectCluster(config: PublisherConfig, signal: AbortSignal) {
   const { cluster, topic, positionTopic, partitions } = config;
   const outlet = new KafkaOutlet(cluster, config, SILENT, signal);
   const [data, position] = [await outlet.describe(topic), await outlet.describe(positionTopic)];
@@ -116,5 +125,5 @@ async function inspectCluster(config: PublisherConfig, signal: AbortSignal): Pro
       finding('warning', { code: 'partitions_differ', message, next: 'Correct or remove publish.partitions.' }),
     );
   }
-  return findings;
+  return { findings, isFirst: position === null };
 }

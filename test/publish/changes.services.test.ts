@@ -1,3 +1,4 @@
+import { rmSync } from 'node:fs';
 import kafkajs from 'kafkajs';
 import { describe, expect, test } from 'vitest';
 import { numbers } from '../support/pair.ts';
@@ -12,6 +13,9 @@ describe.concurrent('a pipeline that publishes', () => {
     await using site = await sites.site(`${T}; INSERT INTO t VALUES (1, 10)`, null);
     using other = await sites.server.database();
     const agent = await site.prepare();
+    rmSync(agent.configFile);
+    const urls = ['--source', site.db.url, '--target', site.cluster.url(site.topic)];
+    expect(await agent.cli('init', ...urls, '--name', 'main')).toMatchObject({ code: 0 });
     const checked = await agent.json('check');
     expect(checked).toMatchObject({ ok: true, pipelines: [{ tables: ['t'], findings: [{ code: 'topic_missing' }] }] });
     expect(await (await site.cluster.admin()).listTopics()).not.toContain(site.topic);

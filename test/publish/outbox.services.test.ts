@@ -15,6 +15,7 @@ describe.concurrent('an outbox relay', () => {
   test('publishes inserts in commit order, with the configured columns, and nothing else', async () => {
     await using site = await sites.site(`${OUTBOX}; ${INSERT} ('a', 'from before')`, 1);
     const agent = await site.start({ outbox: { ...COLUMNS, topic: 'topic', headers: 'headers' } });
+    expect(agent.output).toContain('outbox_rows_skipped');
     const own = uniqueName();
     using slow = await site.db.session();
     await slow.query(`BEGIN; ${INSERT} ('a', 'begun first')`);
