@@ -56,6 +56,8 @@ export type Action = keyof typeof KEYS;
 export interface Binding {
   /** Its word in the footer. Without one it is only in the help. */
   readonly hint?: string | undefined;
+  /** In place of the table's, where the key has a sense of its own. */
+  readonly help?: string;
   /** Why it does nothing now. */
   readonly why?: string | false | null | undefined;
   run(key: string): void;

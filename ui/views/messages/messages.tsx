@@ -70,7 +70,7 @@ function useDetail(subject: Subject | undefined, inFull: boolean): Row[] {
     : parityRows(subject.check, report.data, width, inFull);
 }
 
-function resetKey(session: Session, check: CheckStatus): Binding & { help: string } {
+function resetKey(session: Session, check: CheckStatus): Binding {
   const effects = [
     `Its counts and samples are cleared for good: ${describeFindings(check)}, and any found meanwhile.`,
     'It carries on from where it is, and reads nothing again.',

@@ -54,7 +54,7 @@ async function confirmStandsAt(client: ControlClient, name: string, shown: numbe
 }
 
 export function rampKeys(session: Session, name: string, ramp: RampStatus): Bindings {
-  const step = (verb: 'Raise' | 'Lower', percent: number | undefined): Binding & { help: string } => {
+  const step = (verb: 'Raise' | 'Lower', percent: number | undefined): Binding => {
     const hint = `${verb.toLowerCase()} ramp`;
     const help = `${verb} the ramp by a step`;
     if (percent === undefined) return { hint, help, why: `The ramp is at ${ramp.percent}% already.`, run() {} };
