@@ -10,6 +10,7 @@ import type { BenchOptions, Trial, Workload } from './workload.ts';
 import { catchUp } from './workloads/catch-up.ts';
 import { consoleStudy } from './workloads/console.ts';
 import { importFile } from './workloads/import.ts';
+import { kafkaLatency, throughKafka } from './workloads/kafka.ts';
 import { latency } from './workloads/latency.ts';
 import { parityStudy } from './workloads/parity.ts';
 import { snapshot, sweep } from './workloads/whole-tables.ts';
@@ -28,6 +29,9 @@ const WORKLOADS: Record<string, Workload | Study> = {
   }),
   import: importFile,
   latency,
+  kafka: throughKafka('target'),
+  'kafka-capture': throughKafka('topic'),
+  'kafka-latency': kafkaLatency,
   snapshot,
   sweep,
   console: consoleStudy,

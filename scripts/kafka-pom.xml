@@ -8,6 +8,10 @@
   <properties>
     <kafka.version>4.3.1</kafka.version>
     <debezium.version>3.7.1.Final</debezium.version>
+    <!-- The benchmark's: the last release with a JDBC sink on Maven Central. -->
+    <debezium-jdbc.version>3.6.0.Final</debezium-jdbc.version>
+    <!-- A later patch than the sink names, whose connection pool could not be had. -->
+    <hibernate.version>7.2.19.Final</hibernate.version>
   </properties>
   <profiles>
     <profile>
@@ -24,6 +28,23 @@
       <id>debezium</id>
       <dependencies>
         <dependency><groupId>io.debezium</groupId><artifactId>debezium-connector-mysql</artifactId><version>${debezium.version}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>debezium-mariadb</id>
+      <dependencies>
+        <dependency><groupId>io.debezium</groupId><artifactId>debezium-connector-mariadb</artifactId><version>${debezium.version}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>debezium-jdbc</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.debezium</groupId><artifactId>debezium-connector-jdbc</artifactId><version>${debezium-jdbc.version}</version>
+          <exclusions><exclusion><groupId>org.hibernate</groupId><artifactId>*</artifactId></exclusion></exclusions>
+        </dependency>
+        <dependency><groupId>org.hibernate.orm</groupId><artifactId>hibernate-core</artifactId><version>${hibernate.version}</version></dependency>
+        <dependency><groupId>org.hibernate.orm</groupId><artifactId>hibernate-agroal</artifactId><version>${hibernate.version}</version></dependency>
       </dependencies>
     </profile>
   </profiles>

@@ -27,7 +27,10 @@ for tool in "$@"; do
   case $tool in
     mariadb) debian+=(mariadbd=mariadb-server-core mariadb-install-db=mariadb-server-core mariadb=mariadb-client-core) ;;
     sysbench | tmux) debian+=("$tool=$tool") ;;
-    peers) debian+=(mydumper=mydumper myloader=mydumper pt-table-sync=percona-toolkit mariadb-binlog=mariadb-client) ;;
+    peers)
+      debian+=(mydumper=mydumper myloader=mydumper pt-table-sync=percona-toolkit mariadb-binlog=mariadb-client)
+      jars+=(debezium-mariadb debezium-jdbc)
+      ;;
     mysql | mongo) conda=true ;;
     kafka | debezium) jars+=("$tool") ;;
     *) echo "setup.sh knows no tool named $tool" >&2; exit 2 ;;

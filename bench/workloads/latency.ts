@@ -9,13 +9,13 @@ import { SERVER_SIZE, Target } from '../target.ts';
 import { sysbenchSize } from '../traffic/write-only.ts';
 import type { Entrant, Trial, Workload } from '../workload.ts';
 
-const CHANGES_PER_S = 3500;
+export const CHANGES_PER_S = 3500;
 /** Longer than the check's delay, so that the check is at work throughout. */
-const WARM_UP_MS = 4000;
+export const WARM_UP_MS = 4000;
 const PROBE_EVERY_MS = 10;
 
 /** From the source's answer to a commit until a read of the target shows it. */
-async function probe(source: Database, target: Database, forMs: number): Promise<Trial['latencyMs']> {
+export async function probe(source: Database, target: Database, forMs: number): Promise<Trial['latencyMs']> {
   const samples: number[] = [];
   let beat = await source.value('SELECT beat FROM probe');
   for (const endMs = performance.now() + forMs; performance.now() < endMs; await sleep(PROBE_EVERY_MS)) {
