@@ -1,16 +1,8 @@
 import { asFault } from '../../src/change/fault.ts';
 import { abortable } from '../../src/change/waiting.ts';
 import { within } from '../cutover/shards.ts';
-import type { Origin } from '../pipeline/origin.ts';
 import { unconfirmed } from './faults.ts';
 import type { GroupRun } from './group-run.ts';
-
-/** One that other agents may be reading too. */
-export interface SharedOrigin extends Origin {
-  agree(): Promise<void>;
-}
-
-export const isShared = (origin: Origin): origin is SharedOrigin => 'agree' in origin;
 
 const PATIENCE_MS = 10_000;
 const LOOK_EVERY_MS = 25;

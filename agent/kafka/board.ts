@@ -134,7 +134,7 @@ export class Board {
       }
       this.#next = next;
     }
-    if (this.#inEffect === this.#lastSetting) return;
+    if (this.#inEffect === this.#lastSetting && this.hasBegun) return;
     this.era = parsedJson(era, this.#notes.get(ERA) ?? null) ?? this.era;
     this.#adopt(kept ?? this.#unsaid());
     await this.running?.onSettings();
@@ -144,6 +144,8 @@ export class Board {
   /** A setting that an operator has just changed here stays, and is said next. */
   #adopt(kept: ReadonlyMap<string, unknown>): void {
     const { record, store } = this.#kit;
+    // A topic that was made anew has to be told everything again.
+    if (!this.hasBegun) return record.update({ heard: [] });
     const heard = new Map(record.value.heard);
     const news = [...new Set([...this.#notes.keys(), ...heard.keys()])]
       .filter((key) => !key.startsWith(AGENT) && key !== ERA && key !== BEGUN && !kept.has(key))

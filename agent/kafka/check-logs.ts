@@ -100,7 +100,9 @@ export class CheckLogs {
   }
 }
 
-function* slicesOf({ part, records, next }: Fetched, translator: Translator) {
+function* slicesOf(fetched: Fetched, translator: Translator) {
+  const { part, records, next } = fetched;
+  translator.expect(fetched);
   for (let start = 0; start === 0 || start < records.length; start += BATCH_RECORDS) {
     const changes: Change[] = [];
     const some = records.slice(start, start + BATCH_RECORDS);

@@ -5,7 +5,6 @@ import type { SinkWriter } from '../../src/change/sink.ts';
 import { pick } from '../../src/change/table.ts';
 import { chunks } from '../../src/change/waiting.ts';
 import { CONTENDED, type SharedMarks, Ticket } from '../../src/mysql/group/shared-marks.ts';
-import { Marks } from '../../src/refresh/marks.ts';
 import type { RefreshItem, RefreshOutcome, RefreshRequest } from '../../src/refresh/refresher.ts';
 import type { Refreshing, TeamParts } from '../../src/replicate/group-ports.ts';
 import type { QueuedWrite } from '../../src/replicate/queued-write.ts';
@@ -109,7 +108,7 @@ export class GroupRefresher implements Refreshing {
       return read();
     };
     const lane: { refresher: Refreshing; attempt: Attempt | null } = this.#lanes.get(writer) ?? {
-      refresher: this.#parts.parts.refresherWith(Object.assign(new Marks(this.#parts.kit.store), { around })),
+      refresher: this.#parts.parts.refresherWith({ around }),
       attempt: null,
     };
     this.#lanes.set(writer, lane);

@@ -11,9 +11,8 @@ import { Translator } from '../../src/kafka/consume/translator.ts';
 import { GroupWriter, type Writing } from '../../src/mysql/group/group-writer.ts';
 import { PartitionRows } from '../../src/mysql/group/partition-rows.ts';
 import { SharedMarks } from '../../src/mysql/group/shared-marks.ts';
-import type { GroupPorts, Team, TeamParts } from '../../src/replicate/group-ports.ts';
-import { Renames, unrenamed } from '../../src/replicate/renames.ts';
-import type { Run, TargetSide } from '../pipeline/origin.ts';
+import type { Team, TeamParts } from '../../src/replicate/group-ports.ts';
+import type { Group, Run, TargetSide } from '../pipeline/origin.ts';
 import { arrive } from './arrival.ts';
 import { Board } from './board.ts';
 import { CheckLogs } from './check-logs.ts';
@@ -43,11 +42,10 @@ export interface GroupRunTerms extends KitTerms {
 }
 
 /** Wires one run of one shard to its consumer group. */
-export class GroupRun implements GroupPorts {
+export class GroupRun implements Group {
   readonly kit: Kit;
   readonly claims = new Claims();
   readonly board: Board;
-  readonly sink: Sink;
   readonly translator: Translator;
   readonly signal: AbortSignal;
   readonly #terms: GroupRunTerms;
@@ -75,9 +73,6 @@ export class GroupRun implements GroupPorts {
     this.#holdings = new Holdings(kit, this.claims, this.#rows, this.board);
     this.#offsets = new OffsetKeeper(kit, this.claims, this.#rows, this.board);
     this.translator = this.#newTranslator();
-    const { stamp, oldTool } = settings;
-    const writing = { address, catalog: unrenamed(target.catalog), stamp, oldTool, signal };
-    this.sink = new Renames(settings).sink(this.#sinkFor(writing));
   }
 
   readonly logs = {
@@ -89,7 +84,7 @@ export class GroupRun implements GroupPorts {
     },
   };
 
-  #sinkFor(writing: Writing): Sink {
+  sinkFor(writing: Writing): Sink {
     return {
       // The engine times this as a round trip.
       lastWriter: () => this.#rows.confirm().then(() => 'none'),
@@ -148,7 +143,7 @@ export class GroupRun implements GroupPorts {
       refresher: announcing(refresher ?? onlyOwnImages(parts.loneRefresher, dlq), board),
       guard: (apply) => guardApply(apply, parts, board, refresher),
       run: (steer, signal) => teamwork.run(steer, signal),
-      started: (signal) => teamwork.started(signal),
+      caughtUp: (signal) => teamwork.caughtUp(signal),
       settled: (signal) => teamwork.settled(signal),
       commit: (signal) => teamwork.commit(signal),
       leave: () => teamwork.leave(),

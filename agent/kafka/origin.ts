@@ -10,10 +10,10 @@ import { inspectPairs } from '../../src/mysql/preflight/preflight.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { SourceConfig } from '../config/config.ts';
 import type { KafkaChanges } from '../config/kafka-changes-schema.ts';
-import type { Origin, OriginContext, Run, TargetSide } from '../pipeline/origin.ts';
+import type { Origin, OriginContext, Run } from '../pipeline/origin.ts';
 import { mysqlOrigin } from '../pipeline/origins/mysql.ts';
 import { unaidedOrigin } from '../pipeline/origins/unaided.ts';
-import { agree, type SharedOrigin } from './agreement.ts';
+import { agree } from './agreement.ts';
 import { START_OVER } from './faults.ts';
 import { GroupRun } from './group-run.ts';
 import type { KitTerms } from './open-kit.ts';
@@ -24,7 +24,7 @@ import { consumingStatus } from './status.ts';
 type Runs = Map<number, GroupRun>;
 
 /** Changes from Kafka topics, shared with other agents through a consumer group. */
-export function kafkaOrigin(config: SourceConfig, changes: KafkaChanges, context: OriginContext): SharedOrigin {
+export function kafkaOrigin(config: SourceConfig, changes: KafkaChanges, context: OriginContext): Origin {
   const [source] = config.sources;
   // A drill of the source is one of the brokers where there is nothing else.
   const given = source ? changes : { ...changes, cluster: { ...changes.cluster, outage: context.outage } };
@@ -59,13 +59,7 @@ function withoutSource(config: SourceConfig, terms: KitTerms, runs: Runs): Origi
     },
     start: () => Promise.reject(new Error('a group always has a checkpoint')),
   });
-  const connect = (run: Run) => {
-    const group = () => runs.get(run.shard.index) as GroupRun;
-    const target = run.target && { ...run.target, fenced: <T>(work: () => Promise<T>) => group().fenced(work) };
-    const ports = origin.connect(target ? { ...run, target } : run);
-    return { ...ports, source: { ...ports.source, group: group() } };
-  };
-  return { ...origin, connect };
+  return { ...origin, connect: (run) => ({ ...origin.connect(run), group: runs.get(run.shard.index) }) };
 }
 
 function withSource(config: SourceConfig, source: MysqlAddress, context: OriginContext, terms: KitTerms, runs: Runs) {
@@ -85,9 +79,9 @@ function withSource(config: SourceConfig, source: MysqlAddress, context: OriginC
     const { stream: log, delayed, spare } = group.logs;
     return {
       ...ports,
-      source: { ...ports.source, name, log, group, members: members.map((member) => ({ ...member, log })) },
+      source: { ...ports.source, name, log, members: members.map((member) => ({ ...member, log })) },
       check: { ...ports.check, delayedLog: delayed, spareLog: spare },
-      editorFor: (side: TargetSide) => ports.editorFor({ ...side, fenced: (work) => group.fenced(work) }),
+      group,
     };
   };
   // The first copy takes no lock.

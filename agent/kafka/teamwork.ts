@@ -1,6 +1,7 @@
 import { Gate } from '../../src/change/gate.ts';
 import { abortable, aborted, together } from '../../src/change/waiting.ts';
 import { placeOf, positionAt } from '../../src/kafka/consume/position.ts';
+import type { PartitionRows } from '../../src/mysql/group/partition-rows.ts';
 import type { TeamParts } from '../../src/replicate/group-ports.ts';
 import { checkDocument } from '../../src/verify/check-record.ts';
 import type { Board } from './board.ts';
@@ -20,6 +21,7 @@ export interface TeamworkParts {
   readonly claims: Claims;
   readonly holdings: Holdings;
   readonly offsets: OffsetKeeper;
+  readonly rows: PartitionRows;
   readonly board: Board;
   readonly dlq: SharedDlq;
   readonly custody: Custody;
@@ -44,7 +46,7 @@ export class Teamwork {
   }
 
   async run(steer: () => void, signal: AbortSignal): Promise<void> {
-    const { kit, parts, board, failed } = this.#parts;
+    const { kit, parts, board, rows, failed } = this.#parts;
     const { membership, topics, given, runtime, record } = kit;
     const every = (ms: number, work: (signal: AbortSignal) => Promise<unknown>) => async (own: AbortSignal) => {
       for (; ; await runtime.sleep(ms, own)) await parts.retries.run(own, () => abortable(work(own), own));
@@ -63,6 +65,9 @@ export class Teamwork {
         await membership.beat(topics.parts);
         const { memberId } = membership.seat;
         if (memberId !== record.value.memberId) record.update({ memberId });
+        // The others may reach the target, and can then have the partitions.
+        const outage = rows.outageOver(given.sessionTimeoutMs);
+        if (outage && membership.shares.length > 1) kit.fail(outage);
       }),
       async (own) => {
         board.running = { parts, onSettings };
@@ -71,7 +76,7 @@ export class Teamwork {
           every(CLAIM_EVERY_MS, (inner) => this.#followAssignment(inner)),
           every(TICK_MS, (inner) => this.#tick(inner)),
           every(LOOK_EVERY_MS, () => this.#look()),
-          every(TICK_MS, (inner) => payLevels(kit, parts, () => this.#pastHead(inner))),
+          every(TICK_MS, (inner) => payLevels(kit, parts, () => this.caughtUp(inner))),
         ]);
       },
     ]);
@@ -93,12 +98,15 @@ export class Teamwork {
     await Promise.all([holdings.unfence(), left]);
   }
 
-  async started(signal: AbortSignal): Promise<void> {
+  async caughtUp(signal: AbortSignal): Promise<void> {
     const { kit, parts, claims } = this.#parts;
+    // A partition that is taken may start further back than the group has committed.
     const isFollowed = (part: string) =>
       placeOf(parts.progress.applied?.position ?? '0').serial >= (claims.get(part)?.serial ?? Infinity);
     while (!this.#hasBegun || !kit.membership.assigned.every(isFollowed))
       await kit.runtime.sleep(CLAIM_EVERY_MS, signal);
+    const { ends } = await parts.retries.run(signal, () => abortable(kit.topics.look(), signal));
+    await parts.progress.reached(positionAt(ends), signal);
   }
 
   async settled(signal: AbortSignal): Promise<void> {
@@ -203,10 +211,5 @@ export class Teamwork {
     steward.noteGrowth();
     await this.#commitChecks(claims.ready());
     await steward.round();
-  }
-
-  async #pastHead(signal: AbortSignal): Promise<void> {
-    const { kit, parts } = this.#parts;
-    await parts.progress.reached(positionAt((await kit.topics.look()).ends), signal);
   }
 }

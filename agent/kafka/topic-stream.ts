@@ -64,8 +64,10 @@ export class TopicStream {
     }
   }
 
-  async *#decode({ part, records, next }: Fetched, cursor: ClaimCursor, draft: Draft): AsyncGenerator<LogBatch> {
+  async *#decode(fetched: Fetched, cursor: ClaimCursor, draft: Draft): AsyncGenerator<LogBatch> {
     const { parts, translator, interruptions, producer } = this.#parts;
+    const { part, records, next } = fetched;
+    translator.expect(fetched);
     const cut = (offset: number, rest?: Partial<LogBatch>) => {
       cursor.offsets.set(part, offset);
       this.#count(part, draft);

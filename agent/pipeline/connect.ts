@@ -88,14 +88,15 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
     catalog: renames.catalog(catalog),
     rows: rowsBy(pool),
     naming: renames.naming,
-    fenced: (work) => lease.fenced(work),
+    fenced: (work) => (from.group ?? lease).fenced(work),
   };
   const from = wiring.origin.connect({ shard, state, store, signal, targetPool: pool, target });
   const guardsByStamp = from.source.members.length === 1;
+  const writing = { address, catalog, stamp, oldTool, signal };
   return {
     source: from.source,
     target: {
-      sink: renames.sink(new MysqlSink({ address, catalog, stamp, oldTool, guardsByStamp, lease, signal })),
+      sink: renames.sink(from.group?.sinkFor(writing) ?? new MysqlSink({ ...writing, guardsByStamp, lease })),
       rows: target.rows,
       catalog: target.catalog,
       editor: from.editorFor(target),
@@ -112,5 +113,6 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
     },
     oldTool: from.oldToolOf?.(target),
     unaided: from.unaided,
+    group: from.group,
   };
 }

@@ -5,9 +5,12 @@ import type { OldToolStamps } from '../../src/change/old-tool.ts';
 import type { RowStore } from '../../src/change/row-store.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import type { Shard } from '../../src/change/settings.ts';
+import type { Sink } from '../../src/change/sink.ts';
 import type { MysqlAddress } from '../../src/mysql/address.ts';
+import type { Writing } from '../../src/mysql/group/group-writer.ts';
 import type { Outage } from '../../src/mysql/outage.ts';
 import type { Pool } from '../../src/mysql/pool.ts';
+import type { GroupPorts } from '../../src/replicate/group-ports.ts';
 import type { CheckPorts, SourcePorts, UnaidedPorts } from '../../src/replicate/ports.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
@@ -45,12 +48,18 @@ export interface TargetSide {
   readonly fenced: <T>(work: () => Promise<T>) => Promise<T>;
 }
 
+/** Agents that share a log have no one lease, and fence their writes themselves. */
+export interface Group extends GroupPorts, Pick<TargetSide, 'fenced'> {
+  sinkFor(writing: Writing): Sink;
+}
+
 export interface OriginPorts {
   readonly source: SourcePorts;
   readonly check: Pick<CheckPorts, 'delayedLog' | 'spareLog' | 'source' | 'sourceDigests'>;
   editorFor(target: TargetSide): SchemaEditor;
   oldToolOf?(target: TargetSide): OldToolStamps | undefined;
   readonly unaided?: UnaidedPorts;
+  readonly group?: Group | undefined;
 }
 
 /** Where a pipeline's rows and changes come from. It outlives a run, and connects only on demand. */
@@ -71,4 +80,6 @@ export interface Origin {
   ensureTarget(target: MysqlAddress, signal: AbortSignal): Promise<void>;
   connect(run: Run): OriginPorts;
   details?(): PipelineDetails;
+  /** Where other agents share the pipeline: returns once they too have this one's stages and toggles. */
+  agree?(): Promise<void>;
 }

@@ -158,8 +158,9 @@ export class ShardSupervisor {
       const retries = fault === REWIND || fault.kind === 'transient' || fault.kind === 'schema';
       this.#report(fault, retries);
       this.#enter({ is: retries ? 'retrying' : 'stopped', fault });
-      // Another agent's lease may end, and a gap is mended through the running agent.
-      this.#refused.resolve(fault.code === 'lease_held' || fault.kind === 'gap' ? null : fault);
+      // Another agent's lease may end, a producer may make its topic, and a gap is mended through the running agent.
+      const mayPass = retries && ['lease_held', 'topic_missing'].includes(fault.code);
+      this.#refused.resolve(mayPass || fault.kind === 'gap' ? null : fault);
       if (retries) await this.#runtime.sleep(backoffMs(failures, this.#runtime), signal);
       else await this.#changed.until(() => this.#phase.is !== 'stopped', signal);
     }

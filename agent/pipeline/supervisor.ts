@@ -11,7 +11,6 @@ import type { SyncResult } from '../control/api/force-sync.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import { inAllStores } from '../cutover/shards.ts';
 import { forceSync, type SyncOrder } from '../cutover/sync.ts';
-import { isShared } from '../kafka/agreement.ts';
 import { type Wiring, watchBreakers, wire } from './connect.ts';
 import type { Origin } from './origin.ts';
 import type { Runner } from './runner.ts';
@@ -73,9 +72,8 @@ export class Supervisor implements Runner {
     if (wasRunning) await this.agree();
   }
 
-  /** Where other agents share the pipeline, returns once they too have this one's stages and toggles. */
   async agree(): Promise<void> {
-    if (isShared(this.origin)) await this.origin.agree();
+    await this.origin.agree?.();
   }
 
   resync(table: string | null): Promise<void> {

@@ -53,7 +53,7 @@ interface RefresherParts {
   readonly watches: Watches;
   readonly onRefreshed: (written: readonly Write[]) => void;
   readonly tables: Tables;
-  readonly marks: Marks;
+  readonly marks: Pick<Marks, 'around'>;
   readonly visibility: Visibility;
   readonly cascades: Cascades;
   readonly parking: Parking;

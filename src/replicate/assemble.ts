@@ -73,13 +73,11 @@ export function assemble(inputs: PipelineInputs) {
   const owing = inputs.ports.unaided ? new Owing(store, parking) : null;
   const { check } = inputs.ports;
   const ports = owing ? { ...inputs.ports, check: { ...check, source: owing.over(check.target) } } : inputs.ports;
-  const { group } = ports.source;
-  const { sink } = group ?? ports.target;
   const changeLog = ports.source.log;
   const selection = selectTables(settings);
   const timings = new Timings(runtime);
   const progress = new Progress(changeLog, runtime);
-  const lanes = new Lanes(settings.lanes, sink, runtime, timings);
+  const lanes = new Lanes(settings.lanes, ports.target.sink, runtime, timings);
   const tables = new Tables(store, ports.source.catalog, settings);
   const base = {
     ...inputs,
@@ -99,12 +97,12 @@ export function assemble(inputs: PipelineInputs) {
     router: new Router(shard, selection, ports.source.catalog, ports.source.members.length > 1),
     parking,
     visibility: new Visibility(changeLog, runtime, () => progress.newest),
-    checkpoints: new Checkpoints({ sink, store, progress, lanes, runtime }),
+    checkpoints: new Checkpoints({ sink: ports.target.sink, store, progress, lanes, runtime }),
   };
 
   const survey = new Survey(base);
   const cascades = new Cascades({ ...base, target: ports.target.rows });
-  const refresherWith = (marks: Marks): Refreshing =>
+  const refresherWith = (marks: Pick<Marks, 'around'>): Refreshing =>
     new Refresher({
       ...base,
       marks,
@@ -121,7 +119,7 @@ export function assemble(inputs: PipelineInputs) {
     retries: new Retries(runtime, () => survey.run()),
     loneRefresher: owing ? new OwedRefresher({ ...base, owing }) : refresherWith(base.marks),
   };
-  const team = group?.join({ ...lone, refresherWith }) ?? null;
+  const team = ports.group?.join({ ...lone, refresherWith }) ?? null;
   const refresher = team?.refresher ?? lone.loneRefresher;
   const refreshing = { ...lone, team, refresher, refreshKeys: refreshInLanes(lanes, refresher) };
   const core = {

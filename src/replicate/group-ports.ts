@@ -1,6 +1,6 @@
 import type { Gate } from '../change/gate.ts';
 import type { Retries } from '../change/retries.ts';
-import type { Sink, SinkWriter } from '../change/sink.ts';
+import type { SinkWriter } from '../change/sink.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { Cascades } from '../refresh/cascades.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
@@ -34,7 +34,7 @@ export interface TeamParts {
   /** As a lone agent has it. */
   readonly loneRefresher: Refreshing;
   /** Makes another that reads the source, with these marks. */
-  readonly refresherWith: (marks: Marks) => Refreshing;
+  readonly refresherWith: (marks: Pick<Marks, 'around'>) => Refreshing;
 }
 
 /** What one run does for the group, and what it does differently since others write the same tables. */
@@ -43,8 +43,8 @@ export interface Team {
   guard(apply: Apply): Apply;
   /** Runs as long as the lanes do. It calls `steer` when another agent's operator has paused or resumed. */
   run(steer: () => void, signal: AbortSignal): Promise<void>;
-  /** Waits until `progress` is true of the partitions that this agent has been given: one may start further back. */
-  started(signal: AbortSignal): Promise<void>;
+  /** Waits until the whole group has applied what the log holds now. */
+  caughtUp(signal: AbortSignal): Promise<void>;
   /** Waits for what other agents have yet to copy or refresh. */
   settled(signal: AbortSignal): Promise<void>;
   /** Hands the saved checkpoint to the group. */
@@ -58,8 +58,6 @@ export interface Team {
  * group's, while its batches hold only this agent's changes.
  */
 export interface GroupPorts {
-  /** Takes the place of the target's, whose lease is one agent's alone. */
-  readonly sink: Sink;
   /** Brings the store up to what the group knows, before the pipeline is admitted. It always leaves a checkpoint. */
   prepare(): Promise<void>;
   join(parts: TeamParts): Team;

@@ -51,7 +51,7 @@ export class Pipeline {
 
   /** Checks that the pipeline may run, and takes the lease. */
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
-    await inputs.ports.source.group?.prepare();
+    await inputs.ports.group?.prepare();
     await admit(inputs.settings, inputs.ports, inputs.store, inputs.shard.count, inputs.runtime.log);
     const pipeline = new Pipeline(inputs);
     await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));
@@ -98,7 +98,7 @@ export class Pipeline {
     const { survey, progress, tables, leveller, cascadeWorker, retries, checkpoints, team } = this.parts;
     const attempt = <T>(work: () => Promise<T>) => abortable(retries.run(signal, work), signal);
     await this.#steered.until(() => this.#isFollowing, signal);
-    await team?.started(signal);
+    await team?.caughtUp(signal);
     await progress.reached(await attempt(() => survey.run()), signal);
     if (survey.hasSightings) await attempt(() => survey.run());
     const backfilled = () => tables.backfilling().length === 0;
@@ -194,10 +194,15 @@ export class Pipeline {
     this.#isFollowing = true;
     this.#steered.notify();
     parts.progress.isFlowing = true;
+    const backfill = async (own: AbortSignal) => {
+      // A topic's backlog may be from before statements that it does not show, and must not land on the copy.
+      await parts.team?.caughtUp(own);
+      return runBackfills(parts, own);
+    };
     try {
       const tasks: Task[] = unaided
         ? [(own) => unaided.stream.run(own), (own) => unaided.clashes.run(own)]
-        : [(own) => stream.run(own), (own) => runBackfills(parts, own), (own) => cascadeWorker.run(own)];
+        : [(own) => stream.run(own), backfill, (own) => cascadeWorker.run(own)];
       await together(signal, tasks);
     } finally {
       parts.progress.isFlowing = false;

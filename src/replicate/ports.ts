@@ -26,7 +26,6 @@ export interface SourcePorts {
   readonly catalog: Catalog;
   readonly snapshots: SnapshotSource;
   readonly members: readonly SourceMember[];
-  readonly group?: GroupPorts | undefined;
 }
 
 export interface TargetPorts {
@@ -66,4 +65,5 @@ export interface Ports {
   /** Only with `old_tool.stamp_column`. */
   readonly oldTool?: OldToolStamps | undefined;
   readonly unaided?: UnaidedPorts | undefined;
+  readonly group?: GroupPorts | undefined;
 }

@@ -11,11 +11,6 @@ const renamed = <C extends Column>(columns: readonly C[], rename: (name: string)
 const isMatch = (value: unknown): value is RowMatch =>
   typeof value === 'object' && value !== null && 'columns' in value && 'tuples' in value;
 
-const originals = new WeakMap<Catalog, Catalog>();
-
-/** The target's catalog under its own names. */
-export const unrenamed = (catalog: Catalog): Catalog => originals.get(catalog) ?? catalog;
-
 /** Shows the target to the engine under the source's names. With no renames, each port is given back as it is. */
 export class Renames {
   readonly naming: Naming;
@@ -36,7 +31,7 @@ export class Renames {
         const tables = schemas.values().map((schema) => remember(this.#schemas, schema, () => this.#asSource(schema)));
         return new Map(tables.map((schema) => [schema.name, schema]));
       });
-    const view: Catalog = {
+    return {
       describe: async () => shown(await catalog.describe()),
       get tables() {
         return shown(catalog.tables);
@@ -47,8 +42,6 @@ export class Renames {
       identifiesRows: (table, columns) =>
         catalog.identifiesRows(toTarget(table), columns.map(naming.columns(table).toTarget)),
     };
-    originals.set(view, catalog);
-    return view;
   }
 
   sink(sink: Sink): Sink {

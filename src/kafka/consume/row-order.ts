@@ -3,6 +3,7 @@ import type { WholeChange } from '../../change/change-log.ts';
 import { columnIndex } from '../../change/table.ts';
 import type { FetchedRecord } from '../wire/record-batch.ts';
 import { parsedJson } from './commits.ts';
+import type { Fetched } from './fetcher.ts';
 import type { Part } from './position.ts';
 
 /**
@@ -18,6 +19,8 @@ interface Trail {
   /** The last offset that came after missing ones. */
   pastHole: number;
   isLone: boolean;
+  /** Where the next fetch starts, unless the reader has gone back. */
+  next: number;
 }
 
 /** Others' messages can come between a delete and its tombstone. */
@@ -34,15 +37,17 @@ export class RowOrder {
   readonly #homes = new Map<string, Part>();
   readonly #keyedByRow = new Map<string, boolean>();
 
+  /** Call it before each fetch's messages. */
+  expect({ part, from, next }: Fetched): void {
+    const known = this.#trails.get(part);
+    const fresh = { offset: from - 1, key: null, pastHole: -Infinity, isLone: false };
+    this.#trails.set(part, { ...(known?.next === from ? known : fresh), next });
+  }
+
   /** Whether compaction may have removed the delete that the tombstone followed. It must see every message. */
   isLoneTombstone(part: Part, { offset: given, key, value }: FetchedRecord): boolean {
     const offset = Number(given);
-    let trail = this.#trails.get(part);
-    if (!trail) {
-      // What came before the first message is not known, unless nothing did.
-      trail = { offset: -1, key: null, pastHole: -Infinity, isLone: false };
-      this.#trails.set(part, trail);
-    }
+    const trail = this.#trails.get(part) as Trail;
     if (offset === trail.offset) return trail.isLone;
     if (offset !== trail.offset + 1) trail.pastHole = offset;
     trail.isLone = value === null && key !== null && !trail.key?.equals(key) && offset - trail.pastHole < NEAR_OFFSETS;

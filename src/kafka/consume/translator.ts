@@ -6,6 +6,7 @@ import { type Row, unfitCause } from '../../change/value.ts';
 import { type MessageDecoder, messageDecoder } from '../formats/decoder.ts';
 import type { Decoded, FormatOptions, MessageChange, MessageFormat, RowChanges } from '../formats/message.ts';
 import type { FetchedRecord } from '../wire/record-batch.ts';
+import type { Fetched } from './fetcher.ts';
 import { type Part, topicOf } from './position.ts';
 import { RowOrder } from './row-order.ts';
 import { statementOf, truncationOf } from './statements.ts';
@@ -61,6 +62,11 @@ export class Translator {
   constructor(terms: TranslatorTerms) {
     this.#terms = terms;
     this.#decoder = messageDecoder(terms.format, (database, table) => this.#lookUp(database, table), terms.options);
+  }
+
+  /** Call it before each fetch's messages. */
+  expect(fetched: Fetched): void {
+    this.#order.expect(fetched);
   }
 
   /** Adds the message's changes to `into`. `isFresh` says that the tables were described after it was fetched. */

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
-import { Fault } from '../../change/fault.ts';
+import { Fault, isFault } from '../../change/fault.ts';
 import { LEASE_TABLE } from '../../change/selection.ts';
 import type { Bytes } from '../../change/value.ts';
 import type { MysqlAddress } from '../address.ts';
@@ -52,6 +52,7 @@ export class PartitionRows {
   /** While it lasts, the server has neither restarted nor changed, and so has every write. */
   #witness: Connection | null = null;
   #renewedMs = 0;
+  #outage: { readonly fault: Fault; readonly sinceMs: number } | null = null;
 
   constructor(address: MysqlAddress, pipeline: string, onLoss: (fault: Fault) => void, signal: AbortSignal) {
     this.#prefix = `partition/${digest(pipeline)}/`;
@@ -102,8 +103,8 @@ export class PartitionRows {
     return result?.affectedRows === 1;
   }
 
-  relabel(facts: PartitionLabel): Promise<boolean> {
-    return this.#update([facts.partition], labelled(facts));
+  async relabel(facts: PartitionLabel): Promise<boolean> {
+    return (await this.#update([facts.partition], labelled(facts))) && this.held.has(facts.partition);
   }
 
   /** False when the target cannot vouch for the writes so far, and so has recorded nothing. */
@@ -113,10 +114,22 @@ export class PartitionRows {
   }
 
   /** As `record`. Now and then it also shows that this holder lives. */
-  confirm(): Promise<boolean> {
+  async confirm(): Promise<boolean> {
     const renews = performance.now() > this.#renewedMs + RENEW_EVERY_MS;
     if (renews) this.#renewedMs = performance.now();
-    return this.#update(renews ? [...this.held] : [], 'epoch = epoch');
+    try {
+      const isVouched = await this.#update(renews ? [...this.held] : [], 'epoch = epoch');
+      this.#outage = null;
+      return isVouched;
+    } catch (error) {
+      if (isFault(error, 'transient')) this.#outage ??= { fault: error, sinceMs: performance.now() };
+      throw error;
+    }
+  }
+
+  /** Why the target has confirmed nothing for that long. */
+  outageOver(ms: number): Fault | null {
+    return this.#outage && performance.now() - this.#outage.sinceMs > ms ? this.#outage.fault : null;
   }
 
   async release(parts: readonly string[]): Promise<void> {

@@ -78,6 +78,15 @@ describe.concurrent('agents in one group', () => {
     expect(await rig.target.rows('SELECT * FROM seen')).toEqual([]);
   });
 
+  test('an agent that cannot reach the target leaves its partitions to the others', async () => {
+    await using rig = await newRig({ partitions: 2 });
+    const [a, b] = await Promise.all([rig.start(), rig.start()]);
+    await rig.shared(a, b);
+    expect((await a.cli('drill', 'main', 'target', '--for', '5m', '--yes')).code).toBe(0);
+    await rig.write(range(1, 20).map((id) => [id, id]));
+    await rig.expectEqual(b);
+  });
+
   test('stages and toggles hold for every agent, also for one that joins later', async () => {
     await using rig = await newRig({ hasSource: true, partitions: 4 });
     await rig.target.query('CREATE TABLE t (id INT PRIMARY KEY, v INT NOT NULL); INSERT INTO t VALUES (1, -1)');

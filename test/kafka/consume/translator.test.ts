@@ -1,0 +1,63 @@
+import { expect, test } from 'vitest';
+import { selectTables } from '../../../src/change/selection.ts';
+import { DEFAULT_RULES } from '../../../src/change/settings.ts';
+import { Translator } from '../../../src/kafka/consume/translator.ts';
+
+const column = (name: string) => ({ name, kind: 'integer', type: 'int', labels: [], scale: 0, nullable: false });
+const SCHEMA = { name: 't', columns: [column('id'), column('v')], primaryKey: ['id'] };
+const PART = 'cdc.shop.t:0';
+
+const message = (op: string, row, key: object = { id: row.id }, headers = {}) => ({
+  key,
+  headers,
+  value: { op, before: op === 'd' ? row : null, after: op === 'd' ? null : row, source: { db: 'shop', table: 't' } },
+});
+const tombstone = (id: number) => ({ key: { id }, headers: {}, value: null });
+
+/** Gives what each message becomes. `messages` are by offset. */
+function read(from: number, messages: Record<number, object>, sourceDatabase: string | null = null) {
+  const translator = new Translator({
+    format: 'debezium',
+    options: {},
+    databases: null,
+    sourceDatabase,
+    selection: selectTables({ tables: [{ pattern: '*', rules: DEFAULT_RULES }], schema: 'manual' }),
+    tables: () => new Map([['t', SCHEMA]]),
+    hasSiblings: () => true,
+  });
+  translator.expect({ part: PART, from, records: [], next: 100 });
+  return Object.entries(messages).map(([offset, { key, value, headers }]) => {
+    const json = (given) => given && Buffer.from(JSON.stringify(given));
+    const changes = [];
+    const found = translator.translate(PART, { offset, key: json(key), value: json(value), headers }, changes, true);
+    const actions = changes.map(({ whole, before, after }) =>
+      !whole ? 'reread' : after ? 'write' : `delete ${before[0]}`,
+    );
+    return [...actions, found?.kind].filter(Boolean).join(', ');
+  });
+}
+
+test('a tombstone deletes its row only where compaction may have removed the delete', () => {
+  expect(read(7, { 7: tombstone(1), 8: message('d', { id: 2, v: 0 }), 9: tombstone(2) })).toEqual(['', 'delete 2', '']);
+  expect(read(7, { 8: tombstone(1), 9: message('c', { id: 3, v: 0 }), 10: tombstone(2) })).toEqual([
+    'delete 1',
+    'write',
+    'delete 2',
+  ]);
+  expect(read(7, { 8: tombstone(1) }, 'shop')).toEqual(['reread']);
+});
+
+test('a row that changes partition is read from the source, or else shown and never deleted', () => {
+  const moved = message('d', { id: 1, v: 5 }, { id: 1, v: 5 }, { 'tandem.left': Buffer.from('moved') });
+  const deleted = message('d', { id: 2, v: 5 }, { id: 2, v: 5 });
+  expect(read(0, { 0: moved, 1: deleted })).toEqual(['stray', 'delete 2']);
+  expect(read(0, { 0: moved, 1: deleted }, 'shop')).toEqual(['reread, stray', 'reread, stray']);
+});
+
+test("with a source, a row that lacks a column or is another database's is read from there", () => {
+  expect(read(0, { 0: message('c', { id: 1 }), 1: message('c', { id: 1, v: 1 }) }, 'shop')).toEqual([
+    'reread',
+    'write',
+  ]);
+  expect(read(0, { 0: message('c', { id: 1, v: 1 }) }, 'other')).toEqual(['reread']);
+});
