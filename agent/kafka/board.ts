@@ -145,7 +145,8 @@ export class Board {
   #adopt(kept: ReadonlyMap<string, unknown>): void {
     const { record, store } = this.#kit;
     // A topic that was made anew has to be told everything again.
-    if (!this.hasBegun) return record.update({ heard: [] });
+    if (!this.hasBegun && record.value.heard.length > 0) record.update({ heard: [] });
+    if (!this.hasBegun) return;
     const heard = new Map(record.value.heard);
     const news = [...new Set([...this.#notes.keys(), ...heard.keys()])]
       .filter((key) => !key.startsWith(AGENT) && key !== ERA && key !== BEGUN && !kept.has(key))
