@@ -17,6 +17,16 @@ import type { CopyConfig } from '../config/config.ts';
 import { SILENT, systemRuntime } from '../system-runtime.ts';
 import { originOf } from './origin-of.ts';
 
+/** Only a feed can say which of a site's tables it will write. */
+const unlessSitesOwn = (report: TableReport): TableReport => ({
+  ...report,
+  findings: report.findings.map((finding) => ({
+    ...finding,
+    level: 'warning',
+    message: `${finding.message} That matters only for a table that the feed has.`,
+  })),
+});
+
 /** All that `check` and `init` report of a pipeline. Writes nothing. */
 export async function inspectPipeline(config: CopyConfig, hasRun: boolean, signal: AbortSignal): Promise<TableReport> {
   using scope = new Scope(signal);
@@ -45,7 +55,7 @@ export async function inspectPipeline(config: CopyConfig, hasRun: boolean, signa
       shards: targets.length,
       remedies: mysqlRemedies(address.database, renames.naming),
     }).catch(explain);
-    if (report) reports.push(report);
+    if (report) reports.push(config.changes?.kind === 'shipped' ? unlessSitesOwn(report) : report);
   }
   const tables = reports[0]?.tables ?? [];
   const ofMerge = source && (await inspectMerge(settings, source, members, tables).catch(explain));

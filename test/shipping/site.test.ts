@@ -195,6 +195,7 @@ describe.concurrent('a site', () => {
       site.rewrite(config(main));
       return site.client.reload();
     };
+    expect(await site.cli('check')).toMatchObject({ code: 0, stdout: expect.stringContaining('already filled') });
     await site.launch();
     const { problem } = await rig.pipeline('a stop', ({ state }) => state === 'stopped');
     expect(problem).toMatchObject({ code: 'target_filled', message: expect.stringMatching(/the rows in t\.$/) });
