@@ -64,7 +64,9 @@ export class Cluster {
   async topic(numPartitions = 1, config: Record<string, string> = {}, topic = uniqueName()): Promise<string> {
     const admin = await this.admin();
     const configEntries = Object.entries(config).map(([name, value]) => ({ name, value }));
-    await admin.createTopics({ topics: [{ topic, numPartitions, configEntries }], waitForLeaders: false });
+    const request = { topics: [{ topic, numPartitions, configEntries }], waitForLeaders: false };
+    // The client first refreshes all topics that it knows, which fails while another test's is being made.
+    await until('the topic to be made', () => admin.createTopics(request).then(() => true));
     await until('the topic to have leaders', () => admin.fetchTopicOffsets(topic));
     return topic;
   }
