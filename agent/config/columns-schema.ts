@@ -21,6 +21,9 @@ const FORMS = MAPPED_TYPES.map((type) =>
 );
 const LONGEST_VARCHAR = 16_383;
 const LONGEST_NAME = 64;
+const PATH = /^[^.\0]+(?:\.[^.\0]+)*$/;
+/** JSON paths, wildcards and positional operators. Taken for names, they would fill a column with NULL. */
+const OTHER_NOTATION = /\[(?:\d*|\*)\]|(?:^|\.)[$*](?:\.|$)/;
 
 function parseType(text: string): ColumnType {
   const spelt = text.toLowerCase().replaceAll(' ', '');
@@ -46,7 +49,12 @@ export function columnsSchema(field: Fields) {
   const type = field.text.pipe(parsed((text) => parseType(String(text))) as z.ZodType<ColumnType, string>);
   const long = section({ type, name: field.text.optional() });
   const short = type.transform((given) => ({ type: given, name: undefined }));
-  const path = z.string().regex(/^[^.\0]+(?:\.[^.\0]+)*$/, 'is not a path such as address.city or items.0.sku.');
+  const path = z
+    .string()
+    .refine(
+      (text) => PATH.test(text) && !OTHER_NOTATION.test(text),
+      'is not a path such as address.city or items.0.sku.',
+    );
   const column = byForm<z.infer<typeof long>>((input) => (isPlainMap(input) ? long : short));
   return named(path, column, 'a map from paths to types, such as { address.city: text }').transform(
     (map, context): MappedColumn[] => {

@@ -1,5 +1,12 @@
 import { setTimeout } from 'node:timers/promises';
-import { type Document, type FindOptions, MongoClient, type MongoClientOptions, Timestamp } from 'mongodb';
+import {
+  type Document,
+  type FindOptions,
+  MongoClient,
+  type MongoClientOptions,
+  MongoServerError,
+  Timestamp,
+} from 'mongodb';
 import { abortable, Scope } from '../change/waiting.ts';
 import { HANG_MS, type Outage } from '../mysql/outage.ts';
 import type { MongoAddress } from './address.ts';
@@ -10,6 +17,16 @@ import { asDocument, type Element } from './values/elements.ts';
 
 /** For a read that waits on a majority that is not there. */
 const READ_LIMIT_MS = 30_000;
+
+/**
+ * A view may take the name of a collection whose changes are still to be applied, and must not answer for it. The
+ * server refuses this option on a view. On a replica set's collection it does nothing.
+ */
+const NO_VIEW = { allowPartialResults: true };
+const VIEW_REFUSED = 168;
+
+const falseIfView = (error: unknown) =>
+  error instanceof MongoServerError && error.code === VIEW_REFUSED ? false : Promise.reject(error);
 
 function clientFor(address: MongoAddress): MongoClient {
   const { hosts, srv, database, replicaSet, direct, user, password, authSource, authMechanism } = address;
@@ -104,7 +121,7 @@ export class Link {
     return primary;
   }
 
-  /** Batches of documents that a majority has, never older than anything that this run has seen. */
+  /** Batches of documents that a majority has, never older than anything that this run has seen. A view has none. */
   async *find({ database, collection, filter, after = 0n, isScan, ...options }: Query): AsyncGenerator<Element[]> {
     const client = await this.run(async (connected) => connected);
     const session = client.startSession({ causalConsistency: true });
@@ -115,6 +132,7 @@ export class Link {
       .collection(collection)
       .find<Buffer>(filter, {
         ...options,
+        ...NO_VIEW,
         session,
         readConcern: 'majority',
         raw: true,
@@ -122,7 +140,7 @@ export class Link {
       });
     try {
       for (;;) {
-        const hasMore = await this.run(() => cursor.hasNext());
+        const hasMore = await this.run(() => cursor.hasNext().catch(falseIfView));
         this.timeline.see(session.operationTime?.toBigInt() ?? 0n);
         if (!hasMore) return;
         yield cursor.readBufferedDocuments().map(asDocument);

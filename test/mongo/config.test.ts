@@ -68,6 +68,11 @@ test.each([
   ['mongodb://a/shop', { columns: { a: 'float' } }, 'must be int, bigint'],
   ['mongodb://a/shop', { columns: { a: 'decimal' } }, 'decimal(12,2)'],
   ['mongodb://a/shop', { columns: { 'a..b': 'int' } }, 'is not a path'],
+  ...['items[0].sku', '$.total', 'items.$.sku', 'items.$[].sku', 'items.*'].map((path) => [
+    'mongodb://a/shop',
+    { columns: { [path]: 'int' } },
+    'is not a path',
+  ]),
   ['mongodb://a/shop', { columns: { 'a.b': 'int', A_b: 'int' } }, 'has already'],
   ['mongodb://a/shop', { columns: { doc: 'text' } }, 'has already'],
   ['mongodb://a/shop', { key: 'code' }, 'whose key is _id'],

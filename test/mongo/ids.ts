@@ -38,6 +38,7 @@ export const IDS: [id: unknown, key: string][] = [
   [{ b: ['x', 2], a: 1 }, '{"b":["x",2],"a":1}'],
   [new DBRef('users', new ObjectId(HEX)), `{"$ref":"users","$id":{"$oid":"${HEX}"}}`],
   [new Binary(Buffer.from([0, 255])), '{"$binary":{"base64":"AP8=","subType":"00"}}'],
+  [new Binary(Buffer.from('abc'), 4), '{"$binary":{"base64":"YWJj","subType":"04"}}'],
   [new UUID(UUID_TEXT), `{"$uuid":"${UUID_TEXT}"}`],
   [new ObjectId(HEX), HEX],
   [true, 'true'],
@@ -52,4 +53,5 @@ export const DIGESTED_IDS = [
   `https://x/(${'é'.repeat(2000)}2`,
   { long: 'x'.repeat(1000) },
   new Binary(Buffer.alloc(1000, 7)),
+  Binary.fromInt8Array(Int8Array.of(1, 2)),
 ];

@@ -202,6 +202,7 @@ describe.concurrent('a replica set as the source', () => {
         await db.collection(name).deleteOne({ _id: 2 });
         await db.collection(name).drop();
       }
+      await db.createCollection('kept', { viewOn: 'c', pipeline: [{ $set: { name: 'view' } }] });
       await db.collection('a').insertOne({ _id: 9 });
       await db.collection('b').updateOne({ _id: 1 }, { $set: { n: 1 } });
       await db.collection('b').rename('c', { dropTarget: true });
@@ -210,6 +211,7 @@ describe.concurrent('a replica set as the source', () => {
     });
     await copy.expectEqual('a', 'c', 'capped', 'clustered');
     // Manual mode keeps a dropped collection's rows, and an update that can no longer be read empties none.
+    // Nor is it read from a view that has taken the name.
     expect(await copy.keys('kept')).toEqual(['1', '3']);
     expect(await copy.doc('kept', '1')).toMatchObject({ name: 'kept' });
 

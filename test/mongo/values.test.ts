@@ -3,8 +3,9 @@ import { Binary, BSON, BSONRegExp, BSONSymbol, Code, Decimal128, Double, Int32, 
 import { expect, test } from 'vitest';
 import { unfitCause, utf8Bytes, utf8Text } from '../../src/change/value.ts';
 import { keyOfDocument } from '../../src/mongo/layouts.ts';
-import { asDocument, fieldsOf } from '../../src/mongo/values/elements.ts';
+import { asDocument, bytesOf, fieldsOf, TYPE } from '../../src/mongo/values/elements.ts';
 import { extendedJson } from '../../src/mongo/values/extended-json.ts';
+import { idKey } from '../../src/mongo/values/id-key.ts';
 import { isDigest, parseId, readingsOfId } from '../../src/mongo/values/parse-id.ts';
 import { typedColumn } from '../../src/mongo/values/typed-cells.ts';
 import { DIGESTED_IDS, HEX, IDS, UUID_TEXT } from './ids.ts';
@@ -40,7 +41,7 @@ const nested = (leaves) =>
     ),
   })).value;
 
-test("a document is spelt as the driver's canonical Extended JSON", () => {
+test("a document is spelt as the driver's canonical Extended JSON", async () => {
   const rare = fc.constantFrom(
     ...IDS.map(([id]) => id),
     new BSONRegExp('a"\\d', 'im'),
@@ -48,7 +49,7 @@ test("a document is spelt as the driver's canonical Extended JSON", () => {
     new Code('f()'),
     new Code('f(é)', { é: new Int32(1) }),
   );
-  fc.assert(
+  await fc.assert(
     fc.property(nested(fc.oneof(scalars, rare)), (value) => {
       expect(utf8Text(extendedJson(bson({ value })))).toBe(BSON.EJSON.stringify({ value }, { relaxed: false }));
     }),
@@ -89,19 +90,41 @@ test('each id has its key, and equal numbers share one', () => {
   expect(new Set(digests.filter((key) => isDigest(key) && key.length <= 768)).size).toBe(digests.length);
 });
 
-test('a key gives its id back', () => {
+test('a key gives its id back', async () => {
   const ids = fc.oneof(
     scalars,
     fc.constantFrom(...IDS.map(([id]) => id)),
     nested(scalars).map((value) => ({ value })),
   );
-  fc.assert(
+  await fc.assert(
     fc.property(ids, (id) => {
       const key = keyOf(id);
       fc.pre(!isDigest(key));
       expect(keyOf(parseId(utf8Bytes(key)).value)).toBe(key);
     }),
     { seed: 2, numRuns: 1000 },
+  );
+});
+
+test('any bytes that the server takes for an id give a key that finds it, also where the driver would make no such id', async () => {
+  const fixed = (type: number, size: number) =>
+    fc.uint8Array({ minLength: size, maxLength: size }).map((bytes) => [type, Buffer.from(bytes)]);
+  const binaries = fc
+    .tuple(fc.integer({ min: 0, max: 10 }), fc.array(fc.constantFrom(0, 1, 3, 16, 39), { maxLength: 20 }))
+    .map(([subtype, data]) => [TYPE.binData, Buffer.from([data.length, 0, 0, 0, subtype, ...data])]);
+  // Larger coefficients are no valid Decimal128.
+  const decimals = fixed(TYPE.decimal, 16).filter(([, bytes]) => (bytes[15] & 0x60) !== 0x60 && !(bytes[14] & 1));
+  const others = [TYPE.double, TYPE.date, TYPE.timestamp, TYPE.long].map((type) => fixed(type, 8));
+  await fc.assert(
+    fc.property(fc.oneof({ arbitrary: binaries, weight: 4 }, decimals, ...others), ([type, bytes]) => {
+      const key = idKey({ name: '_id', type, bytes, start: 0, end: bytes.length });
+      const sought = parseId(key);
+      if (isDigest(key)) return void expect(sought).toEqual({ type, start: '' });
+      expect(sought, key).not.toBeNull();
+      expect(keyOf(sought.value)).toBe(key);
+      if (type === TYPE.binData) expect(bytesOf(fieldsOf(bson({ _id: sought.value }))[0])).toEqual(bytes);
+    }),
+    { seed: 3, numRuns: 1000 },
   );
 });
 
@@ -148,6 +171,8 @@ test.each([
   ['decimal', 0.1 + 0.2, UNFIT],
   ['decimal', new Decimal128('NaN'), UNFIT],
   ['double', 1e-7, '1e-7'],
+  ['double', new Double(-0), '0'],
+  ['double', new Decimal128('-0.0'), '0'],
   ['double', Long.fromString('9007199254740993'), UNFIT],
   ['double', Infinity, UNFIT],
   ['double', '', UNFIT],

@@ -131,12 +131,19 @@ export const hexOf = ({ bytes, start, end }: Element): string => bytes.toString(
 
 const OLD_BINARY = 2;
 const UUID = 4;
+const VECTOR = 9;
 
 export function binaryOf({ bytes, start, end }: Element): { subtype: number; data: Buffer } {
   const subtype = bytes[start + 4] as number;
   // That subtype repeats its length.
   const repeats = subtype === OLD_BINARY && end - start >= 9 && bytes.readUInt32LE(start + 5) === end - start - 9;
   return { subtype, data: bytes.subarray(start + (repeats ? 9 : 5), end) };
+}
+
+/** The driver refuses some vectors, and adds the old subtype's second length where it is missing. */
+export function isSentAsItIs(binary: Element): boolean {
+  const { subtype, data } = binaryOf(binary);
+  return subtype === OLD_BINARY ? data.length < binary.bytes.readUInt32LE(binary.start) : subtype !== VECTOR;
 }
 
 /** Null unless it is binary data of the standard UUID subtype. */

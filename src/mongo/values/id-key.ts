@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { type Bytes, utf8Bytes, utf8Text } from '../../change/value.ts';
-import { type Element, fieldsOf, hexOf, int64Of, stringBytes, TYPE, uuidOf } from './elements.ts';
+import { type Element, fieldsOf, hexOf, int64Of, isSentAsItIs, stringBytes, TYPE, uuidOf } from './elements.ts';
 import { extendedJson, isUtf8Bytes, quote } from './extended-json.ts';
 import { numberText, parseDecimal, sameDecimal, wholeNumber } from './numbers.ts';
 
@@ -52,6 +52,7 @@ function idJson(id: Element): Bytes | null {
       return `{"$date":"${new Date(Number(ms)).toISOString()}"}`;
     }
     case TYPE.binData:
+      if (!isSentAsItIs(id)) return null;
       return uuidOf(id) ? `{"$uuid":"${uuidOf(id)}"}` : extendedJson(id);
     case TYPE.objectId:
     case TYPE.bool:

@@ -1,4 +1,4 @@
-import { BSON, type Document, Double, Long, ObjectId } from 'mongodb';
+import { Binary, BSON, type Document, Double, Long, ObjectId } from 'mongodb';
 import { z } from 'zod';
 import { type Bytes, utf8Text } from '../../change/value.ts';
 import { asDocument, fieldsOf, required } from './elements.ts';
@@ -9,6 +9,9 @@ import { fitsBits } from './numbers.ts';
 export type SoughtId = { readonly value: unknown } | { readonly type: number; readonly start: string };
 
 const DIGEST = z.object({ $type: z.number(), $start: z.string(), $sha256: z.string() });
+const BINARY = z.strictObject({
+  $binary: z.object({ base64: z.base64(), subType: z.string().regex(/^[0-9a-f]{2}$/i) }),
+});
 const STRING_TOKEN = /"(?:[^"\\]|\\.)*"(\s*:)?/gs;
 
 export const isDigest = (key: Bytes): boolean => key.startsWith('{"$type":');
@@ -51,7 +54,11 @@ function revive(value: unknown): unknown {
   const entries = Object.entries(value).map(([name, inner]) => [name.slice(1), inner] as const);
   if (!entries.some(([name]) => /^\$(?!(?:ref|id|db)$)/.test(name)))
     return new Map(entries.map(([name, inner]) => [name, revive(inner)]));
-  const typed: unknown = BSON.EJSON.deserialize(unprefixed(value) as Document, { relaxed: false });
+  const marked = unprefixed(value) as Document;
+  // The driver's parser refuses data of the UUID subtype that is not 16 bytes long, which the server stores.
+  const binary = BINARY.safeParse(marked).data?.$binary;
+  if (binary) return Binary.createFromBase64(binary.base64, Number.parseInt(binary.subType, 16));
+  const typed: unknown = BSON.EJSON.deserialize(marked, { relaxed: false });
   const isValue =
     typed instanceof Date
       ? Number.isFinite(typed.getTime())

@@ -81,7 +81,8 @@ function mappingOf({ type, size, scale }: MappedColumn): Mapping {
 
 function toDouble(value: Element): Bytes | null {
   const text = numberText(value) ?? '';
-  const shortest = text === '-0' ? text : String(Number(text));
+  // Negative zero becomes 0, since MariaDB stores it so.
+  const shortest = String(Number(text));
   return sameDecimal(parseDecimal(text), parseDecimal(shortest)) ? shortest : null;
 }
 
