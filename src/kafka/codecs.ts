@@ -1,4 +1,4 @@
-import { gunzipSync, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
+import { constants, gunzipSync, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
 import kafkajs from 'kafkajs';
 import snappy from 'snappyjs';
 import { unpackLz4 } from './wire/lz4-frame.ts';
@@ -7,6 +7,7 @@ const { CompressionCodecs, CompressionTypes } = kafkajs;
 
 export const MAX_BATCH_BYTES = 128 * 2 ** 20;
 
+const MOST_GZIP_RATIO = 1032;
 const XERIAL_MAGIC = Buffer.from('\x82SNAPPY\0', 'latin1');
 const XERIAL_HEADER_BYTES = 16;
 
@@ -36,9 +37,16 @@ function statedBytes(block: Buffer, at = 0): number {
   return byte < 0x80 || at === 4 ? byte : byte - 0x80 + 0x80 * statedBytes(block, at + 1);
 }
 
+/** It ends with its unpacked length. Room for all of that at once spares a copy. */
+function unpackGzip(packed: Buffer, maxOutputLength: number): Buffer {
+  const stated = packed.length >= 4 ? packed.readUInt32LE(packed.length - 4) : 0;
+  const chunkSize = Math.min(stated, maxOutputLength, packed.length * MOST_GZIP_RATIO) + constants.Z_MIN_CHUNK;
+  return gunzipSync(packed, { maxOutputLength, chunkSize });
+}
+
 const UNPACKERS: Readonly<Record<number, (packed: Buffer, maxBytes: number) => Buffer>> = {
   [CompressionTypes.None]: (packed) => packed,
-  [CompressionTypes.GZIP]: (packed, maxOutputLength) => gunzipSync(packed, { maxOutputLength }),
+  [CompressionTypes.GZIP]: unpackGzip,
   [CompressionTypes.Snappy]: unpackSnappy,
   [CompressionTypes.LZ4]: unpackLz4,
   [CompressionTypes.ZSTD]: (packed, maxOutputLength) => zstdDecompressSync(packed, { maxOutputLength }),
