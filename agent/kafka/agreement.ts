@@ -4,14 +4,15 @@ import { within } from '../cutover/shards.ts';
 import { unconfirmed } from './faults.ts';
 import type { GroupRun } from './group-run.ts';
 
-const PATIENCE_MS = 10_000;
+/** Beyond the time in which the group gives up a dead member. */
+const PATIENCE_MS = 5000;
 const LOOK_EVERY_MS = 25;
 
 /** Returns once every member has put into effect the stages and toggles that this agent has now. */
 export async function agree({ kit, board, signal }: GroupRun): Promise<void> {
   const isAlone = () => kit.membership.shares.length <= 1;
   const late = unconfirmed('Kafka has not answered.');
-  using patience = within(PATIENCE_MS, late, signal);
+  using patience = within(kit.given.sessionTimeoutMs + PATIENCE_MS, late, signal);
   try {
     if (!board.running || signal.aborted) throw unconfirmed('The pipeline is not running here.');
     await abortable(board.sync(), patience.signal);

@@ -168,7 +168,7 @@ export class GroupRun implements Group {
 
   #newTranslator(): Translator {
     const { given, catalog, source, settings } = this.#terms;
-    const { record, topics } = this.kit;
+    const { record, topics, store } = this.kit;
     const meetDatabase = (database: string, table: string) => {
       const known = record.value.database;
       if (known === null) record.update({ database });
@@ -179,6 +179,7 @@ export class GroupRun implements Group {
       sourceDatabase: source?.database ?? null,
       selection: selectTables(settings),
       tables: () => catalog.tables,
+      keyOf: (table) => store.tables.get(table)?.key ?? catalog.tables.get(table)?.primaryKey ?? [],
       hasSiblings: topics.hasSiblings,
       ...(!source && !given.databases && { meetDatabase }),
     });

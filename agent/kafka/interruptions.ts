@@ -8,6 +8,7 @@ import type { FetchedRecord } from '../../src/kafka/wire/record-batch.ts';
 import type { TeamParts } from '../../src/replicate/group-ports.ts';
 import { type BackfillStep, PRUNE_AND_COPY } from '../../src/replicate/tables.ts';
 import { cannotWrite, tableMissing } from '../../src/unaided/faults.ts';
+import { statementLedger } from '../../src/unaided/statement-ledger.ts';
 import { tablesOf } from '../../src/unaided/statement-plan.ts';
 import { oweLevels } from './debts.ts';
 import type { Kit } from './kit.ts';
@@ -37,14 +38,27 @@ export class Interruptions {
   /** Gives a statement that the engine must follow or stop at. */
   deal(part: Part, record: FetchedRecord, found: Interruption): Partial<LogBatch> | null {
     const { kit, onStray } = this.#parts;
-    if (found.kind === 'statement')
-      return kit.hasSource ? this.#level(found.change) : this.#withoutSource(part, found.change, found.isAmongRows);
+    if (found.kind === 'statement') {
+      const batch = kit.hasSource
+        ? this.#level(found.change)
+        : this.#withoutSource(part, found.change, found.isAmongRows);
+      if (batch) this.#meet(`${part}@${record.offset}`);
+      return batch;
+    }
     // A source that lacks the table has dropped it since.
     if (found.kind === 'unknown_table' && !kit.hasSource) throw cannotWrite(tableMissing(found.table));
     if (found.kind === 'unreadable') this.#park(part, record, found.table, found.error);
     if (found.kind === 'stray' && kit.hasSource) onStray(found.changes);
     else if (found.kind === 'stray') this.#park(part, record, found.table, STRAY);
     return null;
+  }
+
+  /** An operator's `resume` excuses one statement, which another agent may have gone past since. */
+  #meet(statement: string): void {
+    const { record, store } = this.#parts.kit;
+    if (record.value.statement === statement) return;
+    statementLedger(store).update({ state: 'done' });
+    record.update({ statement });
   }
 
   #park(part: Part, record: FetchedRecord, table: string | null, error: string): void {

@@ -27,6 +27,8 @@ const ownRecord = z.object({
   levels: z.array(z.tuple([z.string(), backfillSteps])).default([]),
   /** With no source and no `changes.database`: the one that the messages are of. */
   database: text.default(null),
+  /** The last message with a statement that the engine was given. */
+  statement: z.string().default(''),
   /** How many partitions each topic had. */
   partitions: z.array(z.tuple([z.string(), z.number()])).default([]),
 });

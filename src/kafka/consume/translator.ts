@@ -21,6 +21,8 @@ export interface TranslatorTerms {
   readonly selection: Selection;
   /** The source's, or else the target's. */
   tables(): Schemas;
+  /** The columns by which the table's rows are written. */
+  keyOf(table: string): readonly string[];
   /** Whether the partition's topic has others. */
   hasSiblings(part: Part): boolean;
   /** With no source and no `databases`: hears each change of database, and may throw. */
@@ -132,7 +134,7 @@ export class Translator {
     const { sourceDatabase, databases, hasSiblings } = this.#terms;
     const { table, changes, unknownColumns } = decoded;
     if (unknownColumns.length > 0 && !this.#noteDrift(table, unknownColumns, isFresh)) return STALE;
-    const key = this.#keyOf(table);
+    const key = this.#terms.keyOf(table);
     const stray = hasSiblings(part) ? this.#order.strayKind(part, record, table, key, changes) : null;
     if (sourceDatabase === null) {
       if (!isFresh && changes.some(({ after }) => hasUnfit(after))) return STALE;
@@ -143,12 +145,6 @@ export class Translator {
     const isOwn = databases !== null || (this.#database ?? sourceDatabase) === sourceDatabase;
     for (const change of changes) into.push(isOwn && !stray && this.#isSure(change) ? change : this.#doubted(change));
     return stray && { kind: 'stray', table, changes };
-  }
-
-  #keyOf(table: string): readonly string[] {
-    const { selection, tables } = this.#terms;
-    const primaryKey = tables().get(table)?.primaryKey ?? [];
-    return primaryKey.length > 0 ? primaryKey : (selection.rulesFor(table)?.key ?? []);
   }
 
   /** False while the columns may be ones that the table has just gained. */

@@ -87,6 +87,21 @@ describe.concurrent('agents in one group', () => {
     await rig.expectEqual(b);
   });
 
+  test('a statement that stops every agent is excused once, and the next stops them again', async () => {
+    await using rig = await newRig({ partitions: 2 });
+    const agents = await Promise.all([rig.start(), rig.start()]);
+    await rig.shared(...agents);
+    const value = JSON.stringify({ op: 't', source: { db: rig.source.name, table: 't' } });
+    for (let round = 0; round < 2; round++) {
+      await rig.send([{ partition: 0, value }]);
+      for (const agent of agents) expect((await rig.stopped(agent)).code).toBe('change_needs_person');
+      for (const agent of round === 0 ? agents : []) {
+        await agent.client.resume('main');
+        await agent.wait();
+      }
+    }
+  });
+
   test('stages and toggles hold for every agent, also for one that joins later', async () => {
     await using rig = await newRig({ hasSource: true, partitions: 4 });
     await rig.target.query('CREATE TABLE t (id INT PRIMARY KEY, v INT NOT NULL); INSERT INTO t VALUES (1, -1)');

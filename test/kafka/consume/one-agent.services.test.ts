@@ -188,9 +188,15 @@ describe.concurrent('with a source', () => {
     for (const id of [1, 2]) expect((await agent.cli('sync', 'main', 't', `id=${id}`)).code).toBe(0);
     await agent.kill();
     await rig.send(late);
+    const marks = "pipeline LIKE 'mark/%'";
+    await rig.target.query(
+      `UPDATE _tandem_lease SET receipt = receipt - 3600 WHERE ${marks} ORDER BY pipeline LIMIT 1`,
+    );
     await agent.launch();
     await agent.wait();
     expect(await rig.target.rows('SELECT * FROM renamed WHERE id < 3')).toEqual([[1, 101]]);
+    const left = `SELECT COUNT(*) FROM _tandem_lease WHERE ${marks}`;
+    await until('only the old mark to go', async () => (await rig.target.value(left)) === 1);
   });
 
   test('cascades, a TRUNCATE and a gap all end with the target equal', async () => {

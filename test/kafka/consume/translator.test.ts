@@ -23,6 +23,7 @@ function read(from: number, messages: Record<number, object>, sourceDatabase: st
     sourceDatabase,
     selection: selectTables({ tables: [{ pattern: '*', rules: DEFAULT_RULES }], schema: 'manual' }),
     tables: () => new Map([['t', SCHEMA]]),
+    keyOf: () => ['id'],
     hasSiblings: () => true,
   });
   translator.expect({ part: PART, from, records: [], next: 100 });
