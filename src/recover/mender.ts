@@ -118,6 +118,7 @@ export class Mender {
       } else if (mismatch.reason === 'rejected') stay(entry, 'failed', mismatch.error);
       else if (mismatch.reason === 'extra' && !mayDelete(entry, mismatch, order)) stay(entry, 'left', UNNAMED);
       else if (refusal || order.mode === 'look') stay(entry, 'failed', refusal);
+      else if (order.mode === 'dry_run' && mismatch.unfit) stay(entry, 'failed', mismatch.unfit);
       else if (order.mode === 'dry_run') outcomes.push(outcomeOf(entry, CHANGES[mismatch.reason]));
       else if (mismatch.misplaced && !arrived?.has(entry.keyId)) stay(entry, 'failed', UNARRIVED);
       else rewrites.push({ entry, mayDelete: mismatch.reason === 'extra' });

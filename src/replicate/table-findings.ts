@@ -5,7 +5,7 @@ import type { PipelineSettings } from '../change/settings.ts';
 import { findColumn, type SchemaColumn } from '../change/table.ts';
 import { inspectRoutes } from './routing-findings.ts';
 import type { Problem } from './status.ts';
-import { chooseKey, filledProblem, fitColumns, keyMisfit } from './table-fit.ts';
+import { chooseKey, filledProblem, fitColumns, hasUniqueKey, keyMisfit } from './table-fit.ts';
 
 /** Spells the statements that mend a finding, in the target's dialect. */
 export interface Remedies {
@@ -66,7 +66,7 @@ export async function inspectTables(
     }
     if (!to) continue;
     const misfit = keyMisfit(from, to, key);
-    if (misfit) find('error', misfit, remedies?.addUniqueKey(name, key));
+    if (misfit) find('error', misfit, hasUniqueKey(to, key) ? undefined : remedies?.addUniqueKey(name, key));
     const { drift, unfilled } = fitColumns(from, to, rules, settings);
     for (const column of unfilled) {
       const message = `Column ${column.name} of the target's table ${name} is NOT NULL with no default, and Tandem has no value for it.`;

@@ -50,20 +50,24 @@ export function chooseKey(source: TableSchema, rules: TableRules): readonly stri
 const FAMILIES: Partial<Record<ColumnKind, ColumnKind>> = { decimal: 'integer', timestamp: 'datetime', enum: 'text' };
 const family = ({ kind }: SchemaColumn) => FAMILIES[kind] ?? kind;
 
+export const hasUniqueKey = (table: TableSchema, key: readonly string[]): boolean =>
+  table.uniqueKeys.some((index) => sameNames(indexedColumns(index), key));
+
 /** Why the target cannot tell rows apart by this key, or null. */
 export function keyMisfit(source: TableSchema, target: TableSchema, key: readonly string[]): Problem | null {
-  const misfit = (cause: string): Problem => ({
+  const misfit = (cause: string, next: string): Problem => ({
     code: 'target_key_differs',
     message: `The target's table ${target.name} ${cause}.`,
-    next: `Give it the source's key, (${key.join(', ')}), or name a key that both have as \`tables.${target.name}.key\`.`,
+    next,
   });
-  if (!target.uniqueKeys.some((index) => sameNames(indexedColumns(index), key))) {
-    return misfit(`has no unique index on exactly (${key.join(', ')})`);
+  if (!hasUniqueKey(target, key)) {
+    const next = `Give it the source's key, (${key.join(', ')}), or name a key that both have as \`tables.${target.name}.key\`.`;
+    return misfit(`has no unique index on exactly (${key.join(', ')})`, next);
   }
   for (const name of key) {
     const [from, to] = [findColumn(source, name), findColumn(target, name)];
     if (from && to && family(from) !== family(to))
-      return misfit(`has key column ${name} as ${to.type}, not ${from.type}`);
+      return misfit(`has key column ${name} as ${to.type}, not ${from.type}`, `Make that column ${from.type}.`);
   }
   return null;
 }

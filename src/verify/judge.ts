@@ -7,7 +7,7 @@ import { ReadSize } from '../change/read-size.ts';
 import type { Runtime } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import { type KeyedShape, pick } from '../change/table.ts';
-import type { Row } from '../change/value.ts';
+import { type Row, unfitCause } from '../change/value.ts';
 import { Scope } from '../change/waiting.ts';
 import { showRow } from '../recover/show-row.ts';
 import type { CascadeWorker } from '../refresh/cascade-worker.ts';
@@ -46,6 +46,8 @@ export interface Mismatch {
   /** An `extra` row that the source has, but for another shard. */
   readonly misplaced: boolean;
   readonly error: string | null;
+  /** Why the source's row cannot be written as it is, whatever the target. */
+  readonly unfit: string | null;
   readonly sourceRow: ShownRow | null;
   readonly targetRow: ShownRow | null;
 }
@@ -240,6 +242,11 @@ function byHash({ key, fingerprint, mismatch }: Suspect, sourceHash: string | un
   return { key, fingerprint: `${fingerprint} ${sourceHash}`, mismatch: { ...mismatch, error } };
 }
 
+function unfitIn(row: Row): string | null {
+  const cause = row.map((cell) => cell && unfitCause(cell)).find(Boolean);
+  return cause ? `The source's row has no exact form: ${cause}` : null;
+}
+
 function suspect(comparison: Comparison, key: Key, share: Share | undefined, stored: Row | undefined): Suspect {
   const { name, columns, key: keyIndexes } = comparison.shape;
   const row = share === undefined || share === 'elsewhere' || share instanceof Fault ? null : comparison.cells(share);
@@ -255,6 +262,7 @@ function suspect(comparison: Comparison, key: Key, share: Share | undefined, sto
       reason: share instanceof Fault ? 'rejected' : !row ? 'extra' : stored ? 'different' : 'missing',
       misplaced: share === 'elsewhere',
       error,
+      unfit: row && unfitIn(row),
       sourceRow: row && showRow(columns, row),
       targetRow: stored ? showRow(columns, stored) : null,
     },

@@ -303,7 +303,7 @@ describe.concurrent('a replica set as the source', () => {
     expect(entry).toMatchObject({ key: { _id: '3' }, reason: 'rejected' });
     const shown = (await copy.agent.cli('dlq', 'show', String(entry.id))).stdout.replace(/\s+/g, ' ');
     expect(shown).toContain('the string at total does not fit decimal(12,2)');
-    expect(shown).not.toMatch(/0x04/);
+    expect(shown).not.toMatch(/0x04|It would insert/);
     expect((await copy.agent.status()).tables[0].drift).toEqual([]);
 
     await orders.updateOne({ _id: 3 }, { $set: { total: 7 } });

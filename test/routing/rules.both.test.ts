@@ -61,6 +61,7 @@ test('check names what is wrong with routes, renames and merged sources', async 
   for (const source of fleet.sources) await source.query('INSERT INTO plain (id) VALUES (7)');
   await fleet.sources[1].query('ALTER TABLE by_float MODIFY ref BIGINT');
   await fleet.target.query('CREATE TABLE b (pk INT, ref INT, s CHAR(3), f FLOAT, id INT NOT NULL)');
+  await fleet.target.query('CREATE TABLE unindexed (id CHAR(9) PRIMARY KEY)');
   const from = (table: string, match, column = 'id') => ({ shard_by: { table, match, column } });
   fleet.agent = await Agent.prepare(
     fleet.config({
@@ -90,7 +91,10 @@ test('check names what is wrong with routes, renames and merged sources', async 
     'table plain with the same key, such as id=7',
     '.`b` ADD UNIQUE (`pk`);',
     '.`b` MODIFY `id` int',
+    'unindexed has key column id as char(9)',
+    'Make that column int',
   ])
     expect(stdout.replace(/\s+/g, ' ')).toContain(words);
   expect(stdout).not.toContain('Table unindexed has no index');
+  expect(stdout).not.toContain('`unindexed` ADD UNIQUE');
 });
