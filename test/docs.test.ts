@@ -1,7 +1,9 @@
 import { existsSync, globSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
+import { parse, stringify } from 'yaml';
 import { loadConfig } from '../agent/config/config.ts';
+import { keyLine } from '../src/shipping/keys.ts';
 import { scratchFolder } from './support/scratch.ts';
 
 const root = join(import.meta.dirname, '..');
@@ -27,15 +29,27 @@ test('every link leads to a file, and the README lists every page', () => {
   expect(pages.slice(1).filter((page) => !read('README.md').includes(`(${page})`))).toEqual([]);
 });
 
-test('every example of a whole config loads', () => {
+test('every example of a config loads', () => {
   const examples = pages
     .flatMap((page) => matches(read(page), /```yaml\n([\s\S]*?)```/g))
-    .filter((text) => /\bsource:/.test(text));
-  expect(examples.length).toBeGreaterThan(2);
+    .filter((text) => !text.includes('scrape_configs:'));
+  expect(examples.length).toBeGreaterThan(15);
   for (const example of examples) {
-    const file = join(scratchFolder(), 'tandem.yaml');
-    writeFileSync(file, example.replaceAll('…', 'cdc@db'));
-    const env = Object.fromEntries(matches(example, /\$\{(\w+)/g).map((name) => [name, 'secret']));
-    expect(loadConfig(file, env).pipelines.length, example).toBeGreaterThan(0);
+    const folder = scratchFolder();
+    writeFileSync(join(folder, 'tandem.yaml'), completed(example.replaceAll('…', 'cdc@db')));
+    writeFileSync(join(folder, 'ship.key'), keyLine(Buffer.alloc(32, 7)));
+    const env = Object.fromEntries(matches(example, /\$\{(\w+)/g).map((name) => [name, 'a-long-enough-secret']));
+    expect(() => loadConfig(join(folder, 'tandem.yaml'), env), example).not.toThrow();
   }
 });
+
+/** Some examples show only a few settings, of the file or of a pipeline. */
+function completed(example: string): string {
+  const given = parse(example);
+  const pipeline = { source: 'mysql://cdc@db1/shop', target: 'mysql://cdc@db2/shop' };
+  if (given.pipelines || given.shipping || given.parity) return example;
+  const isOfFile = ['alerts', 'http', 'state_dir'].some((setting) => setting in given);
+  return stringify(
+    isOfFile ? { ...given, pipelines: { pipeline } } : { pipelines: { shop: { ...pipeline, ...given } } },
+  );
+}

@@ -42,7 +42,7 @@ test('each kind of difference is named by its path, once for all items', () => {
   expect(diff('\ufeff{ "a":"\\u00e9", "b":1 }\r\n', '{"b":1,"a":"é"}')).toEqual([]);
 });
 
-test('numbers are compared exactly, whatever their spelling', () => {
+test('numbers are compared exactly, whatever their spelling', async () => {
   const kinds = (a: string, b: string) => diff(`{"n":${a}}`, `{"n":${b}}`).join();
   expect(kinds('9007199254740993', '9007199254740992')).toBe('changed n');
   expect(kinds('0.10000000000000000001', '0.1')).toBe('changed n');
@@ -53,7 +53,7 @@ test('numbers are compared exactly, whatever their spelling', () => {
   expect(kinds('9007199254740993.0', '9.007199254740993e15')).toBe('');
   const [shown] = differences(contentWith(), '[18446744073709551615]', '[-0.00123456789012345678901]');
   expect([shown.old, shown.new]).toEqual(['18446744073709551615', '-0.00123456789012345678901']);
-  fc.assert(
+  await fc.assert(
     fc.property(fc.bigInt({ min: -(10n ** 30n), max: 10n ** 30n }), fc.jsonValue(), (big, other) => {
       const [parsedOther, parsed] = parseJson(`[${JSON.stringify(other)},${big}]`) as [unknown, number];
       expect(JSON.stringify(parsedOther)).toBe(JSON.stringify(other));
@@ -136,7 +136,7 @@ test('an unordered array is a multiset, under the rules of its items', () => {
   expect(lists(many, many.with(7, { x: 23 }).reverse())).toEqual(['changed l[].x']);
 });
 
-test('with every array unordered, two values differ exactly when their sorted forms do', () => {
+test('with every array unordered, two values differ exactly when their sorted forms do', async () => {
   const content = contentWith({ unordered: true });
   const sorted = (value) => {
     if (Array.isArray(value)) return `[${value.map(sorted).sort()}]`;
@@ -151,7 +151,7 @@ test('with every array unordered, two values differ exactly when their sorted fo
     ),
   }));
   const reversed = (one) => (Array.isArray(one) ? one.map(reversed).reverse() : one);
-  fc.assert(
+  await fc.assert(
     fc.property(value, value, (a, b) => {
       expect(differences(content, [a], [b]).length === 0).toBe(sorted(a) === sorted(b));
       expect(differences(content, [a, b], reversed([a, b]))).toEqual([]);

@@ -40,16 +40,16 @@ test("the hash of a key is Java's", () => {
   ]);
 });
 
-test('raising a ramp only ever moves keys from old to new', () => {
+test('raising a ramp only ever moves keys from old to new', async () => {
   const moves = (key: string) =>
     Array.from({ length: 101 }, (_, percent) => pathOf(bucketOf(key), percent)[0]).join('');
-  fc.assert(
+  await fc.assert(
     fc.property(fc.string({ unit: 'grapheme' }), (key) => /^o+n+$/.test(moves(key))),
     { seed: 1 },
   );
 });
 
-test('a bookmark gives each change once, however the log is cut and wherever reading starts again', () => {
+test('a bookmark gives each change once, however the log is cut and wherever reading starts again', async () => {
   const transactions = fc.array(fc.array(fc.constantFrom('a', 'b'), { minLength: 1, maxLength: 6 }), { maxLength: 8 });
   const size = fc.integer({ min: 1, max: 5 });
   const runs = fc.array(fc.record({ gathered: size, most: size, takes: size }), { maxLength: 8 });
@@ -70,5 +70,5 @@ test('a bookmark gives each change once, however the log is cut and wherever rea
     }
     expect(published).toEqual(log.flat());
   });
-  fc.assert(property, { seed: 1, numRuns: 500 });
+  await fc.assert(property, { seed: 1, numRuns: 500 });
 });

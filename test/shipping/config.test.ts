@@ -15,7 +15,7 @@ function load(text: string) {
 
 test("the page's examples load", () => {
   const page = readFileSync(join(import.meta.dirname, '../../docs/shipping.md'), 'utf8');
-  const [server, site] = [...page.matchAll(/```ya?ml\n([\s\S]*?)```/g)].map(([, text]) => load(text));
+  const [server, site] = [...page.matchAll(/```yaml\n([\s\S]*?)```/g)].map(([, text]) => load(text));
   expect(server.shipping.feeds).toMatchObject([{ name: 'shop', retentionMs: 7 * 86_400_000 }]);
   expect(site.pipelines).toMatchObject([{ changes: { kind: 'shipped', feed: 'shop', mode: 'both' } }]);
 });

@@ -56,7 +56,7 @@ const refusalOf = (bytes: Buffer, keys = [KEY], expected = EXPECTED) =>
 const noise = (rows: number, bytes: number) =>
   Array.from({ length: rows }, (_, id) => change(null, [`${id}`, randomBytes(bytes).toString('latin1')]));
 
-test('every cell comes back as it was', () => {
+test('every cell comes back as it was', async () => {
   const bytes = fc.uint8Array({ maxLength: 300, size: 'max' }).map((array) => Buffer.from(array).toString('latin1'));
   const cell = fc.oneof(bytes, fc.constantFrom(null, '', 'same', INVALID_ENUM));
   const row = fc.option(fc.tuple(cell, cell));
@@ -68,7 +68,7 @@ test('every cell comes back as it was', () => {
     for (const one of given) encoder.add(one, 0);
     expect(decodeChanges(encoder.take(), [SHAPE])).toEqual(given);
   });
-  fc.assert(property, { seed: 9, numRuns: 200 });
+  await fc.assert(property, { seed: 9, numRuns: 200 });
 });
 
 test('a large transaction is read in bounded records, and only its last one ends it', async () => {

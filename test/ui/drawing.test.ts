@@ -13,7 +13,7 @@ import { KEYS } from '../../ui/keys.ts';
 const text = fc.string({ unit: fc.constantFrom(...'ab  한글漢🎁é\x1b\n\u202e\u200b\\"─'), maxLength: 80 });
 const width = fc.integer({ min: 2, max: 60 });
 
-test('any text fills its cells exactly, and holds nothing that a terminal obeys', () => {
+test('any text fills its cells exactly, and holds nothing that a terminal obeys', async () => {
   const property = fc.property(fc.array(text), width, (pieces, cells) => {
     const drawn = pad(pieces, cells)
       .map((span) => span.text)
@@ -21,7 +21,7 @@ test('any text fills its cells exactly, and holds nothing that a terminal obeys'
     expect(stringWidth(drawn)).toBe(cells);
     expect(drawn).not.toMatch(/[\p{Cc}\p{Cf}]/u);
   });
-  fc.assert(property, { seed: 1 });
+  await fc.assert(property, { seed: 1 });
 });
 
 test("the bundle's quick way to measure text agrees with the library", () => {
@@ -29,13 +29,13 @@ test("the bundle's quick way to measure text agrees with the library", () => {
   expect(everyCharacter.filter((one) => quickWidth(one) !== stringWidth(one))).toEqual([]);
 });
 
-test('wrapping loses nothing', () => {
+test('wrapping loses nothing', async () => {
   const property = fc.property(text, width, (whole, cells) => {
     const lines = wrap(whole, cells);
     expect(lines.join('')).toBe(visible(whole));
     for (const line of lines) expect(stringWidth(line)).toBeLessThanOrEqual(cells);
   });
-  fc.assert(property, { seed: 1 });
+  await fc.assert(property, { seed: 1 });
 });
 
 test('values that differ never look the same', () => {

@@ -364,7 +364,7 @@ describe('any input', () => {
   const damaged = (text, [at, length, insert]) =>
     text.slice(0, at % text.length) + insert + text.slice((at % text.length) + length);
 
-  test('the parser accepts what JSON.parse does, and reads it alike', () => {
+  test('the parser accepts what JSON.parse does, and reads it alike', async () => {
     const property = fc.property(fc.json({ stringUnit: 'grapheme' }), damage, (json, harm) => {
       for (const text of [json, damaged(json, harm).toWellFormed()]) {
         let expected: unknown;
@@ -374,10 +374,10 @@ describe('any input', () => {
         expect(native(tryJson(utf8Bytes(text))), text).toEqual(expected);
       }
     });
-    fc.assert(property, RUNS);
+    await fc.assert(property, RUNS);
   });
 
-  test('no message makes a decoder throw, and every cell is bytes', () => {
+  test('no message makes a decoder throw, and every cell is bytes', async () => {
     const types = `bigint unsigned|bit|year|decimal(20,2)|float|double|date|time(3)|datetime(6)|timestamp|char(9)|varchar(9) euckr|binary(3)|point|enum(a,b)|set(a,,b)|json`;
     const schema = table(Object.fromEntries(types.split('|').map((type, index) => [`c${index}`, type])));
     const odd = [
@@ -402,6 +402,6 @@ describe('any input', () => {
         expect(after.filter((one) => !isCell(one))).toEqual([]);
       }
     });
-    fc.assert(property, RUNS);
+    await fc.assert(property, RUNS);
   });
 });
