@@ -11,6 +11,7 @@ import { History } from './history.ts';
 import { ParityService } from './parity/service.ts';
 import type { Runner } from './pipeline/runner.ts';
 import { Supervisor } from './pipeline/supervisor.ts';
+import { notForTopics } from './publish/faults.ts';
 import { startPublisher } from './publish/publisher.ts';
 import { type ServiceContext, ServiceSlot } from './service.ts';
 import { ShippingService } from './shipping/service.ts';
@@ -96,12 +97,7 @@ export class Agent {
     return this.control(name, (runner) => {
       if (runner instanceof Supervisor) return action(runner);
       if (runner instanceof DownloadRunner) throw onlyDownloads(name);
-      throw new Fault({
-        kind: 'fatal',
-        code: 'not_for_topics',
-        message: `Pipeline ${name} publishes to a topic, which cannot be read back by key, so it has no sweep, repair or stages.`,
-        next: 'Use those on the pipeline that consumes the topic.',
-      });
+      throw notForTopics(name);
     });
   }
 

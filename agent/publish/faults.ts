@@ -32,3 +32,11 @@ export function withPipelineName(fault: Fault, name: string): Fault {
     .replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${name}\``);
   return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
 }
+
+export const notForTopics = (name: string) =>
+  new Fault({
+    kind: 'fatal',
+    code: 'not_for_topics',
+    message: `Pipeline ${name} publishes to a topic, which cannot be read back by key, so it has no sweep, repair or stages.`,
+    next: 'Use those on the pipeline that consumes the topic.',
+  });

@@ -45,7 +45,10 @@ describe.concurrent('a pipeline that publishes', () => {
     ]);
     const { stdout } = await agent.cli('status');
     expect(stdout).toMatch(/main +streaming[\s\S]*Role +leader\n +Published 10 messages, over 1 partition/);
-    expect((await agent.cli('verify', 'main')).stderr).toContain('cannot be read back');
+    const refusal = { code: 2, stderr: expect.stringContaining('cannot be read back') };
+    expect(await agent.cli('verify', 'main')).toMatchObject(refusal);
+    await agent.kill();
+    expect(await agent.cli('verify')).toMatchObject(refusal);
   });
 
   test('partitions by a chosen column, and moves a row whose column changes', async () => {

@@ -17,6 +17,7 @@ export function inProcess(file: string): Verifier {
   return {
     isAgent: false,
     pipelines: [...runs.keys()],
+    publishers: config.pipelines.filter((one) => !('targets' in one)).map(({ settings }) => settings.name),
     progress: async (name) => runs.get(name)?.progress() ?? null,
     verify(name, request, signal) {
       const scope = request.table === null ? 'every table' : `table ${request.table}`;

@@ -3,7 +3,9 @@ import { Fault } from '../../../src/change/fault.ts';
 import { Scope } from '../../../src/change/waiting.ts';
 import { DEFAULT_CONFIG } from '../../config/places.ts';
 import { type VerifyReport, type VerifyRequest, verifyPipeline } from '../../control/api/sweep.ts';
+import type { PipelineStatus } from '../../control/api.ts';
 import { ControlClient, ControlFault } from '../../control/client.ts';
+import { notForTopics } from '../../publish/faults.ts';
 import { unknownPipeline } from '../../unknown-pipeline.ts';
 import { attach, here, localPlaces } from '../attach.ts';
 import { EXIT, type Exit, type GlobalOptions, report } from '../command.ts';
@@ -18,14 +20,27 @@ export interface VerifyOptions extends GlobalOptions {
 /** A running agent, or this process in its place. */
 export interface Verifier extends Disposable {
   readonly isAgent: boolean;
+  /** Those that can be verified. */
   readonly pipelines: readonly string[];
+  readonly publishers: readonly string[];
   readonly progress: ReadProgress;
   verify(pipeline: string, request: VerifyRequest, signal: AbortSignal): Promise<VerifyReport>;
 }
 
+const NO_PIPELINES = new Fault({
+  kind: 'fatal',
+  code: 'unknown_pipeline',
+  message: 'This config has no pipeline to verify.',
+  next: 'For a parity check, run `tandem parity`.',
+});
+
 export async function verify(options: VerifyOptions, only: string | undefined): Promise<Exit> {
   using verifier = await findVerifier(options);
-  if (only !== undefined && !verifier.pipelines.includes(only)) throw unknownPipeline(only, verifier.pipelines);
+  // With nothing to compare, there must be no answer of "equal".
+  const first = only ?? verifier.pipelines[0] ?? verifier.publishers[0];
+  if (first === undefined) throw NO_PIPELINES;
+  if (verifier.publishers.includes(first)) throw notForTopics(first);
+  if (!verifier.pipelines.includes(first)) throw unknownPipeline(first, verifier.pipelines);
   const request = { table: options.table ?? null, repair: options.repair ?? false };
   const all: VerifyReport[] = [];
   // In turn, as pipelines often share their servers.
@@ -54,10 +69,7 @@ async function findVerifier(options: GlobalOptions): Promise<Verifier> {
   const local = options.config === undefined && options.socket === undefined ? localPlaces(here()) : null;
   try {
     const client = local ? new ControlClient(local.socket) : await attach(options);
-    return throughAgent(
-      client,
-      (await client.status()).pipelines.map(({ name }) => name),
-    );
+    return throughAgent(client, (await client.status()).pipelines);
   } catch (error) {
     const file = options.config ?? (local && existsSync(DEFAULT_CONFIG) ? DEFAULT_CONFIG : null);
     const isAbsent = error instanceof ControlFault && error.code === 'no_agent';
@@ -66,10 +78,11 @@ async function findVerifier(options: GlobalOptions): Promise<Verifier> {
   }
 }
 
-function throughAgent(client: ControlClient, pipelines: readonly string[]): Verifier {
+function throughAgent(client: ControlClient, all: readonly PipelineStatus[]): Verifier {
   return {
     isAgent: true,
-    pipelines,
+    pipelines: all.filter(({ publishing }) => !publishing).map(({ name }) => name),
+    publishers: all.filter(({ publishing }) => publishing).map(({ name }) => name),
     async progress(name, signal) {
       const status = (await client.status(signal)).pipelines.find((pipeline) => pipeline.name === name);
       return status?.sweep.running ?? null;
