@@ -41,6 +41,18 @@ describe.concurrent('an outbox relay', () => {
       expect((await agent.json(...words)).error.code).toBe('not_for_outbox');
   });
 
+  test('spells UUID and INET columns as the application sees them, and leaves other bytes alone', async () => {
+    const columns = 'id UUID PRIMARY KEY, k UUID, payload BINARY(16), v4 INET4, v6 INET6';
+    await using site = await sites.site(`CREATE TABLE outbox (${columns})`, 1);
+    const agent = await site.start({ outbox: { ...COLUMNS, headers: { v4: 'v4', v6: 'v6' } } });
+    await site.db.query(`INSERT INTO outbox VALUES (UUID(), UUID(), 'sixteen bytes...', '10.0.0.0', '2001:db8:0:0:1::'),
+      (UUID(), '0190a1b2-c3d4-7e5f-8a00-000000000000', 'of plain letters', '0.0.0.0', '::ffff:1.2.3.4')`);
+    await agent.wait();
+    const rows = await site.db.rows('SELECT id, k, CAST(payload AS CHAR), v4, v6 FROM outbox ORDER BY v4 DESC');
+    const messages = await site.read();
+    expect(messages.map(({ key, value, headers: { id, v4, v6 } }) => [id, `${key}`, `${value}`, v4, v6])).toEqual(rows);
+  });
+
   test('publishes each row once and in order, through kill -9 in its first copy, a takeover and a new column', async () => {
     const rows = `INSERT INTO outbox (k, payload) SELECT n % 20, CONCAT(n, REPEAT('.', 1500)) FROM ${numbers(4000)}`;
     await using server = await Server.start([], 'mariadb');

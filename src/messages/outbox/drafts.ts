@@ -9,6 +9,7 @@ import { showRow } from '../../recover/show-row.ts';
 import { cascadeRecord } from '../../state/records.ts';
 import { isJsonObject, jsonAsText, readJson } from './exact-json.ts';
 import { type OutboxSettings, outboxColumns } from './settings.ts';
+import { speltAsText, uuidText } from './spelt-bytes.ts';
 
 const cells = z.array(z.string().nullable()).readonly();
 
@@ -52,6 +53,7 @@ export function drafterFor(
   outbox: OutboxSettings,
   topic: string,
   parameters: readonly string[] | null,
+  typeOf: (column: string) => string | undefined = () => undefined,
 ): Drafter {
   const indexOf = (name: string) => {
     const index = columnIndex(shape, name);
@@ -66,6 +68,7 @@ export function drafterFor(
   const idAt = outbox.id === null ? (shape.key[0] as number) : indexOf(outbox.id);
   const named = new Map(outboxColumns(outbox).map((name) => [name, indexOf(name)]));
   const bound = parameters?.map(indexOf);
+  const types = shape.columns.map(({ name, kind }) => (kind === 'binary' ? typeOf(name) : undefined));
   const keyColumns = pick(shape.columns, shape.key);
 
   const draft = (row: Row, timeUs: number): Draft => {
@@ -73,7 +76,10 @@ export function drafterFor(
     const read = (name: string | null): Bytes | null => {
       const index = name === null ? -1 : (named.get(name) ?? -1);
       const cell = row[index] ?? null;
-      const bytes = cell === null ? null : asMessageBytes(shape.columns[index] as Column, cell);
+      const bytes =
+        cell === null
+          ? null
+          : (speltAsText(types[index], cell) ?? asMessageBytes(shape.columns[index] as Column, cell));
       if (bytes === undefined) flaws.push(`Column ${name} has a value with no sure form in UTF-8.`);
       return bytes ?? null;
     };
@@ -129,9 +135,7 @@ function idText(column: Column, cell: Bytes | null): string | null {
   if (cell === null) return null;
   if (column.kind === 'text') return decodeText(cell, column.charset) ?? displayValue(column, cell);
   if (column.kind !== 'binary' || cell.length !== 16) return displayValue(column, cell);
-  return Buffer.from(cell, 'latin1')
-    .toString('hex')
-    .replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
+  return uuidText(cell);
 }
 
 function headersIn(json: Bytes | null): (readonly [Bytes, Bytes | null])[] | null {

@@ -2,7 +2,7 @@ import type { Change } from '../../change/change-log.ts';
 import type { Provenance } from '../../change/envelope.ts';
 import { Fault } from '../../change/fault.ts';
 import { type Key, keyId, keyOf } from '../../change/key.ts';
-import { type KeyedShape, pick } from '../../change/table.ts';
+import { findColumn, type KeyedShape, pick } from '../../change/table.ts';
 import type { Row } from '../../change/value.ts';
 import { chunks, together } from '../../change/waiting.ts';
 import type { Composer, Kit, Replayed } from '../publish/kit.ts';
@@ -108,7 +108,9 @@ export class Relay implements Composer {
 
   #drafterFor(shape: KeyedShape): Drafter {
     const { outbox, query } = this.#parts;
-    const drafter = this.#drafters.get(shape) ?? drafterFor(shape, outbox, this.#kit.topic, query?.parameters ?? null);
+    const { source, topic } = this.#kit;
+    const typeOf = (name: string) => findColumn(source.catalog.tables.get(shape.name) ?? { columns: [] }, name)?.type;
+    const drafter = this.#drafters.get(shape) ?? drafterFor(shape, outbox, topic, query?.parameters ?? null, typeOf);
     this.#drafters.set(shape, drafter);
     return drafter;
   }
