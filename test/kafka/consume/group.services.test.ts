@@ -53,29 +53,24 @@ describe.concurrent('agents in one group', () => {
     await frozen.wait();
     const standby = await rig.start();
     await rig.shared(frozen, standby);
+    await rig.target.query(`CREATE TABLE writers (id BIGINT);
+      CREATE TRIGGER see AFTER UPDATE ON t FOR EACH ROW INSERT INTO writers VALUES (CONNECTION_ID())`);
     using blocker = await rig.target.session();
     await blocker.query('BEGIN; SELECT * FROM t FOR UPDATE');
     await rig.write([[1, 2]]);
-    await rig.until(frozen, 'the first write to be stuck', ({ queued_bytes }) => queued_bytes > 0);
-    const { queued_bytes: one } = await frozen.status();
-    await rig.write([[1, 3]]);
-    await rig.until(frozen, 'the second to wait behind it', ({ queued_bytes }) => queued_bytes > one);
-    frozen.signal('SIGSTOP');
     const waiting = "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'";
-    await rig.target.query(`KILL ${await until('its statement', () => rig.target.value(waiting))}`);
-    await blocker.query('ROLLBACK');
-    await rig.write([[1, null]]);
+    const connection = await until('its write to be stuck', () => rig.target.value(waiting));
+    frozen.signal('SIGSTOP');
     await rig.shared(standby);
-    await rig.expectEqual(standby);
-
-    await rig.target.query(
-      'CREATE TABLE seen (v INT); CREATE TRIGGER see AFTER INSERT ON t FOR EACH ROW INSERT INTO seen VALUES (new.v)',
-    );
+    // Its write now goes through, and the first thing that it does on waking would be to commit.
+    await blocker.query('ROLLBACK');
     frozen.signal('SIGCONT');
     await until('it to notice', () => frozen.output.includes('partition_lost'));
     await rig.shared(frozen, standby);
     await rig.expectEqual(frozen);
-    expect(await rig.target.rows('SELECT * FROM seen')).toEqual([]);
+    const writers = (await rig.target.rows('SELECT id FROM writers')).flat();
+    expect(writers).toHaveLength(1);
+    expect(writers).not.toContain(connection);
   });
 
   test('an agent that cannot reach the target leaves its partitions to the others', async () => {
