@@ -20,7 +20,13 @@ async function twoAgents(signal: AbortSignal) {
   const { address } = db;
   const catalog = new MysqlCatalog(new Pool(address, 1, signal));
   const shape = { ...(await catalog.describe()).get('t'), key: [0], copied: [0, 1], routing: [] };
-  const writing = { address, catalog, stamp: { commitTime: null, appliedTime: null }, oldTool: {}, signal };
+  const writing = {
+    address,
+    catalog,
+    stamp: { commitTime: null, appliedTime: null },
+    oldTool: { stampColumn: null },
+    signal,
+  };
   const agent = async (name: string) => {
     const rows = new PartitionRows(address, 'main', () => {}, signal);
     const marks = new SharedMarks(address, 'main', 1, signal);
