@@ -1,9 +1,10 @@
-import { Fault } from '../../src/change/fault.ts';
+import { Fault, isFault } from '../../src/change/fault.ts';
 import type { Finding } from '../../src/change/finding.ts';
 import { noSource } from '../../src/change/no-source.ts';
 import { Scope } from '../../src/change/waiting.ts';
 import { describeKafka } from '../../src/kafka/address.ts';
 import { Brokers } from '../../src/kafka/consume/brokers.ts';
+import { readCommits } from '../../src/kafka/consume/commits.ts';
 import type { MysqlAddress } from '../../src/mysql/address.ts';
 import { Pool } from '../../src/mysql/pool.ts';
 import { inspectPairs } from '../../src/mysql/preflight/preflight.ts';
@@ -16,6 +17,7 @@ import { unaidedOrigin } from '../pipeline/origins/unaided.ts';
 import { agree } from './agreement.ts';
 import { START_OVER } from './faults.ts';
 import { GroupRun } from './group-run.ts';
+import { groupName } from './kit.ts';
 import type { KitTerms } from './open-kit.ts';
 import { ProducerWatch } from './producer-watch.ts';
 import { consumingStatus } from './status.ts';
@@ -39,7 +41,17 @@ export function kafkaOrigin(config: SourceConfig, changes: KafkaChanges, context
     ],
     details() {
       const [first, ...others] = [...runs].sort(([a], [b]) => a - b).map(([, run]) => run);
-      return first ? { consuming: consumingStatus([first, ...others]) } : {};
+      return first?.kit.topics.parts.length ? { consuming: consumingStatus([first, ...others]) } : {};
+    },
+    async hasRunElsewhere({ database }, shard, signal) {
+      const brokers = new Brokers(given.cluster, context.runtime.log, signal);
+      const group = groupName(given, config.settings.name, database, shard);
+      // What keeps Kafka from answering is a finding already, or passes.
+      const commits = await brokers
+        .bounds()
+        .then(({ ends }) => readCommits(brokers, group, ends.keys()))
+        .catch((error: unknown) => (isFault(error, 'transient') ? null : Promise.reject(error)));
+      return commits?.values().some(({ remark }) => remark?.written) ?? false;
     },
     agree: async () => void (await Promise.all(runs.values().map(agree))),
   };

@@ -46,12 +46,13 @@ export async function inspectPipeline(config: CopyConfig, hasRun: boolean, signa
   const renames = new Renames(settings);
   const reports: TableReport[] = [];
   const isKnown = !source || (await source.describe().catch(explain));
-  for (const address of isKnown ? targets : []) {
+  for (const [index, address] of isKnown ? targets.entries() : []) {
+    const shard = { index, count: targets.length };
     const target = renames.catalog(catalogOf(address));
     await target.describe().catch(explain);
     const report = await inspectTables(settings, source ?? unstamped(target, settings.stamp), target, {
       hasSource: source !== null,
-      hasRun,
+      hasRun: hasRun || Boolean(await origin.hasRunElsewhere?.(address, shard, scope.signal).catch(explain)),
       shards: targets.length,
       remedies: mysqlRemedies(address.database, renames.naming),
     }).catch(explain);

@@ -82,4 +82,6 @@ export interface Origin {
   details?(): PipelineDetails;
   /** Where other agents share the pipeline: returns once they too have this one's stages and toggles. */
   agree?(): Promise<void>;
+  /** Whether such an agent has run it, so that a filled target is no stranger's. */
+  hasRunElsewhere?(target: MysqlAddress, shard: Shard, signal: AbortSignal): Promise<boolean>;
 }

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { syncRows } from '../../../agent/control/api/force-sync.ts';
-import type { Agent } from '../../support/agent.ts';
+import { Agent } from '../../support/agent.ts';
 import { until } from '../../support/until.ts';
 import { range, useRigs } from './rig.ts';
 
@@ -51,6 +51,8 @@ describe.concurrent('agents in one group', () => {
     await rig.write([[1, 1]]);
     const frozen = await rig.start();
     await frozen.wait();
+    await using newcomer = await Agent.prepare(rig.config());
+    expect(await newcomer.cli('check')).toMatchObject({ code: 0 });
     const standby = await rig.start();
     await rig.shared(frozen, standby);
     await rig.target.query(`CREATE TABLE writers (id BIGINT);
