@@ -81,7 +81,9 @@ function checkSchema(field: Fields) {
     const stated = typeof consumers === 'object' ? consumers : {};
     const mirror = stated.mirror ?? ('url' in fresh ? null : fresh);
     const canWatch = mirror !== null && !sameBrokers(old, mirror);
-    if (consumers && !canWatch) refuse('consumers', 'needs a mirror: the URL of the topic on the other cluster.');
+    if (stated.mirror && !canWatch)
+      refuse('consumers', 'has its mirror on the cluster of old, so no group would move.');
+    else if (consumers && !canWatch) refuse('consumers', 'needs a mirror: the URL of the topic on the other cluster.');
     const watch = canWatch && consumers !== false;
     return {
       settings: {

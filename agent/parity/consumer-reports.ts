@@ -46,7 +46,9 @@ async function openWatch({ old, consumers, settings }: CheckConfig, runtime: Run
   throw new Fault({
     kind: 'fatal',
     code: 'consumers_not_watched',
-    message: `The check ${settings.name} watches no move between two clusters.`,
+    message: watch
+      ? `The two topics of the check ${settings.name} are on one cluster, so no group would move.`
+      : `The check ${settings.name} watches no move between two clusters.`,
     next: 'Set consumers.mirror to the URL of the mirrored topic on the new cluster.',
   });
 }

@@ -38,6 +38,7 @@ test.each([
   [{ new: 'http://{id}/x' }, 'must be a URL'],
   [{ new: 'http://user:hunter2@b/x' }, 'login under headers'],
   [{ new: 'kafka://a/other', consumers: true }, 'needs a mirror'],
+  [{ consumers: { mirror: 'kafka://a/other' } }, 'on the cluster of old'],
   [{ window: '0' }, 'at least 100ms'],
   [{ max_silence: '1s' }, 'as long as the window'],
   [{ since: 'yesterday' }, 'must be a time'],

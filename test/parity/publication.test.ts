@@ -128,6 +128,17 @@ test('findings do not depend on partition counts, the pace of reading, or restar
   await fc.assert(property, { seed: 3, numRuns: 60 });
 });
 
+test.each([1, 100])('an old message that only shares an id is no repeat, read %i at a time', async (perFetch) => {
+  const rig = new Rig(1, 1, { ignore: ['at'], tolerance: { sent: '1s' } });
+  rig.old.perFetch = () => perFetch;
+  for (const id of [1, 2]) for (const side of [rig.old, rig.new]) side.send(id, id, { total: 5, at: 0, sent: 0 });
+  rig.old.send(1, 1, { total: 5, at: 9, sent: 9 });
+  rig.old.send(2, 2, { total: 6, at: 0, sent: 0 });
+  await rig.once();
+  const { old_repeats } = rig.store.record.counts;
+  expect([rig.findings, rig.ids('unreadable'), old_repeats]).toEqual([{ unreadable: 1 }, [2], 1]);
+});
+
 test('a key in two partitions is scattered; with no key, only unpartitioned topics have an order', async () => {
   const split = new Rig(1, 2);
   for (const id of [1, 2]) split.old.send(id, 8);

@@ -104,6 +104,11 @@ export class Content {
     return [...found.values()];
   }
 
+  /** Whether one side's two messages are the same one, sent twice. A value with a tolerance may be made anew each time. */
+  isResent(first: Message, second: Message): boolean {
+    return compare(first.document, second.document, this.#root).every(({ trail }) => trail.place.tolerance);
+  }
+
   /** Under any guard, only changed values are shown: a field that came, went or took another type may be a guarded one that moved. */
   #show(value: Json | undefined, { kind, trail }: Difference, secrets: readonly string[]): string | null {
     if (value === undefined) return null;

@@ -65,6 +65,13 @@ export class Partners {
     return typeof message === 'object' ? message : null;
   }
 
+  /** As `take`, but it stays at hand. */
+  async peek(position: Position): Promise<Message | null> {
+    const message = await this.take(position);
+    if (message) this.keep(position, message);
+    return message;
+  }
+
   async #fetch({ partition, offset }: Position): Promise<TopicMessage | undefined> {
     for (;;) {
       const [slice] = await this.#reader.fetch(new Map([[partition, offset]]), {

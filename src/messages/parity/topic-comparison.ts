@@ -8,6 +8,7 @@ import { Partners } from './partners.ts';
 import { otherSide, type Side } from './report.ts';
 
 const SETTLE_MS = 500;
+const SHARED_ID = 'an earlier, different message has this id, so it cannot be paired; add a field to `id`';
 
 /** Compares two topics. */
 export class TopicComparison implements Comparison {
@@ -68,7 +69,7 @@ export class TopicComparison implements Comparison {
     const { store, runtime } = this.#context;
     const { side } = feed;
     const entries: (() => void)[] = [];
-    const seen = new Set<string>();
+    const seen = new Map<string, Message>();
     let [messages, latestMs] = [0, 0];
     for (const raw of chunk) {
       const { partition, offset, timeMs } = raw;
@@ -88,8 +89,9 @@ export class TopicComparison implements Comparison {
         const fields = this.#content.exposures(message);
         entries.push(() => countFields(store, 'exposed', arrival, fields));
       }
-      entries.push(seen.has(message.id) ? () => this.#ledger.repeat(arrival) : await this.#entry(message, arrival));
-      seen.add(message.id);
+      const earlier = seen.get(message.id);
+      entries.push(earlier ? await this.#repeat(message, arrival, earlier) : await this.#entry(message, arrival));
+      if (!earlier) seen.set(message.id, message);
     }
     store.commit(() => {
       const { record } = store;
@@ -110,7 +112,7 @@ export class TopicComparison implements Comparison {
       this.#partners[side].keep(arrival, message);
       return () => this.#ledger.open(id, arrival);
     }
-    if (first.side === side || first.state === ID_STATE.paired) return () => this.#ledger.repeat(arrival);
+    if (first.side === side || first.state === ID_STATE.paired) return this.#repeat(message, arrival, null);
     const partner = await this.#partners[otherSide(side)].take(first);
     const [old, fresh] = side === 'old' ? [message, partner] : [partner, message];
     const pairing = {
@@ -118,6 +120,19 @@ export class TopicComparison implements Comparison {
       lane: this.#laneOf((old ?? message).key, side === 'old' ? arrival.partition : first.partition),
     };
     return () => this.#ledger.pair(first, arrival, pairing);
+  }
+
+  /** An old message that only shares an earlier one's id is no repeat: passing over it would hide its loss. */
+  async #repeat(message: Message, arrival: Arrival, inChunk: Message | null): Promise<() => void> {
+    const { store } = this.#context;
+    if (arrival.side === 'old' && !arrival.quiet) {
+      const row = store.ids.find(message.id);
+      const isOld = row && (row.side === 'old' || row.state === ID_STATE.paired);
+      const first = isOld ? await this.#partners.old.peek(row) : inChunk;
+      if (first && !this.#content.isResent(first, message))
+        return () => store.count('unreadable', sampleOf(arrival, SHARED_ID));
+    }
+    return () => this.#ledger.repeat(arrival);
   }
 
   /** Order is that of one key within one of the old topic's partitions. With no key, only unpartitioned topics have one. */
