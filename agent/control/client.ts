@@ -164,7 +164,7 @@ export class ControlClient {
   }
 }
 
-export function noAgent(socketPath: string): ControlFault {
+function noAgent(socketPath: string): ControlFault {
   return new ControlFault('away', {
     code: 'no_agent',
     message: `No agent is running at ${socketPath}.`,

@@ -114,5 +114,5 @@ export function handleFailures(app: Hono, agent: Agent, next: string): void {
   });
 }
 
-export const failure = (c: Context, fault: Fault) =>
+const failure = (c: Context, fault: Fault) =>
   c.json<ErrorBody>({ error: problemOf(fault) }, STATUS_BY_CODE[fault.code] ?? 409);

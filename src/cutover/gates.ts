@@ -26,7 +26,7 @@ export interface Evidence {
   readonly sweep: { readonly rows: number; readonly differences: number } | null;
 }
 
-export const isForward = (from: Stage, to: Stage): boolean => STAGES.indexOf(to) > STAGES.indexOf(from);
+const isForward = (from: Stage, to: Stage): boolean => STAGES.indexOf(to) > STAGES.indexOf(from);
 
 export const stageAfter = (stage: Stage): Stage | null => STAGES[STAGES.indexOf(stage) + 1] ?? null;
 

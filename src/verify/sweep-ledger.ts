@@ -24,7 +24,6 @@ const tableRecord = z.object({
 });
 
 const summary = z.object({ endedMs: z.number(), rows: z.number(), differences: z.number(), uncompared: z.number() });
-export type Summary = z.infer<typeof summary>;
 
 const sweepRecord = z.object({
   /** Those of the sweep in progress. A request that comes meanwhile joins it. */

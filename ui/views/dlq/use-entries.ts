@@ -5,7 +5,7 @@ import { useQuery } from '../../hooks/use-query.ts';
 import { useSession } from '../../session.ts';
 
 /** However large the DLQ is, the console holds this many entries. */
-export const PAGE_SIZE = 200;
+const PAGE_SIZE = 200;
 const TYPING_PAUSE_MS = 80;
 
 /** `isWhole` is false while a search is still on its way through the DLQ. */
