@@ -16,8 +16,10 @@ has_node_24() { PATH=$PWD/node_modules/.bin:$PATH node -e 'process.exit(parseInt
 if [[ package-lock.json -nt node_modules/.package-lock.json ]] || ! has_node_24 2>/dev/null; then
   echo "Installing npm packages into node_modules" >&2
   [[ -w ${HOME:-} ]] || export npm_config_cache=$PWD/.tools/npm
-  # The packages that ask for a newer Node run on the one that comes with them.
-  npm install --no-save --include=dev --include=optional --no-audit --no-fund --no-engine-strict --loglevel=error >&2
+  # The packages that ask for a newer Node run on the one that comes with them. None needs its install script,
+  # and our own `prepare` would come back here and wait for the lock.
+  npm install --no-save --ignore-scripts --include=dev --include=optional \
+    --no-audit --no-fund --no-engine-strict --loglevel=error >&2
   touch node_modules/.package-lock.json
   has_node_24 || { echo "Tandem needs Node 24 on this system. Run: nvm install 24" >&2; exit 1; }
 fi
