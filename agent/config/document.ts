@@ -73,7 +73,8 @@ export function readDocument(file: string): ConfigDocument {
 
 function advise(code: ErrorCode, line: string): string {
   if (/(?! )\p{Zs}/u.test(line)) return 'It holds a no-break or other special space. Type a plain space there.';
-  if (code === 'UNEXPECTED_TOKEN' && line.includes('${'))
+  const isBareInBrackets = /\s[[{]/.test(line.replace(/["'][^"']*["']?/g, '').match(/^.*\$\{/)?.[0] ?? '');
+  if ((code === 'UNEXPECTED_TOKEN' && line.includes('${')) || (code === 'MISSING_CHAR' && isBareInBrackets))
     return 'Inside { } or [ ], quote a value that holds a variable.';
   return SYNTAX_ADVICE[code] ?? 'Check its indentation, quotes and brackets.';
 }

@@ -241,6 +241,7 @@ pipelines:
     ['no space after a colon', SHORTEST.replace('target: ', 'target:'), /:4: Not valid YAML/],
     ['an open quote', SHORTEST.replace('target: ', 'target: "'), /closing quote/],
     ['a variable in braces', 'pipelines: { a: { source: mysql://u:${P}@h/d } }', /quote a value that holds a variable/],
+    ['a variable in a list', 'target: { shards: [mysql://u:${P}@h/a, mysql://u:${P}@h/b] }', /quote a value that/],
     ['a bare glob', `${SHORTEST}    tables: [*_log]`, /:5: .*glob, put it in quotes/],
     ['a bare negation', `${SHORTEST}    tables: [a, !b]`, /:5: .*starts with !/],
     ['no tables', `${SHORTEST}    tables: []`, /:5: .*Leave it out to copy all/],

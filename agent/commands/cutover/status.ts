@@ -56,6 +56,6 @@ export function renderGates(gates: readonly GateStatus[], page: Page): string[] 
     const { label, value, needs } = describeGate(gate);
     const verdict = gate.passes ? page.paint('green', 'pass') : page.paint('red', 'FAIL');
     const table = gate.passes || gate.table === null ? '' : ` (${gate.table})`;
-    return `    ${verdict}  ${page.paint(null, `${label.padEnd(16)} ${value.padEnd(18)} needs ${needs}${table}`)}`;
+    return `    ${verdict}  ${page.paint(null, `${label.padEnd(16)} ${value.padEnd(19)} needs ${needs}${table}`)}`;
   });
 }
