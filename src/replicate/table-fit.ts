@@ -20,7 +20,7 @@ export function routingColumns({ shardBy }: TableRules): string[] {
 export function chooseKey(source: TableSchema, rules: TableRules): readonly string[] | Problem {
   const { name } = source;
   if (source.unsupported) {
-    const message = `Table ${name} cannot be copied: ${source.unsupported}`;
+    const message = `Table ${name} cannot be copied: ${source.unsupported}.`;
     return { code: 'table_unsupported', message, next: 'Leave it out of `tables` in the config.' };
   }
   const required = (column: string) => findColumn(source, column)?.nullable === false;

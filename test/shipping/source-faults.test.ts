@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { baseTables } from '../support/compare.ts';
 import { numbers, useServers } from '../support/pair.ts';
 import { FaultProxy } from '../support/proxy.ts';
 import { Server } from '../support/server.ts';
@@ -47,6 +48,32 @@ describe.concurrent('a feed', () => {
     await rig.expectEqual();
   });
 
+  test('that is behind misses no cascade whose key or parent has gone since, and no drop of a name with a dot', async () => {
+    const child = (name: string, parent: string) => `CREATE TABLE ${name} (id INT PRIMARY KEY,
+      CONSTRAINT ${name}_up FOREIGN KEY (id) REFERENCES ${parent} (id) ON DELETE CASCADE); INSERT INTO ${name} VALUES (1), (2);`;
+    await using rig = new Rig(
+      await servers.link(`CREATE TABLE root (id INT PRIMARY KEY); INSERT INTO root VALUES (1), (2);
+        ${child('t_freed', 'root')} ${child('t_grandchild', 't_freed')} ${child('t_early', 'root')}
+        ${child('renamed', 'root')} ${child('t_under_renamed', 'renamed')}
+        ${child('freed', 'root')} ${child('t_under_freed', 'freed')}
+        ${child('dropped', 'root')} ${child('t_under_dropped', 'dropped')}
+        CREATE TABLE \`t_v1.2\` LIKE root`),
+    );
+    await rig.serve({ tables: ['t*'] });
+    await (await rig.receive({ schema: 'mirror' })).wait();
+    await rig.source.query('ALTER TABLE t_early DROP FOREIGN KEY t_early_up');
+    await rig.site.wait();
+    await rig.server.stop();
+    expect(rig.server.output, 'a feed that keeps up has missed nothing').not.toContain('Copied a table');
+    await rig.source.query(`DELETE FROM root WHERE id = 1; RENAME TABLE root TO root2, renamed TO renamed2;
+      ALTER TABLE t_freed DROP FOREIGN KEY t_freed_up; ALTER TABLE freed DROP FOREIGN KEY freed_up;
+      SET foreign_key_checks = 0; DROP TABLE dropped; DROP TABLE \`t_v1.2\``);
+    await rig.server.launch();
+    const tables = (await baseTables(rig.source)).filter((name) => name.startsWith('t'));
+    await rig.expectEqual({ tables });
+    expect(await baseTables(rig.target)).toEqual(tables);
+  });
+
   test('loses no row to a cut within a transaction or to a logged statement, and holds a table that it cannot ship', async () => {
     await using rig = new Rig(await servers.link(`${T}; CREATE TABLE h LIKE t; INSERT INTO h VALUES (1, 1)`));
     const { source, target } = rig;
@@ -71,6 +98,8 @@ describe.concurrent('a feed', () => {
       INSERT INTO t VALUES (NEXTVAL(s) + 100, 0)`);
     await rig.expectEqual({ tables: ['t', 'n'] });
     expect((await rig.feed('a problem', ({ problem }) => problem)).problem.code).toBe('table_unsupported');
+    const { notices } = await rig.pipeline('the site to hear of it', ({ notices }) => notices.length > 0);
+    expect(notices).toMatchObject([{ code: 'feed_stalled', message: expect.stringContaining('cannot ship one of') }]);
     expect(await target.rows('SELECT * FROM h')).toEqual([[1, 1]]);
     await source.query('ALTER TABLE h DROP SYSTEM VERSIONING');
     await rig.expectEqual({ tables: ['t', 'n', 'h'] });

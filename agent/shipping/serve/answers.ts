@@ -34,7 +34,7 @@ function begin(
     nowMs: feed.runtime.nowMs(),
     tip: tip && { chain: tip.chain, sequence: tip.sequence },
     lagMs: feed.lagMs ?? 0,
-    trouble: (feed.trouble ?? feed.orders.snapshot.trouble)?.code ?? null,
+    trouble: feed.holdup,
     segment,
   };
   response.statusCode = status;

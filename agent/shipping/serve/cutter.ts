@@ -41,6 +41,8 @@ export class Cutter {
   #touched: Position;
   /** Up to here everything is in sealed segments, and nothing is owed. */
   #level: Position | null = null;
+  /** The source's head when the sieve last learnt its tables, which may be far ahead of the reader. */
+  #learntAt: Position;
   #waiters = 0;
   #relearntMs = 0;
   /** False in the middle of a transaction, or of a write. */
@@ -55,7 +57,7 @@ export class Cutter {
     this.#writer = new LogWriter(source.config, store, shelf, runtime);
     this.#disturbances = new Disturbances(source.log, position);
     this.#stops = new Stops(parts, this.#writer, this.#disturbances, (change) => this.#cut(change));
-    this.#position = this.#touched = position;
+    this.#position = this.#touched = this.#learntAt = position;
     this.#owesViews = store.record.owesViews;
   }
 
@@ -71,6 +73,7 @@ export class Cutter {
     using _ending = this.#ended;
     try {
       await this.#cut();
+      this.#learntAt = await source.log.head();
       for await (const batch of source.log.read(this.#position, sieve.wants, scope.signal)) {
         this.#isAtRest = false;
         await this.#take(batch, scope.signal);
@@ -112,7 +115,9 @@ export class Cutter {
       sieve.owe(sieve.tables);
     }
     if (schemaChange) {
-      sieve.learn(await source.catalog.describe());
+      const wasForeseen = source.log.covers(this.#learntAt, position);
+      await this.#learn();
+      if (wasForeseen) sieve.doubtCascades(schemaChange);
       if (sieve.statement(schemaChange)) {
         const effects = schemaChange.effects.map((effect) =>
           effect.action === 'alter' ? { refilled: [], ...effect } : effect,
@@ -130,12 +135,18 @@ export class Cutter {
     onBatch(batch, shipped.length);
   }
 
+  async #learn(): Promise<void> {
+    const { source, sieve } = this.parts;
+    sieve.learn(await source.catalog.describe());
+    this.#learntAt = await source.log.head();
+  }
+
   async #betweenTransactions({ position, ageMs }: LogBatch, signal: AbortSignal): Promise<void> {
     const { source, sieve, runtime } = this.parts;
     this.#position = position;
     if (sieve.owed.size > 0 && ageMs < CAUGHT_UP_MS && runtime.nowMs() - this.#relearntMs > RELEARN_MS) {
       this.#relearntMs = runtime.nowMs();
-      sieve.learn(await source.catalog.describe());
+      await this.#learn();
     }
     const point = this.#stops.position;
     if (point === null && ageMs < CAUGHT_UP_MS) await this.#stops.open(this.#touched, signal);

@@ -15,7 +15,7 @@ import { Cutter } from './cutter.ts';
 import { Nonces } from './nonces.ts';
 import { Orders } from './orders.ts';
 import { Shelf } from './shelf.ts';
-import { Sieve, selectedBy } from './sieve.ts';
+import { Sieve, selectedBy, unsupportedProblem } from './sieve.ts';
 import { Sites } from './sites.ts';
 import { FeedSource } from './source.ts';
 
@@ -61,6 +61,12 @@ export class Feed {
     if (!this.#heard) return null;
     const silenceMs = this.runtime.nowMs() - this.#heard.atMs;
     return Math.round(this.#heard.ageMs + (silenceMs > QUIET_MS ? silenceMs : 0));
+  }
+
+  /** The code of whatever keeps rows from sites. Answers are not encrypted, so they name no table. */
+  get holdup(): string | null {
+    const fault = this.trouble ?? this.orders.snapshot.trouble ?? this.orders.mend.trouble;
+    return fault?.code ?? this.cutter?.parts.sieve.unsupported.map(unsupportedProblem)[0]?.code ?? null;
   }
 
   async run(signal: AbortSignal): Promise<void> {

@@ -81,9 +81,9 @@ export class Sieve {
       .map(({ name }) => name);
   }
 
-  /** Another database's table is `database.table`, which a glob would take. */
+  /** Another database's table is `database.table`, which a glob would take. One of ours may have been dropped since. */
   readonly isOurs = (table: string): boolean =>
-    this.#isSelected(table) && (!table.includes('.') || this.#schemas.has(table));
+    this.#isSelected(table) && (!table.includes('.') || this.#schemas.has(table) || this.shipped.has(table));
 
   readonly wants = (table: string): boolean => this.isOurs(table) || this.blindDependents(table).length > 0;
 
@@ -151,6 +151,19 @@ export class Sieve {
       else if (!this.#schemas.has(table)) this.shipped.delete(table);
     }
     return ships;
+  }
+
+  /**
+   * For a statement that had run before the tables were last learnt. The rows before it were judged by foreign keys
+   * that it had already dropped or renamed, so a cascade from outside the feed may have gone unseen.
+   */
+  doubtCascades({ effects }: SchemaChange): void {
+    for (const effect of effects) {
+      const dropsKeys = effect.action === 'alter' && effect.droppedConstraints.length > 0;
+      if (dropsKeys && this.isOurs(effect.table)) this.owe([effect.table]);
+      if (dropsKeys || effect.action === 'rename' || effect.action === 'drop')
+        for (const table of tablesOf(effect)) this.owe(this.#dependents(table, true));
+    }
   }
 
   #mayCascade({ shape, before, after, skipsCascades }: Change): boolean {

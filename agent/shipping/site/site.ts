@@ -134,7 +134,10 @@ export class Site {
     const code = this.downloader?.heard?.answer.trouble;
     const stalled = {
       code: 'feed_stalled',
-      message: `The feed at ${this.given.url} is held up by ${code}, so changes or a snapshot may be late.`,
+      message:
+        code === 'table_unsupported'
+          ? `The feed at ${this.given.url} cannot ship one of its tables, so that is missing or out of date here.`
+          : `The feed at ${this.given.url} is held up by ${code}, so changes or a snapshot may be late.`,
       next: 'See `tandem status` on its server.',
     };
     const { trouble } = this;
