@@ -43,6 +43,8 @@ export interface StatementRunner extends Pick<SchemaEditor, 'complete' | 'drop' 
   obstacleTo(change: SchemaChange): Promise<string | null>;
   /** Why the rows of these tables may come to differ from the source's if the statement is not run, or null. */
   whyNeeded(change: SchemaChange, schemas: Schemas): Promise<string | null>;
+  /** Whether it defines a foreign key that changes rows. */
+  addsCascade(change: SchemaChange): boolean;
   run(change: SchemaChange): Promise<void>;
   /** Runs what the statement does to wanted views. Gives a sentence if the target refuses. */
   runOnViews(change: SchemaChange, wants: (view: string) => boolean): Promise<string | null>;

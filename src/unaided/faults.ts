@@ -39,6 +39,14 @@ export const cascadeUnfollowed = ({ child, parent }: ForeignKey): Problem => ({
   next: NAME_A_SOURCE,
 });
 
+export const cascadeHidden = ({ child, parent }: ForeignKey): Fault =>
+  new Fault({
+    kind: 'fatal',
+    code: 'cascade_needs_source',
+    message: `Rows of table ${child} change with their parent in ${parent}, and that with its own parent, which no log shows. Tandem can follow that only through a copy of ${parent}.`,
+    next: `Leave ${child} out of \`tables\`, or add ${parent} to them and start over.`,
+  });
+
 export const partialUnfollowed = (table: string): Fault =>
   new Fault({
     kind: 'fatal',

@@ -12,6 +12,8 @@ const ledgerRecord = z.object({
   fingerprint: z.string().default(''),
   /** Tables that the source has dropped and the target has kept. */
   dropped: z.array(z.string()).readonly().default([]),
+  /** Tables outside the pipeline that the log has shown to cascade from others. */
+  outsideChildren: z.array(z.string()).readonly().default([]),
 });
 
 export type StatementState = z.infer<typeof ledgerRecord>['state'];

@@ -1,8 +1,9 @@
 import type { Catalog, StatementRunner } from '../change/catalog.ts';
 import type { SchemaChange, TableEffect } from '../change/change-log.ts';
 import { isScratchName, type Selection } from '../change/selection.ts';
-import { findColumn, type TableSchema } from '../change/table.ts';
+import { type ForeignKey, findColumn, type TableSchema } from '../change/table.ts';
 import type { Image } from '../state/image-codec.ts';
+import { actingKeys } from './cascade-rules.ts';
 
 /** How the target follows one statement. `effects` are those on selected tables that it takes on. */
 export type Plan =
@@ -29,6 +30,14 @@ export function effectsOf(change: SchemaChange, { selection, target }: PlanFacts
   );
 }
 
+/** A foreign key whose parent, a table outside the pipeline, is renamed. Its cascades would be lost from then on. */
+export function orphanedKey({ effects }: SchemaChange, { selection, target }: PlanFacts): ForeignKey | undefined {
+  const left = effects.flatMap((effect) =>
+    effect.action === 'rename' && !isScratchName(effect.table) && !selection.rulesFor(effect.from) ? effect.from : [],
+  );
+  return actingKeys(target.tables, selection).find(({ parent }) => left.includes(parent));
+}
+
 /** Whether the same tables exist afterwards, so that only their rows may show that it has run. */
 export function tradesRows(effects: readonly TableEffect[]): boolean {
   const renames = effects.filter((effect) => effect.action === 'rename');
@@ -53,6 +62,8 @@ export async function planStatement(change: SchemaChange, facts: PlanFacts): Pro
     const need = await runner.whyNeeded({ ...change, effects }, target.tables);
     return need ? stop(mirrors ? need : `${need}, and \`schema: manual\` alters no table`) : byTable(own);
   };
+  const orphan = orphanedKey(change, facts);
+  if (orphan) return stop(`foreign key ${orphan.name} of table ${orphan.child} must follow its parent to the new name`);
   if (effects.every(({ action }) => action === 'drop' || action === 'truncate')) return byTable(effects);
   if (isOnlineSwap(change.effects, isOurs)) return byTable([]);
 

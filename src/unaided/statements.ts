@@ -10,11 +10,20 @@ import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 import type { Survey } from '../replicate/survey.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { actingKeys } from './cascade-rules.ts';
 import type { ClashRetries } from './clash-retries.ts';
-import { needsPerson, statementFailed } from './faults.ts';
+import { cascadeHidden, needsPerson, statementFailed } from './faults.ts';
 import type { Owing } from './owing.ts';
 import { type Bookkeeper, type StatementState, statementLedger } from './statement-ledger.ts';
-import { effectsOf, outdates, type PlanFacts, planStatement, tablesOf, tradesRows } from './statement-plan.ts';
+import {
+  effectsOf,
+  orphanedKey,
+  outdates,
+  type PlanFacts,
+  planStatement,
+  tablesOf,
+  tradesRows,
+} from './statement-plan.ts';
 
 export interface StatementParts {
   readonly settings: PipelineSettings;
@@ -43,6 +52,11 @@ export class Statements {
   }
 
   async follow(batch: LogBatch, book: Bookkeeper, signal: AbortSignal): Promise<void> {
+    await this.#pass(batch, book, signal);
+    if (batch.schemaChange) this.#refuseHiddenCascades(batch.schemaChange);
+  }
+
+  async #pass(batch: LogBatch, book: Bookkeeper, signal: AbortSignal): Promise<void> {
     const { store, progress, clashes, checkpoints, survey, gate, ports, owing } = this.#parts;
     const { position, schemaChange: change, unloggedRows } = batch;
     const { count, state } = book.meet(position);
@@ -79,7 +93,26 @@ export class Statements {
   }
 
   #isForeign(change: SchemaChange): boolean {
-    return !change.database && !change.changesViews && effectsOf(change, this.#facts).length === 0;
+    if (change.database || change.changesViews || orphanedKey(change, this.#facts)) return false;
+    return effectsOf(change, this.#facts).length === 0;
+  }
+
+  /** A cascade that passes through a table outside the pipeline leaves no trace in the log or on the target. */
+  #refuseHiddenCascades(change: SchemaChange): void {
+    const { store, selection, runner, ports } = this.#parts;
+    const ledger = statementLedger(store);
+    const known = ledger.value.outsideChildren;
+    // The list only grows, so that statements can be read again.
+    const added = change.effects
+      .filter(({ table }) => !selection.rulesFor(table) && !known.includes(table))
+      .filter((effect) => (effect.action === 'rename' ? known.includes(effect.from) : runner.addsCascade(change)))
+      .map(({ table }) => table);
+    const outsideChildren = [...known, ...added];
+    if (added.length > 0) ledger.update({ outsideChildren });
+    const hidden = actingKeys(ports.target.catalog.tables, selection).find(
+      ({ parent }) => outsideChildren.includes(parent) && !selection.rulesFor(parent),
+    );
+    if (hidden) throw cascadeHidden(hidden);
   }
 
   /** Gives what has happened to the target's tables. */

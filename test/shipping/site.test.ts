@@ -89,6 +89,16 @@ describe.concurrent('a site', () => {
     await site.client.resync('main', null);
     await rig.expectEqual();
     expect((await site.status()).receiving.hashes).toMatchObject({ verdict: 'match', matched: 3 });
+
+    // Its own foreign key would go on naming the old table, and cascade no more.
+    await source.query(`CREATE TABLE c (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES w (id) ON DELETE CASCADE);
+      INSERT INTO c VALUES (1), (2); RENAME TABLE w TO w2`);
+    expect((await rig.pipeline('a stop', ({ state }) => state === 'stopped')).problem.code).toBe('change_needs_person');
+    await target.query('RENAME TABLE w TO w2');
+    await site.client.resume('main');
+    await site.wait();
+    await source.query('DELETE FROM w2 WHERE id = 1');
+    await rig.expectEqual();
   });
 
   test('stops at 410, and resync removes what was deleted meanwhile, while a new site gets a new snapshot', async () => {

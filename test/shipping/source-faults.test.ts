@@ -57,6 +57,7 @@ describe.concurrent('a feed', () => {
         ${child('renamed', 'root')} ${child('t_under_renamed', 'renamed')}
         ${child('freed', 'root')} ${child('t_under_freed', 'freed')}
         ${child('dropped', 'root')} ${child('t_under_dropped', 'dropped')}
+        CREATE TABLE t_a LIKE root; INSERT INTO t_a VALUES (1), (2); ${child('t_under_moved', 't_a')}
         CREATE TABLE \`t_v1.2\` LIKE root`),
     );
     await rig.serve({ tables: ['t*'] });
@@ -67,8 +68,11 @@ describe.concurrent('a feed', () => {
     expect(rig.server.output, 'a feed that keeps up has missed nothing').not.toContain('Copied a table');
     await rig.source.query(`DELETE FROM root WHERE id = 1; RENAME TABLE root TO root2, renamed TO renamed2;
       ALTER TABLE t_freed DROP FOREIGN KEY t_freed_up; ALTER TABLE freed DROP FOREIGN KEY freed_up;
-      SET foreign_key_checks = 0; DROP TABLE dropped; DROP TABLE \`t_v1.2\``);
+      RENAME TABLE t_a TO t_b; RENAME TABLE t_b TO t_c;
+      SET foreign_key_checks = 0; DROP TABLE dropped; DROP TABLE \`t_v1.2\`; SET foreign_key_checks = 1`);
     await rig.server.launch();
+    await rig.site.wait();
+    await rig.source.query('DELETE FROM t_c WHERE id = 1');
     const tables = (await baseTables(rig.source)).filter((name) => name.startsWith('t'));
     await rig.expectEqual({ tables });
     expect(await baseTables(rig.target)).toEqual(tables);

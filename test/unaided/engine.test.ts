@@ -223,3 +223,19 @@ test('a cascade spares a row that has just moved to another parent', async () =>
   );
   await link.expectEqual();
 });
+
+test('a cascade from a table outside the pipeline is followed, and a rename or a further parent of that stops it', async () => {
+  await using link = await servers.link();
+  const cascade = (parent: string) => `FOREIGN KEY (id) REFERENCES ${parent} (id) ON DELETE CASCADE`;
+  await link.ship(`CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE t (id INT PRIMARY KEY, CONSTRAINT up ${cascade('p')});
+    INSERT INTO p VALUES (1), (2), (3); INSERT INTO t SELECT id FROM p; DELETE FROM p WHERE id = 1;
+    RENAME TABLE p TO q; DELETE FROM q WHERE id = 2`);
+  await link.launch({ tables: ['t'] });
+  expect((await link.stopped()).message).toContain('foreign key up of table t must follow its parent');
+  await link.target.query(`SET foreign_key_checks = 0; ALTER TABLE t DROP FOREIGN KEY up, ADD ${cascade('q')}`);
+  await link.agent.client.resume('main');
+  await link.expectEqual({ tables: ['t'] });
+
+  await link.ship(`CREATE TABLE g LIKE q; INSERT INTO g VALUES (3); ALTER TABLE q ADD ${cascade('g')}; DELETE FROM g`);
+  expect((await link.stopped()).code).toBe('cascade_needs_source');
+});

@@ -1,6 +1,6 @@
 import type { Schemas } from '../../../src/change/catalog.ts';
 import type { Change, SchemaChange, TableEffect, WholeChange } from '../../../src/change/change-log.ts';
-import { selectTables } from '../../../src/change/selection.ts';
+import { isScratchName, selectTables } from '../../../src/change/selection.ts';
 import { DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { columnIndex, type ForeignKey, type TableSchema, type TableShape } from '../../../src/change/table.ts';
 import { parseScript } from '../../../src/mysql/ddl/script.ts';
@@ -146,6 +146,10 @@ export class Sieve {
     if (!ships || movesRows) this.owe(changed.filter(this.isOurs), 'withheld');
     // A site may compute other values, or replay no statement at all.
     else this.owe(alters.filter(({ changes }) => changes !== 'nothing').map(({ table }) => table));
+    // A site that does not get a rename needs the foreign keys that have followed it.
+    const renames = ships ? [] : effects.filter((effect) => effect.action === 'rename');
+    const keys = renames.flatMap(({ from, table }) => (isScratchName(from) ? [] : (this.#cascades.get(table) ?? [])));
+    this.owe(keys.map(({ child }) => child).filter(this.isOurs), 'withheld');
     for (const { action, table } of ships ? effects : []) {
       if (action !== 'drop') this.shipped.add(table);
       else if (!this.#schemas.has(table)) this.shipped.delete(table);

@@ -139,9 +139,12 @@ export class Importer {
   }
 
   async *#follow(logged: SchemaChange): AsyncGenerator<Step> {
-    const { settings, feedTables } = this.#parts;
+    const { settings, feedTables, tables } = this.#parts;
     const change = await feedTables.confine(logged);
-    yield [STEPS_PER_ENTRY, { schemaChange: forSite(change, this.#selection, settings.schema === 'mirror') }];
+    yield [
+      STEPS_PER_ENTRY,
+      { schemaChange: forSite(change, this.#selection, settings.schema === 'mirror', tables.tables) },
+    ];
     feedTables.release(change);
   }
 

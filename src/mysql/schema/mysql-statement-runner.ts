@@ -9,7 +9,7 @@ import { hasErrno, ServerFault } from '../errors.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { Collations } from './collations.ts';
 import { MysqlSchemaEditor, type SchemaEditorOptions } from './mysql-schema-editor.ts';
-import { whyNeeded } from './omission.ts';
+import { addsCascade, whyNeeded } from './omission.ts';
 import { replayStatement } from './replay.ts';
 import { NO_SUCH_TABLE } from './table-definition.ts';
 import { openForDdl } from './target-session.ts';
@@ -68,6 +68,8 @@ export class MysqlStatementRunner implements StatementRunner {
   whyNeeded(change: SchemaChange, schemas: Schemas): Promise<string | null> {
     return whyNeeded(change, schemas, this.#options);
   }
+
+  addsCascade = addsCascade;
 
   async run(change: SchemaChange): Promise<void> {
     const script = parseScript(change.script);

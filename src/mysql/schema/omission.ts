@@ -51,6 +51,13 @@ function countCascades(tokens: readonly Token[]): number {
   return keywords.split(' REFERENCES ').filter((key) => / ON (DELETE|UPDATE) (CASCADE|SET)\b/.test(key)).length;
 }
 
+function tokensOf(change: SchemaChange): Token[] {
+  const script = parseScript(change.script);
+  return script.action === 'run' ? [...tokenize(script.sql, { ...script, sqlMode: BigInt(script.sqlMode) })] : [];
+}
+
+export const addsCascade = (change: SchemaChange): boolean => countCascades(tokensOf(change)) > 0;
+
 function columnsDefinedBy(tokens: readonly Token[]) {
   const cursor = new Cursor(tokens);
   cursor.seek('TABLE');
@@ -88,9 +95,7 @@ async function changedValues(
 
 /** Why the target's rows may come to differ from the source's if this statement is not run there, or null. */
 export async function whyNeeded(change: SchemaChange, schemas: Schemas, target: Target): Promise<string | null> {
-  const script = parseScript(change.script);
-  const syntax = script.action === 'run' ? { ...script, sqlMode: BigInt(script.sqlMode) } : null;
-  const tokens = syntax ? [...tokenize(syntax.sql, syntax)] : [];
+  const tokens = tokensOf(change);
   for (const effect of change.effects) {
     const schema = schemas.get(effect.table);
     if (!schema) continue;
