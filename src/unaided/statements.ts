@@ -104,6 +104,7 @@ export class Statements {
     const known = ledger.value.outsideChildren;
     // The list only grows, so that statements can be read again.
     const added = change.effects
+      .filter(({ action }) => action !== 'drop' && action !== 'truncate')
       .filter(({ table }) => !selection.rulesFor(table) && !known.includes(table))
       .filter((effect) => (effect.action === 'rename' ? known.includes(effect.from) : runner.addsCascade(change)))
       .map(({ table }) => table);
