@@ -121,7 +121,12 @@ function advise(
     const command = `tandem dlq list ${name} --table ${shellWord(open.table ?? '')}`;
     return { next: 'Settle the open mismatches, or discard those that should stand.', command };
   }
-  if (failing('clean_sweep')) return { next: 'Get a clean sweep in this stage.', command: `tandem verify ${name}` };
+  const sweep = failing('clean_sweep');
+  if (sweep) {
+    // With nothing open, differences were mended since or discarded, and no sweep clears the discarded ones.
+    const discarded = sweep.value ? ' Discarded rows still count, so allow for them in gates.max_mismatches.' : '';
+    return { next: `Get a clean sweep in this stage.${discarded}`, command: `tandem verify ${name}` };
+  }
   const time = failing('time_in_verify', 'time_in_shadow');
   if (time) return { next: `Wait ${formatDuration(time.threshold - (time.value ?? 0))}, then move it.`, command: move };
   if (failing('rows_checked')) return { next: 'Wait until more rows have been checked, then move it.', command: move };
