@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { type Fields, PIPELINE_NAME, section } from './fields.ts';
 import { keyFileSchema, pemFileSchema } from './shipping-key-file.ts';
 
-export const SHIPPED_MODES = ['both', 'download', 'import'] as const;
+const SHIPPED_MODES = ['both', 'download', 'import'] as const;
 
 export interface ShippedChanges {
   readonly kind: 'shipped';

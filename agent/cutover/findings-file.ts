@@ -3,7 +3,7 @@ import { Fault } from '../../src/change/fault.ts';
 import { BadValue } from '../config/mistake.ts';
 import { readText } from '../config/read-text.ts';
 import type { CutoverTable, OldFinding } from '../control/api/cutover.ts';
-import { parseExactJson } from './exact-json.ts';
+import { parseExactJson } from '../text/json-keys.ts';
 
 type KnownTable = Pick<CutoverTable, 'name' | 'target_name' | 'key'>;
 

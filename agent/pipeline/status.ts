@@ -27,6 +27,23 @@ export const NEVER_RAN: RunStatus = {
   notices: [],
 };
 
+/** For a pipeline that has no database to read back. */
+export const NO_CHECKS = {
+  breakers: [],
+  checks: {
+    enabled: false,
+    delay_ms: 0,
+    behind_ms: 0,
+    matched: 0,
+    mismatched: 0,
+    inconclusive: 0,
+    unverified: 0,
+    suggested_delay_ms: null,
+  },
+  sweep: { running: null, last: null },
+  repair: { on: false, in_file: false, braked: [], repaired: 0 },
+};
+
 const STATES_WORST_FIRST: readonly PipelineState[] = [
   'stopped',
   'retrying',

@@ -8,7 +8,7 @@ import type { RunStatus } from '../../src/replicate/pipeline.ts';
 import { type Problem, problemOf, type TableStatus } from '../../src/replicate/status.ts';
 import type { PublishingStatus } from '../control/api/publish.ts';
 import type { PipelineStatus } from '../control/api.ts';
-import { NEVER_RAN } from '../pipeline/status.ts';
+import { NEVER_RAN, NO_CHECKS } from '../pipeline/status.ts';
 import { formatDuration } from '../text/quantities.ts';
 import type { Publisher } from './publisher.ts';
 import { rampStatus, relayOf } from './ramp.ts';
@@ -16,22 +16,6 @@ import { isForceSyncOn } from './sync.ts';
 
 /** A mirror that takes this long is stuck. */
 const LONGEST_WAIT_MS = 300_000;
-
-const NO_CHECKS = {
-  breakers: [],
-  checks: {
-    enabled: false,
-    delay_ms: 0,
-    behind_ms: 0,
-    matched: 0,
-    mismatched: 0,
-    inconclusive: 0,
-    unverified: 0,
-    suggested_delay_ms: null,
-  },
-  sweep: { running: null, last: null },
-  repair: { on: false, in_file: false, braked: [], repaired: 0 },
-};
 
 const ROLES = {
   leading: 'leader',

@@ -1,4 +1,5 @@
 import { crc32 } from 'node:zlib';
+import { murmur2 } from '../change/murmur2.ts';
 import type { ShardBy } from '../change/settings.ts';
 import type { Bytes } from '../change/value.ts';
 
@@ -23,18 +24,4 @@ export function shardOf(rule: ShardBy, value: Bytes, count: number): number | nu
     case 'ranges':
       return rule.bounds.filter((bound) => (numeric ? BigInt(bound) <= BigInt(value) : bound <= value)).length;
   }
-}
-
-/** With the seed that Kafka's Java client uses. */
-export function murmur2(bytes: Buffer): number {
-  const mix = (value: number) => Math.imul(value, 0x5bd1e995);
-  const tail = bytes.length % 4;
-  let hash = 0x9747b28c ^ bytes.length;
-  for (let at = 0; at < bytes.length - tail; at += 4) {
-    const word = mix(bytes.readInt32LE(at));
-    hash = mix(hash) ^ mix(word ^ (word >>> 24));
-  }
-  if (tail > 0) hash = mix(hash ^ bytes.readUIntLE(bytes.length - tail, tail));
-  hash = mix(hash ^ (hash >>> 13));
-  return hash ^ (hash >>> 15);
 }

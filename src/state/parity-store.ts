@@ -26,7 +26,6 @@ const sideRecord = z.object({
   /** Its messages that have no partner yet, and are not reported. */
   waiting: z.number().default(0),
 });
-export type SideRecord = z.infer<typeof sideRecord>;
 
 const checkRecord = z.object({
   /** Rises with each reset. */

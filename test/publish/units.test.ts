@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
 import { loadConfig } from '../../agent/config/config.ts';
 import { content } from '../../src/change/outlet.ts';
-import { murmur2 } from '../../src/kafka/publish/partitioner.ts';
+import { hashOf } from '../../src/kafka/publish/partitioner.ts';
 import { Bookmark, slices } from '../../src/messages/publish/bookmark.ts';
 import { bucketOf, pathOf } from '../../src/messages/ramp/path.ts';
 import { scratchFolder } from '../support/scratch.ts';
@@ -35,9 +35,7 @@ test.each([
 ])('%j is refused', (settings, advice) => expect(() => load(settings)).toThrow(advice));
 
 test("the hash of a key is Java's", () => {
-  expect([murmur2(content('foobar')), murmur2({ head: Buffer.from('a'), tail: 'bc' })]).toEqual([
-    -790332482, 479470107,
-  ]);
+  expect([hashOf(content('foobar')), hashOf({ head: Buffer.from('a'), tail: 'bc' })]).toEqual([-790332482, 479470107]);
 });
 
 test('raising a ramp only ever moves keys from old to new', async () => {

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { murmur2, shardOf } from '../../src/replicate/placement.ts';
+import { murmur2 } from '../../src/change/murmur2.ts';
+import { shardOf } from '../../src/replicate/placement.ts';
 import { Agent } from '../support/agent.ts';
 import { numbers, useServers } from '../support/pair.ts';
 import { Fleet } from './fleet.ts';

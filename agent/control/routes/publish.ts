@@ -1,8 +1,8 @@
 import type { Hono } from 'hono';
 import { z } from 'zod';
 import type { Agent } from '../../agent.ts';
-import { parseExactJson } from '../../cutover/exact-json.ts';
 import { askClearance, rampAnswer, releaseKey, setPercent, withRamp } from '../../publish/ramp.ts';
+import { parseExactJson } from '../../text/json-keys.ts';
 import { plural } from '../../text/quantities.ts';
 import { type ClearAnswer, MOST_RAMP_KEYS, type RampAnswer } from '../api/publish.ts';
 import type { ActionResult } from '../api.ts';

@@ -7,7 +7,7 @@ import type { State } from '../../../src/state/state.ts';
 import type { ShippedChanges } from '../../config/shipped-changes-schema.ts';
 import type { PipelineStatus } from '../../control/api.ts';
 import type { Runner } from '../../pipeline/runner.ts';
-import { NEVER_RAN } from '../../pipeline/status.ts';
+import { NEVER_RAN, NO_CHECKS } from '../../pipeline/status.ts';
 import { Site } from './site.ts';
 
 const LOOK_EVERY_MS = 25;
@@ -51,20 +51,8 @@ export class DownloadRunner implements Runner {
       notices: site.trouble ? [] : problems,
       dlq: { open: 0, oldest_age_ms: null },
       shards: [],
-      breakers: [],
       drills: [],
-      checks: {
-        enabled: false,
-        delay_ms: 0,
-        behind_ms: 0,
-        matched: 0,
-        mismatched: 0,
-        inconclusive: 0,
-        unverified: 0,
-        suggested_delay_ms: null,
-      },
-      sweep: { running: null, last: null },
-      repair: { ...OFF, braked: [], repaired: 0 },
+      ...NO_CHECKS,
       force_sync: { ...OFF, calls: 0, already_delivered: 0 },
       stage: 'live',
       stage_in_file: 'live',

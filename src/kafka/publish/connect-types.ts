@@ -29,7 +29,7 @@ export interface Codec {
 const UNAVAILABLE = '__debezium_unavailable_value';
 
 export const quote = (text: string): Bytes => utf8Bytes(JSON.stringify(text));
-export const base64 = (bytes: Bytes): Bytes => Buffer.from(bytes, 'latin1').toString('base64');
+const base64 = (bytes: Bytes): Bytes => Buffer.from(bytes, 'latin1').toString('base64');
 
 const named = (type: string, name: string, parameters?: Record<string, string>): ConnectSchema => ({
   type,

@@ -7,9 +7,9 @@ import { type Column, columnIndex, type KeyedShape, pick } from '../../change/ta
 import { type Bytes, INVALID_ENUM, type Row, unfitCause, utf8Bytes, utf8Text } from '../../change/value.ts';
 import { showRow } from '../../recover/show-row.ts';
 import { cascadeRecord } from '../../state/records.ts';
-import { isJsonObject, jsonAsText, readJson } from './exact-json.ts';
 import { type OutboxSettings, outboxColumns } from './settings.ts';
 import { speltAsText, uuidText } from './spelt-bytes.ts';
+import { isJsonObject, jsonAsText, readJson } from './verbatim-json.ts';
 
 const cells = z.array(z.string().nullable()).readonly();
 

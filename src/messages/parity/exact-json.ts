@@ -10,7 +10,7 @@ export interface JsonObject {
 }
 export type JsonType = 'null' | 'boolean' | 'number' | 'string' | 'array' | 'object';
 
-export const MAX_DEPTH = 100;
+const MAX_DEPTH = 100;
 const MAX_NUMBER_LENGTH = 1000;
 /** A double keeps any number this short that has no exponent. */
 const SAFE_LENGTH = 15;

@@ -2,10 +2,10 @@ import type { Received } from '../../change/outlet.ts';
 import { utf8Text } from '../../change/value.ts';
 import { abortable } from '../../change/waiting.ts';
 import { type Draft, keyOfFamily } from '../outbox/drafts.ts';
-import { isJsonObject, jsonAsText, readJson } from '../outbox/exact-json.ts';
 import type { KeyQueues } from '../outbox/key-queues.ts';
 import { RELAY_HEADER } from '../outbox/postman.ts';
 import type { RampSettings } from '../outbox/settings.ts';
+import { isJsonObject, jsonAsText, readJson } from '../outbox/verbatim-json.ts';
 import type { Kit } from '../publish/kit.ts';
 
 const LOOK_EVERY_MS = 50;
