@@ -87,7 +87,10 @@ export class Holdings {
     const checks = isChecked ? await readCommits(brokers, checkGroupOf(group), free) : new Map<Part, Commit>();
     // An agent that has stood still since it read a row must not take that from its successor.
     await membership.beat(topics.parts);
-    for (const part of free.filter((one) => membership.assigned.includes(one))) {
+    const ours = free.filter((part) => membership.assigned.includes(part));
+    // Its last owner may have been frozen since before the stage was left.
+    if (!isFenced) await this.#rows.revoke(ours);
+    for (const part of ours) {
       const [commit, row, check] = [commits.get(part), rows.get(part), checks.get(part)];
       const start = isFenced ? startOffset(part, commit, row, facts) : committedOffset(part, commit, facts);
       const checkStart = check ? committedOffset(part, check, facts) : start;

@@ -141,10 +141,8 @@ export class Teamwork {
     const { kit, claims, holdings, custody } = this.#parts;
     await holdings.takeAssigned();
     await custody.receive(signal);
-    for (const claim of claims.ready()) {
-      const state = kit.membership.assigned.includes(claim.part) ? 'reading' : 'leaving';
-      if (claim.state !== state) claim.state = state;
-    }
+    const assigned = new Set(kit.membership.assigned);
+    for (const claim of claims.ready()) claim.state = assigned.has(claim.part) ? 'reading' : 'leaving';
     await custody.dropLost(signal);
   }
 

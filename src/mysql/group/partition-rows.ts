@@ -12,7 +12,9 @@ import { quoteText } from '../sql.ts';
 import { digest, NO_GAP_LOCKS, named, ROWS } from './lease-rows.ts';
 
 const NO_SUCH_TABLE = 1146;
+const TABLE_DENIED = 1142;
 const DUPLICATE_KEY = 1062;
+const LET_GO = "holder = '', expires_at = UTC_TIMESTAMP(6)";
 const RENEW_EVERY_MS = 4000;
 
 const label = z.object({
@@ -135,8 +137,19 @@ export class PartitionRows {
   async release(parts: readonly string[]): Promise<void> {
     if (parts.length === 0) return;
     for (const part of parts) this.held.delete(part);
-    const sql = `UPDATE ${ROWS} SET holder = '', expires_at = UTC_TIMESTAMP(6) WHERE ${this.#ours(parts)}`;
+    const sql = `UPDATE ${ROWS} SET ${LET_GO} WHERE ${this.#ours(parts)}`;
     await this.#pool.use((connection) => connection.run(sql));
+  }
+
+  /** For a stage that writes nothing: stops an earlier holder that never let go, and otherwise only reads. */
+  revoke(parts: readonly string[]): Promise<void> {
+    const condition = `${this.#named(parts)} AND holder <> ''`;
+    return this.#pool.use(async (connection) => {
+      const held = await connection
+        .rows(`SELECT 1 FROM ${ROWS} WHERE ${condition}`)
+        .catch((error: unknown) => (hasErrno(error, NO_SUCH_TABLE, TABLE_DENIED) ? [] : Promise.reject(error)));
+      if (held.length > 0) await connection.run(`UPDATE ${ROWS} SET ${LET_GO} WHERE ${condition}`);
+    });
   }
 
   /** Throws if another has taken one. */

@@ -63,6 +63,8 @@ test('once a partition is taken, its last holder can neither write nor record an
   expect(await a.take('t:0', seen)).toBe(false);
   expect((await b.rows.read(['t:0'])).get('t:0')).toMatchObject({ agent: 'b', offset: 5 });
   await b.stream(2, 2);
+  await a.rows.revoke(['t:0']);
+  await expect(b.stream(2, 3)).rejects.toBe(PARTITION_LOST);
   expect(await stored()).toEqual([
     [1, 1],
     [2, 2],
