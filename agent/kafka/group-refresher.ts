@@ -31,7 +31,7 @@ interface Attempt {
 
 /** So few rows contend only with a refresh of the same ones, which a pause lets finish. */
 const FEW_ROWS = 8;
-const LONGEST_PAUSE_MS = 200;
+const LONGEST_TRY_MS = 2000;
 
 /**
  * Refreshes any row from any agent. A row that stands in for one of this agent's own messages is written as that
@@ -68,22 +68,26 @@ export class GroupRefresher implements Refreshing {
     const { runtime } = this.#parts.kit;
     const outcomes = new Map<string, RefreshOutcome>();
     const queue: (readonly RefreshItem[])[] = [request.items];
-    for (let losses = 0, items = queue.shift(); items; items = queue.shift()) {
+    for (let items = queue.shift(); items; items = queue.shift()) {
+      const [ticket, startMs] = [new Ticket(), runtime.nowMs()];
       try {
-        for (const [id, outcome] of await this.#try(writer, { ...request, items }, signal)) outcomes.set(id, outcome);
-        losses = 0;
+        const some = await this.#try(writer, { ...request, items }, ticket, signal);
+        for (const [id, outcome] of some) outcomes.set(id, outcome);
       } catch (error) {
         if (error !== CONTENDED) throw error;
-        const splits = ++losses > 1 && items.length > FEW_ROWS;
+        // With no ticket it has only met marks, which it now knows of.
+        const hasLost = ticket.names.size > 0;
+        const splits = hasLost && items.length > FEW_ROWS;
         queue.unshift(...(splits ? chunks(items, Math.ceil(items.length / 4)) : [items]));
-        if (losses > 1 && !splits)
-          await runtime.sleep(Math.min(5 * 2 ** losses, LONGEST_PAUSE_MS) * (0.5 + runtime.random()), signal);
+        // The winner needs about as long as this try took.
+        const tookMs = Math.min(runtime.nowMs() - startMs, LONGEST_TRY_MS);
+        if (hasLost && !splits) await runtime.sleep(tookMs * (1 + runtime.random()), signal);
       }
     }
     return outcomes;
   }
 
-  async #try(writer: SinkWriter, request: RefreshRequest, signal: AbortSignal) {
+  async #try(writer: SinkWriter, request: RefreshRequest, ticket: Ticket, signal: AbortSignal) {
     const { kit, claims, marks } = this.#parts;
     const { table, items, mark } = request;
     const { backfill, unlevelled, handover } = kit.store.tables.get(table) ?? {};
@@ -92,7 +96,6 @@ export class GroupRefresher implements Refreshing {
     const isOwn = isStreamed || (!keeps && claims.areAll(kit.topics.parts));
     const own = new Set(isOwn ? items.map(({ key }) => keyId(key)) : []);
     const lane = this.#laneOf(writer);
-    const ticket = new Ticket();
     lane.attempt = { ticket, own, keeps, signal };
     try {
       return await lane.refresher.refresh(writer, { ...request, mark: true }, signal);

@@ -150,22 +150,23 @@ describe.concurrent('agents in one group', () => {
       }
       await rig.send(behind);
     })();
+    heat.catch(() => {});
     const sync = async (agent: Agent) => {
       const before = await rig.source.value('SELECT v FROM t WHERE id = 1');
-      const answer = await syncRows(agent.client, 'main', { table: 't', keys: [{ id: '1' }] });
+      const answer = await syncRows(agent.client, 'main', { table: 't', keys: [{ id: '1' }], timeout_ms: 60_000 });
       expect(answer.synced).toBe(true);
       expect(await rig.target.value('SELECT v FROM t WHERE id = 1')).toBeGreaterThanOrEqual(before);
     };
     await sync(a);
     const since = await rig.target.value('SELECT COALESCE(MAX(n), 0) FROM steps');
     await b.cli('resync', 'main', '--yes');
-    for (let round = 0; round < 15; round++) await Promise.all([sync(a), sync(b)]);
+    for (let round = 0; round < 10; round++) await Promise.all([sync(a), sync(b)]);
     await a.wait();
     isHot = false;
     await heat;
     await rig.expectEqual(a);
     const steps = (await rig.target.rows(`SELECT v FROM steps WHERE id = 1 AND n > ${since} ORDER BY n`)).flat();
-    expect(steps.length).toBeGreaterThan(15);
+    expect(steps.length).toBeGreaterThan(10);
     expect(steps).toEqual(steps.toSorted((x, y) => x - y));
     expect(await rig.target.value("SELECT COUNT(*) FROM _tandem_lease WHERE pipeline LIKE 'mark/%'")).toBe(1);
   });

@@ -16,6 +16,8 @@ export class Rig {
   topic: string;
   producer;
   hasSource: boolean;
+  /** Its pipeline's, where an agent runs several. */
+  name: string | undefined;
   readonly agents: Agent[] = [];
 
   config({ changes = {}, ...settings } = {}) {
@@ -64,7 +66,7 @@ export class Rig {
 
   /** By partition, as Kafka has them. */
   async committed(agent: Agent, suffix = ''): Promise<number[]> {
-    const groupId = (await agent.status()).consuming.groups[0].name + suffix;
+    const groupId = (await agent.status(this.name)).consuming.groups[0].name + suffix;
     const [{ partitions }] = await (await this.cluster.admin()).fetchOffsets({ groupId, topics: [this.topic] });
     return inOrder(partitions);
   }
@@ -77,7 +79,7 @@ export class Rig {
   async until(agent: Agent, what: string, test: (status) => unknown) {
     let last: unknown;
     const probe = async () => {
-      last = await agent.status();
+      last = await agent.status(this.name);
       return test(last) && last;
     };
     return until(what, probe).catch((error) => {
