@@ -17,6 +17,8 @@ interface CheckpointParts {
 }
 
 const SAVE_EVERY_MS = 200;
+/** Confirming holds up the lanes for a commit, so it is put off this long while writes keep coming. */
+const BUSY_SAVE_EVERY_MS = 1000;
 const RENEW_EVERY_MS = 5000;
 
 /** Ends a pipeline's run so that it starts again from what was saved. */
@@ -42,8 +44,11 @@ export class Checkpoints {
   }
 
   async run(retries: Retries, signal: AbortSignal): Promise<never> {
+    const { lanes, runtime } = this.#parts;
     for (;;) {
-      await this.#parts.runtime.sleep(SAVE_EVERY_MS, signal);
+      const count = lanes.writtenCount;
+      await runtime.sleep(SAVE_EVERY_MS, signal);
+      if (lanes.writtenCount !== count && runtime.nowMs() - this.#confirmedMs < BUSY_SAVE_EVERY_MS) continue;
       await retries.run(signal, () => this.save());
     }
   }

@@ -21,7 +21,7 @@ export interface Slice {
 }
 
 const FULL_BYTES = 4 * 2 ** 20;
-const SLICE_MS = 100;
+const SLICE_MS = 40;
 const SLICE_OVERHEAD_BYTES = 1024;
 const CHANGE_OVERHEAD_BYTES = 100;
 

@@ -19,6 +19,8 @@ export interface PassParts extends CheckerParts {
 }
 
 const TICK_MS = 200;
+/** While changes keep coming they are read and looked at in small lots, as a large one delays the stream. */
+const FLOW_TICK_MS = 40;
 /** After a look at this many, the next follows at once. */
 const BUSY_CHANGES = 1000;
 const SAVE_EVERY_MS = 500;
@@ -91,9 +93,9 @@ export class CheckPass {
           failures = 0;
           this.#backlog.add(batch, runtime.nowMs(), isChecked);
           if (batch.resumable) from = batch.position;
-          // With time in hand, commits are left to gather, as a large batch costs little more than a small one.
+          // With time in hand, commits are left to gather, as a batch costs little more than one commit.
           const isEarly = batch.ageMs + TICK_MS < settings.verify.delayMs;
-          await runtime.sleep(Math.max(this.#restMs(pulledMs), isEarly ? TICK_MS / 2 : 0), signal);
+          await runtime.sleep(Math.max(this.#restMs(pulledMs), isEarly ? FLOW_TICK_MS : 0), signal);
           await this.#yieldToBacklog(signal);
           while (this.#backlog.isFull) await runtime.sleep(TICK_MS / 10, signal);
           pulledMs = runtime.nowMs();
@@ -120,7 +122,8 @@ export class CheckPass {
         } else this.#skipSlices(slices);
       }
       const hurries = slices.reduce((sum, { changes }) => sum + changes.length, 0) >= BUSY_CHANGES;
-      await runtime.sleep(Math.max(this.#restMs(startMs), hurries ? 0 : TICK_MS), signal);
+      const pauseMs = hurries ? 0 : slices.length > 0 ? FLOW_TICK_MS : TICK_MS;
+      await runtime.sleep(Math.max(this.#restMs(startMs), pauseMs), signal);
       if (hurries) await this.#yieldToBacklog(signal);
     }
   }
