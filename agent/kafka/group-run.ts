@@ -18,7 +18,7 @@ import { Board } from './board.ts';
 import { CheckLogs } from './check-logs.ts';
 import { Claims } from './claims.ts';
 import { Custody } from './custody.ts';
-import { columnsLeftOut } from './faults.ts';
+import { columnsLeftOut, SETTLE_DOUBT } from './faults.ts';
 import { GroupRefresher } from './group-refresher.ts';
 import { announcing, guardApply, onlyOwnImages } from './guards.ts';
 import { Holdings } from './holdings.ts';
@@ -167,12 +167,22 @@ export class GroupRun implements Group {
   }
 
   #newTranslator(): Translator {
-    const { given, catalog, source, settings } = this.#terms;
+    const { given, catalog, source, settings, runtime } = this.#terms;
     const { record, topics, store } = this.kit;
     const meetDatabase = (database: string, table: string) => {
       const known = record.value.database;
       if (known === null) record.update({ database });
       else if (known !== database) throw databasesMixed(table, known, database);
+    };
+    const doubts = new Set<string>();
+    const meetDoubt = (table: string, doubt: string) => {
+      const what = `In table ${table}, ${doubt}.`;
+      if (doubts.has(what)) return;
+      doubts.add(what);
+      runtime.log.warn(
+        { table, next: SETTLE_DOUBT },
+        `${what} The likeliest reading is applied, now and from here on.`,
+      );
     };
     return new Translator({
       ...given,
@@ -181,7 +191,8 @@ export class GroupRun implements Group {
       tables: () => catalog.tables,
       keyOf: (table) => store.tables.get(table)?.key ?? catalog.tables.get(table)?.primaryKey ?? [],
       hasSiblings: topics.hasSiblings,
-      ...(!source && !given.databases && { meetDatabase }),
+      meetDoubt,
+      ...(!source && !given.databases && { meetDatabase, metDatabase: record.value.database }),
     });
   }
 }

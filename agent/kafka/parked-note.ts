@@ -35,7 +35,13 @@ const noteValue = z.object({
   /** With no source: the row itself. */
   owed: z
     .object({
-      image: z.object({ shape, key: cells, row: cells.nullable(), version: z.number() }),
+      image: z.object({
+        shape,
+        key: cells,
+        row: cells.nullable(),
+        version: z.number(),
+        isBare: z.boolean().exactOptional(),
+      }),
       error: z.string(),
       clashes: z.boolean(),
       unusable: z.boolean(),

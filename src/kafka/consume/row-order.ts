@@ -95,7 +95,7 @@ export class RowOrder {
 
 const keyIndexes = new WeakMap<object, number[]>();
 
-function changesKey({ shape, before, after }: WholeChange, key: readonly string[]): boolean {
+export function changesKey({ shape, before, after }: WholeChange, key: readonly string[]): boolean {
   if (before === null || after === null || before === after) return false;
   const indexes = keyIndexes.get(shape) ?? key.map((name) => columnIndex(shape, name));
   keyIndexes.set(shape, indexes);

@@ -1,11 +1,12 @@
 import type { Schemas } from '../../change/catalog.ts';
 import type { Change, SchemaChange } from '../../change/change-log.ts';
 import type { Selection } from '../../change/selection.ts';
-import { columnIndex, type TableSchema, type TableShape } from '../../change/table.ts';
+import { columnIndex, type TableSchema } from '../../change/table.ts';
 import { type Row, unfitCause } from '../../change/value.ts';
 import { type MessageDecoder, messageDecoder } from '../formats/decoder.ts';
 import type { Decoded, FormatOptions, MessageChange, MessageFormat, RowChanges } from '../formats/message.ts';
 import type { FetchedRecord } from '../wire/record-batch.ts';
+import { AbsentColumns } from './absent-columns.ts';
 import type { Fetched } from './fetcher.ts';
 import { type Part, topicOf } from './position.ts';
 import { RowOrder } from './row-order.ts';
@@ -27,6 +28,10 @@ export interface TranslatorTerms {
   hasSiblings(part: Part): boolean;
   /** With no source and no `databases`: hears each change of database, and may throw. */
   meetDatabase?(database: string, table: string): void;
+  /** The one that an earlier run has met. */
+  readonly metDatabase?: string | null;
+  /** With no source: hears of each change that is taken in its likeliest reading. */
+  meetDoubt?(table: string, doubt: string): void;
 }
 
 /** What a message needs besides its changes. */
@@ -54,15 +59,16 @@ export class Translator {
   readonly #decoder: MessageDecoder;
   readonly #order = new RowOrder();
   readonly #selected = new Map<string, boolean>();
-  readonly #complete = new WeakMap<TableShape, boolean>();
+  readonly #absent = new AbsentColumns((table) => this.#ignored(table));
   readonly #drifts = new Map<string, readonly [table: string, columns: readonly string[]]>();
   /** Of the message in hand. */
   #database: string | null = null;
   #missing: string | null = null;
-  #metDatabase: string | null = null;
+  #metDatabase: string | null;
 
   constructor(terms: TranslatorTerms) {
     this.#terms = terms;
+    this.#metDatabase = terms.metDatabase ?? null;
     this.#decoder = messageDecoder(terms.format, (database, table) => this.#lookUp(database, table), terms.options);
   }
 
@@ -134,16 +140,20 @@ export class Translator {
     const { sourceDatabase, databases, hasSiblings } = this.#terms;
     const { table, changes, unknownColumns } = decoded;
     if (unknownColumns.length > 0 && !this.#noteDrift(table, unknownColumns, isFresh)) return STALE;
-    const key = this.#terms.keyOf(table);
+    const [schema, key] = [this.#terms.tables().get(table) as TableSchema, this.#terms.keyOf(table)];
     const stray = hasSiblings(part) ? this.#order.strayKind(part, record, table, key, changes) : null;
     if (sourceDatabase === null) {
       if (!isFresh && changes.some(({ after }) => hasUnfit(after))) return STALE;
       // The row lives on in its new partition.
-      if (stray !== 'moved') for (const change of changes) into.push(change);
+      for (const change of stray === 'moved' ? [] : changes) {
+        if (change.doubt !== null) this.#terms.meetDoubt?.(table, change.doubt);
+        into.push(this.#absent.asWritten(change, schema, key));
+      }
       return stray === null || stray === 'possible' ? null : { kind: 'stray', table, changes };
     }
     const isOwn = databases !== null || (this.#database ?? sourceDatabase) === sourceDatabase;
-    for (const change of changes) into.push(isOwn && !stray && this.#isSure(change) ? change : this.#doubted(change));
+    for (const change of changes)
+      into.push(isOwn && !stray && this.#isSure(change, schema) ? change : this.#doubted(change));
     return stray && { kind: 'stray', table, changes };
   }
 
@@ -157,20 +167,9 @@ export class Translator {
     return true;
   }
 
-  #isSure({ doubt, shape, before, after }: MessageChange): boolean {
-    return doubt === null && (after === null || this.#isComplete(shape)) && !hasUnfit(after) && !hasUnfit(before);
-  }
-
-  #isComplete(shape: TableShape): boolean {
-    let isComplete = this.#complete.get(shape);
-    if (isComplete === undefined) {
-      const ignored = this.#ignored(shape.name);
-      isComplete = (this.#terms.tables().get(shape.name)?.columns ?? []).every(
-        ({ name, generated }) => generated || ignored.includes(name.toLowerCase()) || columnIndex(shape, name) >= 0,
-      );
-      this.#complete.set(shape, isComplete);
-    }
-    return isComplete;
+  #isSure({ doubt, shape, before, after }: MessageChange, schema: TableSchema): boolean {
+    const isComplete = after === null || !this.#absent.lacksAny(shape, schema);
+    return doubt === null && isComplete && !hasUnfit(after) && !hasUnfit(before);
   }
 
   #doubted({ shape, before, after, timeUs }: MessageChange): Change {

@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { canalReader } from './canal.ts';
 import { DebeziumReader } from './debezium.ts';
+import { JsonObject, tryJson } from './json.ts';
 import { maxwellReader } from './maxwell.ts';
 import {
   type Decoded,
@@ -37,7 +38,8 @@ export function messageDecoder(
     decode(message) {
       const { value } = message;
       if (value === null) return TOMBSTONE;
-      return guarded(() => read(jsonBytes(value), timeUs(message), message));
+      const decoded = guarded(() => read(jsonBytes(value), timeUs(message), message));
+      return decoded.kind === 'unreadable' ? { ...decoded, cause: decoded.cause + advice(value, format) } : decoded;
     },
     decodeLoneTombstone(message, topic) {
       const { key } = message;
@@ -57,6 +59,20 @@ function guarded(read: () => Decoded): Decoded {
     if (!(error instanceof Unreadable)) throw error;
     return { kind: 'unreadable', cause: error.message, table: error.table };
   }
+}
+
+/** The likeliest cause of an unreadable message is a wrong or forgotten `format`. */
+function advice(value: Buffer, format: MessageFormat): string {
+  const message = value.length <= MAX_MESSAGE_BYTES ? tryJson(value.toString('latin1')) : null;
+  const seeming = message instanceof JsonObject ? seemingFormat(message) : null;
+  return seeming && seeming !== format ? `. It looks as if \`changes.format\` should be ${seeming}` : '';
+}
+
+function seemingFormat(message: JsonObject): MessageFormat | null {
+  const envelope = message.object('payload') ?? message;
+  if (envelope.text('op') && envelope.object('source')) return 'debezium';
+  if (!message.text('type') || !message.text('database')) return null;
+  return message.get('isDdl') !== undefined ? 'canal' : message.object('data') ? 'maxwell' : null;
 }
 
 function jsonBytes(value: Buffer): Buffer {

@@ -131,7 +131,7 @@ class Parser {
     const start = this.#at + 1;
     const end = text.indexOf('"', start);
     if (this.#escapeAt < start) this.#escapeAt = text.indexOf('\\', start) >>> 0;
-    if (end === -1) this.#fail();
+    if (end === -1) this.#fail(text.length);
     if (this.#escapeAt < end) return this.#escapedString();
     this.#at = end + 1;
     return text.slice(start, end);
@@ -183,8 +183,8 @@ class Parser {
     return true;
   }
 
-  #fail(): never {
-    const where = this.#at >= this.#text.length ? 'it ends too soon' : `byte ${this.#at} is out of place`;
+  #fail(at = this.#at): never {
+    const where = at >= this.#text.length ? 'it ends too soon' : `byte ${at} is out of place`;
     throw new Unreadable(`it is not JSON: ${where}`);
   }
 }

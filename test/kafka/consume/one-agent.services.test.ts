@@ -53,7 +53,9 @@ describe.concurrent('with no source', () => {
       ['rejected', 't', '1'],
     ]);
     expect(entries[1].error).toContain('Avro');
-    expect((await agent.cli('dlq', 'show', `${entries[0].id}`)).stdout).toContain(JSON.stringify('{"op":'));
+    const { stdout: shown } = await agent.cli('dlq', 'show', `${entries[0].id}`);
+    expect(shown).toContain(JSON.stringify('{"op":'));
+    expect(shown).toMatch(/cannot\s+be\s+replayed/);
     expect(await rig.committed(agent)).toEqual([5]);
 
     using blocker = await rig.target.session();
@@ -136,6 +138,38 @@ describe.concurrent('with no source', () => {
       [5, 5],
     ]);
     expect(await agent.status()).toMatchObject({ consuming: { skipped: 1 }, notices: [{ code: 'columns_left_out' }] });
+  });
+
+  test('a column that only some messages have is kept by an update, and not by a delete', async () => {
+    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT, at TIME)' });
+    const message = (type, data, old?) => ({
+      value: JSON.stringify({ database: 'shop', table: 't', type, data, old }),
+    });
+    await rig.send(range(1, 5).map((id) => message('insert', { id, a: 1, b: 1, at: id === 5 ? '01:00:00' : null })));
+    const agent = await rig.start({ changes: { format: 'maxwell' } });
+    await agent.wait();
+    await rig.send([
+      // With output_nulls=false.
+      message('update', { id: 1, b: 1 }, { a: 1 }),
+      message('update', { id: 1, b: 2 }, { b: 1 }),
+      message('delete', { id: 2, a: 1, b: 1 }),
+      message('insert', { id: 2, b: 2 }),
+      // With binlog_row_image=MINIMAL.
+      message('update', { id: 3, a: 2 }, {}),
+      message('update', { id: 3, b: 2 }, {}),
+      message('update', { id: 40 }, { id: 4 }),
+      message('update', { id: 6, a: 2 }, {}),
+    ]);
+    await agent.wait();
+    expect(await rig.target.rows('SELECT id, a, b FROM t ORDER BY id')).toEqual([
+      [1, null, 2],
+      [2, null, 2],
+      [3, 2, 2],
+      [5, 1, 1],
+      [40, 1, 1],
+    ]);
+    expect(await agent.dlq()).toMatchObject([{ key: { id: '6' } }]);
+    expect(agent.output).toContain('In table t, column at is a TIME');
   });
 
   test('Canal: what is in no order across partitions is parked or stopped at', async () => {

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { readValue, spellValue } from '../../../agent/kafka/parked-note.ts';
 import { selectTables } from '../../../src/change/selection.ts';
 import { DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { Translator } from '../../../src/kafka/consume/translator.ts';
@@ -15,7 +16,7 @@ const message = (op: string, row, key: object = { id: row.id }, headers = {}) =>
 const tombstone = (id: number) => ({ key: { id }, headers: {}, value: null });
 
 /** Gives what each message becomes. `messages` are by offset. */
-function read(from: number, messages: Record<number, object>, sourceDatabase: string | null = null) {
+function read(from: number, messages: Record<number, object>, sourceDatabase: string | null = null, terms = {}) {
   const translator = new Translator({
     format: 'debezium',
     options: {},
@@ -25,6 +26,7 @@ function read(from: number, messages: Record<number, object>, sourceDatabase: st
     tables: () => new Map([['t', SCHEMA]]),
     keyOf: () => ['id'],
     hasSiblings: () => true,
+    ...terms,
   });
   translator.expect({ part: PART, from, records: [], next: 100 });
   return Object.entries(messages).map(([offset, { key, value, headers }]) => {
@@ -55,10 +57,29 @@ test('a row that changes partition is read from the source, or else shown and ne
   expect(read(0, { 0: moved, 1: deleted }, 'shop')).toEqual(['reread, stray', 'reread, stray']);
 });
 
+test('with no source, a change stays whole unless it lacks a column that others had', () => {
+  const [narrow, wide] = [message('c', { id: 1 }), message('c', { id: 1, v: 1 })];
+  expect(read(0, { 0: narrow, 1: wide, 2: narrow })).toEqual(['write', 'write', 'reread']);
+});
+
 test("with a source, a row that lacks a column or is another database's is read from there", () => {
   expect(read(0, { 0: message('c', { id: 1 }), 1: message('c', { id: 1, v: 1 }) }, 'shop')).toEqual([
     'reread',
     'write',
   ]);
   expect(read(0, { 0: message('c', { id: 1, v: 1 }) }, 'other')).toEqual(['reread']);
+});
+
+test("after a restart, another database's statement is still not taken for the copied one's", () => {
+  const truncate = (databaseName: string) => ({ headers: {}, value: { databaseName, ddl: 'TRUNCATE TABLE t' } });
+  const messages = { 0: truncate('staging'), 1: truncate('shop') };
+  expect(read(0, messages, null, { metDatabase: 'shop' })).toEqual(['', 'statement']);
+});
+
+test('a parked insert that leaves columns to their defaults still does so on the next agent', () => {
+  const shape = { name: 't', primaryKey: ['id'], columns: [], key: [0], copied: [], routing: [] };
+  const image = { shape, key: ['1'], row: ['1'], version: 1, isBare: true };
+  const entry = { shownKey: { id: '1' }, reason: 'rejected', error: '', rows: { source: null }, detail: 'plain' };
+  const note = spellValue({ ...entry, key: ['1'], owed: { image, error: '', clashes: false, unusable: false } });
+  expect(readValue(note).owed.image).toEqual(image);
 });

@@ -405,3 +405,12 @@ describe('any input', () => {
     await fc.assert(property, RUNS);
   });
 });
+
+test('a message of another format names that format, and one that was cut short says so', () => {
+  for (const [written, insert] of Object.entries(INSERTS)) {
+    for (const format of Object.keys(INSERTS).filter((other) => other !== written))
+      expect(open(format).decode(raw(insert('{"id":1}'))).cause).toContain(`\`changes.format\` should be ${written}`);
+    expect(open(written).decode(raw(insert('{"id":null}'))).cause).not.toContain('changes.format');
+    expect(open(written).decode(raw(insert('{"id":1}').slice(0, 4))).cause).toBe('it is not JSON: it ends too soon');
+  }
+});

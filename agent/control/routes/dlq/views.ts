@@ -52,6 +52,8 @@ export async function detailOf(agent: Agent, entry: Entry, signal: AbortSignal):
     };
   };
   if (entry.reason === 'unverified') return stored('The entry stands for many rows.');
+  if (entry.reason === 'unreadable' && entry.key.includes(null))
+    return stored('The entry is a whole message, and cannot be replayed. Mend its row, then discard it.');
   if (entry.key.includes(null)) return stored('A key with a NULL names no row.');
   const patience = AbortSignal.timeout(PATIENCE_MS);
   return onShard(agent, entry, AbortSignal.any([signal, patience]), async (parts, own) => {
