@@ -132,7 +132,7 @@ export class Debezium {
       name: 'sink',
       ...SINK,
       topics: this.#topics.join(),
-      'connection.url': `jdbc:mariadb://127.0.0.1:${port}/${this.#source.name}`,
+      'connection.url': `jdbc:mariadb://127.0.0.1:${port}/${this.#source.name}?useBulkStmts=true`,
     });
     await worker.until('its tasks to join', async () => {
       const [group] = (await (await this.#cluster.admin()).describeGroups([SINK_GROUP])).groups;
