@@ -13,6 +13,7 @@ const era = z.object({ number: z.number(), offsets: z.array(z.tuple([z.string(),
 const report = z.object({ name: z.string(), heard: z.number(), debts });
 export type Report = z.infer<typeof report>;
 
+const LOOK_EVERY_MS = 50;
 const AGENT = 'agent/';
 const ERA = 'era';
 const BEGUN = 'begun';
@@ -56,6 +57,16 @@ export class Board {
     return this.#kit.membership.shares
       .filter(({ member: { id } }) => id !== this.#kit.self.id && (heard.get(id) ?? -1) < this.#lastSetting)
       .map(({ member }) => member.name);
+  }
+
+  /** Waits for the cascades that others have queued now, and for as many rounds of those that they lead to. */
+  async cascadesFollowed(rounds: number, signal: AbortSignal): Promise<void> {
+    for (let round = 0; round < rounds; round++) {
+      const queued = new Map(this.others().map(([id, { debts }]) => [id, debts.cascades?.last ?? 0]));
+      const isOwed = ([id, { debts }]: [string, Report]) =>
+        (debts.cascades?.first ?? Infinity) <= (queued.get(id) ?? 0);
+      while (this.others().some(isOwed)) await this.#kit.runtime.sleep(LOOK_EVERY_MS, signal);
+    }
   }
 
   knows(table: string): boolean {

@@ -1,12 +1,15 @@
 import type { Change, LogBatch, Position } from '../../src/change/change-log.ts';
 import { isFault } from '../../src/change/fault.ts';
+import { abortable } from '../../src/change/waiting.ts';
 import type { Brokers } from '../../src/kafka/consume/brokers.ts';
 import { type Fetched, Fetcher } from '../../src/kafka/consume/fetcher.ts';
 import { type Offsets, offsetsCover, placeOf, positionAt } from '../../src/kafka/consume/position.ts';
 import type { Translator } from '../../src/kafka/consume/translator.ts';
 import type { TeamParts } from '../../src/replicate/group-ports.ts';
+import type { Board } from './board.ts';
 import { batchAt, ClaimCursor } from './claim-cursor.ts';
 import type { Claims } from './claims.ts';
+import { cascadeRounds } from './debts.ts';
 import type { Kit } from './kit.ts';
 import type { ProducerWatch } from './producer-watch.ts';
 
@@ -14,6 +17,7 @@ interface CheckParts {
   readonly kit: Kit;
   readonly parts: TeamParts;
   readonly claims: Claims;
+  readonly board: Board;
   readonly producer: ProducerWatch | null;
   readonly translator: () => Translator;
   readonly delayedBrokers: Brokers;
@@ -21,6 +25,7 @@ interface CheckParts {
 }
 
 const SPARE_WAIT_MS = 100;
+const CASCADE_PATIENCE_MS = 10_000;
 const BATCH_RECORDS = 1000;
 
 /** Verification's readers. What the stream parks or stops at, they pass over. */
@@ -77,7 +82,9 @@ export class CheckLogs {
     await producer?.delivered(signal);
     const { ends } = await kit.topics.look();
     const theirs = new Map([...ends].filter(([part]) => others.has(part)));
-    if (!parts.progress.isFlowing || offsetsCover(others, theirs)) return positionAt(ends);
+    if (!parts.progress.isFlowing) return positionAt(ends);
+    if (!(await this.#owesNoRows(ends, signal))) parts.watches.touchAll();
+    if (offsetsCover(others, theirs)) return positionAt(ends);
     try {
       for await (const { changes, position } of this.spare(others, signal, false)) {
         parts.watches.noteChanges(changes);
@@ -88,6 +95,23 @@ export class CheckLogs {
       if (!isFault(error, 'gap')) throw error;
     }
     return positionAt(ends);
+  }
+
+  /** False if rows may be wrong only because a cascade or a copy that the judge does not know of is still due. */
+  async #owesNoRows(ends: Offsets, signal: AbortSignal): Promise<boolean> {
+    const { kit, parts, board } = this.#parts;
+    if (!parts.foreignKeys.isEmpty && board.others().length > 0) {
+      const patience = AbortSignal.any([signal, AbortSignal.timeout(CASCADE_PATIENCE_MS)]);
+      try {
+        await parts.progress.reached(positionAt(ends), patience);
+        await abortable(board.sync(), patience);
+        await board.cascadesFollowed(cascadeRounds(parts), patience);
+      } catch (error) {
+        if (signal.aborted || !patience.aborted) throw error;
+        return false;
+      }
+    }
+    return kit.record.value.levels.length === 0 && !board.others().some(([, { debts }]) => debts.isBusy);
   }
 
   #delayedBatch(cursor: ClaimCursor, { changes, newestMs }: { changes: Change[]; newestMs: number }): LogBatch {

@@ -19,6 +19,9 @@ export type Debts = z.infer<typeof debts>;
 export const owesNothing = ({ backfills, unlevelled, cascades }: Debts): boolean =>
   backfills.length === 0 && unlevelled.length === 0 && cascades === null;
 
+/** Under traffic some cascade is always queued, so deeper levels are waited for only where there can be any. */
+export const cascadeRounds = ({ foreignKeys }: TeamParts): number => (foreignKeys.hasRelays ? 4 : 1);
+
 export function ownDebts({ store, record, settings, hasSource }: Kit, parts: TeamParts | null): Debts {
   if (!hasSource) return { backfills: [], unlevelled: [], cascades: null, isBusy: false };
   const tables = [...store.tables];

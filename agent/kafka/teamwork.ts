@@ -7,7 +7,7 @@ import { checkDocument } from '../../src/verify/check-record.ts';
 import type { Board } from './board.ts';
 import { type Claim, type Claims, offsetAt } from './claims.ts';
 import type { Custody } from './custody.ts';
-import { owesNothing, payLevels } from './debts.ts';
+import { cascadeRounds, owesNothing, payLevels } from './debts.ts';
 import { RESYNCED } from './faults.ts';
 import type { Holdings } from './holdings.ts';
 import type { Kit } from './kit.ts';
@@ -113,12 +113,11 @@ export class Teamwork {
     const { kit, parts, board } = this.#parts;
     const { membership, record, runtime } = kit;
     await parts.retries.run(signal, () => board.sync());
-    // Under traffic some cascade is always queued, so only those of now are waited for.
-    const queued = new Map(board.others().map(([id, { debts }]) => [id, debts.cascades?.last ?? 0]));
+    await board.cascadesFollowed(cascadeRounds(parts), signal);
     const isOwed = () =>
       board.others().some(([id, { debts }]) => {
         if (!membership.shares.some(({ member }) => member.id === id)) return !owesNothing(debts);
-        return debts.isBusy || (debts.cascades?.first ?? Infinity) <= (queued.get(id) ?? 0);
+        return debts.isBusy;
       });
     while (record.value.levels.length > 0 || isOwed()) await runtime.sleep(CLAIM_EVERY_MS, signal);
   }

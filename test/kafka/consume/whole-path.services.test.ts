@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { Agent } from '../../support/agent.ts';
+import { differences } from '../../support/compare.ts';
 import { Traffic } from '../../support/traffic.ts';
 import { type Rig, useRigs } from './rig.ts';
 
@@ -46,6 +47,7 @@ describe.concurrent("from Tandem's publisher to two agents", () => {
     await traffic.stop();
     await publisher.wait();
     for (const agent of [a, b]) await agent.wait();
+    expect(await differences(rig.source, rig.target)).toEqual([]);
     for (const agent of [a, b]) await rig.expectEqual(agent);
     for (const agent of [a, b]) {
       const { checks } = await rig.until(agent, 'checks', ({ checks }) => checks.matched > 0);

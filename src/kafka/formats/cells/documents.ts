@@ -55,9 +55,10 @@ function toNode(value: Json, reading: Reading): JsonNode {
   return { text, type: impliedType(text) };
 }
 
-/** Whether it is how producers show a date, a time or bytes. */
+/** Whether it is how producers show a date, a time or bytes. Debezium puts a negative time's sign inside its parts. */
 const mayBeTyped = (text: Bytes) =>
-  /^(?:\d{4}-\d\d-\d\d|-?\d{1,3}:\d\d:|base64:type)/.test(text) || (text.length % 4 === 0 && !/[^\w+/=]/.test(text));
+  /^(?:\d{4}-\d\d-\d\d|[\d-]{1,5}:[\d-]{2,4}:|base64:type)/.test(text) ||
+  (text.length % 4 === 0 && !/[^\w+/=]/.test(text));
 
 /** A number that no integer or double would be printed as was a DECIMAL, and keeps its digits. */
 function numberLeaf(given: string): JsonLeaf {
