@@ -6,7 +6,7 @@ import { until } from '../support/until.ts';
 
 const servers = useServers();
 const DEFINITION = 'CREATE TABLE t (id INT PRIMARY KEY, v INT, pad VARCHAR(500))';
-const ROWS = 100_000;
+const ROWS = 50_000;
 
 /** Starts a copy that an uncommitted row on the target holds up after its first chunks. */
 async function heldCopy(settings = {}) {
@@ -17,10 +17,9 @@ async function heldCopy(settings = {}) {
   const blocker = await link.target.session();
   await blocker.query('BEGIN; INSERT INTO t (id) VALUES (20000)');
   await link.launch(settings);
-  await link.until(
-    'the first chunks',
-    ({ snapshot, queued_bytes }) => snapshot?.rows_done > 0 && queued_bytes > 7_000_000,
-  );
+  // One lane waits for the row, and the others run dry once its backlog has filled the queue.
+  await link.until('the first chunks', ({ snapshot }) => snapshot?.rows_done > 0);
+  await until('the copy to reach the row', async () => (await link.target.value('SELECT MAX(id) FROM t')) > 20_000);
   return Object.assign(link, { release: () => blocker.query('ROLLBACK') });
 }
 

@@ -54,7 +54,7 @@ test('a row goes back if marks are retired once the stream has passed, before th
   });
   const suits = (plan: Plan) =>
     having('forceSyncs', 'crashes')(plan) && plan.database === 'plain' && !plan.verifies && !plan.stamps;
-  await expectBroken(['no going back'], suits, 2234);
+  await expectBroken(['no going back'], suits, 3067);
 });
 
 test('a row goes back if marks do not outlive the process', async () => {
@@ -90,7 +90,7 @@ test('a row stays old if clashes are settled while other lanes write', async () 
     !verifies &&
     !hazards.has('truncates') &&
     !hazards.has('addedColumns');
-  await expectBroken(WRONG_ROW, clashesOnly, 30380);
+  await expectBroken(WRONG_ROW, clashesOnly, 79389);
 });
 
 test('a check raises a false alarm if it believes its first look', async () => {

@@ -14,7 +14,7 @@ import { until } from './until.ts';
 export type AgentConfig = Record<string, unknown> | string | Buffer;
 
 export interface AgentOptions {
-  /** Besides these, the agent's environment is empty. */
+  /** Besides these, the agent's environment holds only the place of Node's code cache. */
   env?: Record<string, string>;
   /** More arguments for `tandem run`. */
   args?: string[];
@@ -176,7 +176,9 @@ export class Agent {
 
   #spawn(args: string[]): ChildProcess {
     const [program, ...words] = this.#command;
-    const env = { ...this.#options.env };
+    // Tests start the bundle hundreds of times.
+    const cache = words.length > 0 && process.env.TEST_SCRATCH && join(process.env.TEST_SCRATCH, 'code-cache');
+    const env = { ...(cache && { NODE_COMPILE_CACHE: cache }), ...this.#options.env };
     const child = spawn(program, [...words, '-c', this.configFile, ...args], {
       cwd: this.folder,
       env,
