@@ -4,6 +4,14 @@ import { build, type Plugin } from 'esbuild';
 
 const root = join(import.meta.dirname, '..');
 
+/** Left alone, V8 sizes its heap by the machine's memory, and takes queued rows for long-lived. bin/tandem agrees. */
+export const V8_FLAGS = [
+  '--min-semi-space-size=32',
+  '--max-semi-space-size=32',
+  '--heap-growing-percent=50',
+  '--no-allocation-site-pretenuring',
+];
+
 /** The chart widget wants lodash only to find a scale, which the console gives it. */
 const chartWithoutLodash: Plugin = {
   name: 'chart-without-lodash',
@@ -11,6 +19,19 @@ const chartWithoutLodash: Plugin = {
     onResolve({ filter: /^lodash$/ }, ({ importer }) =>
       importer.includes('/blessed-contrib/') ? { path: join(root, 'scripts/empty-module.ts') } : undefined,
     ),
+};
+
+/** MongoDB's driver takes a tenth of a second and 17 MB to load, so that waits until one of its exports is first used. */
+const mongoOnDemand: Plugin = {
+  name: 'mongo-on-demand',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^mongodb$/, namespace: 'file' }, ({ path }) => ({ path, namespace: 'on-demand' }));
+    onLoad({ filter: /./, namespace: 'on-demand' }, async ({ path }) => ({
+      resolveDir: root,
+      contents: `for (const name of ${JSON.stringify(Object.keys(await import(path)))})
+        Object.defineProperty(exports, name, { enumerable: true, get: () => require('${path}')[name] });`,
+    }));
+  },
 };
 
 interface BundleOptions {
@@ -51,7 +72,7 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
     // Less to parse at each start. Names stay, so that a stack trace can be read.
     minifyWhitespace: true,
     lineLimit: 200,
-    plugins: [chartWithoutLodash],
+    plugins: [chartWithoutLodash, mongoOnDemand],
     loader: { '.node': 'copy' },
     logLevel: 'error',
   });

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, promises, readFileSync, renameSync, rmSync, wri
 import { join, resolve } from 'node:path';
 import options from '@yao-pkg/pkg/lib-es5/options.js';
 import sea from '@yao-pkg/pkg/lib-es5/sea.js';
-import { bundle } from './bundle.ts';
+import { bundle, V8_FLAGS } from './bundle.ts';
 
 // usage: package.ts [FOLDER]    Makes FOLDER/tandem, by default dist/tandem, around the Node that runs this script.
 
@@ -15,14 +15,6 @@ function dropHomeLookup(binary: string): void {
   bytes.write('"/nonexistent"'.padEnd(lookup.length), offset);
   writeFileSync(binary, bytes);
 }
-
-/** Left alone, V8 sizes its heap by the machine's memory, and takes queued rows for long-lived. bin/tandem agrees. */
-const V8_FLAGS = [
-  '--min-semi-space-size=32',
-  '--max-semi-space-size=32',
-  '--heap-growing-percent=50',
-  '--no-allocation-site-pretenuring',
-];
 
 /** pkg has no option for a binary's own flags, so they are added to the SEA config as it writes that. */
 function addFlagsToSeaConfig(): { added: boolean } {

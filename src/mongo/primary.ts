@@ -8,7 +8,8 @@ import type { ClusterTime } from './timeline.ts';
 /** MongoDB 7.0, the first whose majority reads still see a collection whose drop may be rolled back. */
 const OLDEST_WIRE_VERSION = 21;
 
-const OP_TIME = z.object({ ts: z.instanceof(Timestamp) }).transform(({ ts }) => ts.toBigInt());
+// Lazy, so that the bundle need not load the driver before it is used.
+const OP_TIME = z.object({ ts: z.lazy(() => z.instanceof(Timestamp)) }).transform(({ ts }) => ts.toBigInt());
 
 /** The answer to `hello`, which needs no privilege. */
 export const GREETING = z.object({

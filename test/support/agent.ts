@@ -6,7 +6,7 @@ import { stringify } from 'yaml';
 import { readPlaces } from '../../agent/config/places.ts';
 import type { DlqItem, PipelineStatus } from '../../agent/control/api.ts';
 import { ControlClient } from '../../agent/control/client.ts';
-import { bundle } from '../../scripts/bundle.ts';
+import { bundle, V8_FLAGS } from '../../scripts/bundle.ts';
 import { scratchFolder } from './scratch.ts';
 import { until } from './until.ts';
 
@@ -44,7 +44,7 @@ export function tandemCommand(): Promise<string[]> {
         rmSync(draft, { recursive: true });
       }
     }
-    return [process.execPath, join(folder, 'main.mjs')];
+    return [process.execPath, ...V8_FLAGS, join(folder, 'main.mjs')];
   })();
   return bundled;
 }
