@@ -13,6 +13,7 @@ export const CHANGES_PER_S = 3500;
 /** Longer than the check's delay, so that the check is at work throughout. */
 export const WARM_UP_MS = 4000;
 const PROBE_EVERY_MS = 10;
+const POLL_FLAT_OUT_MS = 3;
 
 /** From the source's answer to a commit until a read of the target shows it. */
 export async function probe(source: Database, target: Database, forMs: number): Promise<Trial['latencyMs']> {
@@ -21,7 +22,10 @@ export async function probe(source: Database, target: Database, forMs: number): 
   for (const endMs = performance.now() + forMs; performance.now() < endMs; await sleep(PROBE_EVERY_MS)) {
     await source.query(`UPDATE probe SET beat = ${++beat}`);
     const committedMs = performance.now();
-    while ((await target.value('SELECT beat FROM probe')) !== beat);
+    while ((await target.value('SELECT beat FROM probe')) !== beat) {
+      // Polling flat out takes half a core from whoever is late. A pause can only add to a sample.
+      if (performance.now() - committedMs > POLL_FLAT_OUT_MS) await sleep(2);
+    }
     samples.push(performance.now() - committedMs);
   }
   samples.sort((a, b) => a - b);
