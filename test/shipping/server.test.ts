@@ -183,6 +183,7 @@ describe.concurrent('a server', () => {
     await site.client.reload();
     await rig.expectEqual();
     expect(proxy.tunnels).toBeGreaterThan(1);
+    await rig.feed('the site to report its import', ({ sites }) => sites[0].imported !== null);
 
     // A segment waits under the old key while that is retired at both ends.
     await site.client.pause('main');

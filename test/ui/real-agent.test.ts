@@ -104,7 +104,10 @@ test('entries are paged, filtered, marked, discarded and replayed, and only thos
   const mended = await target.rows("SELECT id FROM notes WHERE body LIKE '%x' ORDER BY id");
   expect(mended.flat()).toEqual([441, 442, 443, 444, 445, 446, 447, 448, 449]);
 
-  await terminal.answer('Escape', 'Nothing matches', 'Escape', 'of 440');
+  await terminal.shows('Nothing matches');
+  // Two that arrive together are still two.
+  terminal.press('Escape', 'Escape');
+  await terminal.shows('of 440');
   terminal.press('Escape');
   await terminal.shows('Enter entries');
   await terminal.answer('r', /Replay 439 entries\?[\s\S]*Leaves +1 extra row/, 'y', /Replay done[\s\S]*439 of 439/);

@@ -35,11 +35,12 @@ const MOST_WAITING = 256;
 
 function namesOf(input: string, key: Key): string[] {
   if (key.tab && key.shift) return ['shiftTab'];
-  const named = NAMED.find((name) => key[name]);
-  if (named) return [named];
-  if (key.ctrl) return WITH_CTRL[input] ?? [];
   // On a slow link several keys arrive at once, and Esc with the next one looks like Alt.
-  return [...(key.meta ? ['escape'] : []), ...[...input].map((character) => CONTROLS[character] ?? character)];
+  const before = key.meta ? ['escape'] : [];
+  const named = NAMED.find((name) => key[name]);
+  if (named) return [...before, named];
+  if (key.ctrl) return WITH_CTRL[input] ?? [];
+  return [...before, ...[...input].map((character) => CONTROLS[character] ?? character)];
 }
 
 const isText = (key: string) => /^\P{Cc}$/u.test(key);
