@@ -37,7 +37,8 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
     await copy.target.query('DELETE FROM spoiling');
     await until('the repair', async () => (await copy.agent.dlq()).length === 0, PATIENCE_MS);
     await copy.expectEqual('things');
-    expect((await copy.agent.status()).checks).toMatchObject({ matched: documents.length - 1, mismatched: 1 });
+    const { checks } = await copy.until('every check', ({ checks }) => checks.matched >= documents.length - 1);
+    expect(checks).toMatchObject({ matched: documents.length - 1, mismatched: 1 });
     expect(await copy.verify()).toMatchObject({ equal: true, rows: documents.length });
   });
 
