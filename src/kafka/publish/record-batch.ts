@@ -11,21 +11,27 @@ const RECORD_BYTES = 24;
 const HEADER_BYTES = 10;
 const TRANSACTIONAL = 0x10;
 /** Below this, setting a compressor up costs both ends more than it saves. */
-const LEAST_COMPRESSED_BYTES = 32 * 1024;
+const LEAST_COMPRESSED_BYTES = 16 * 1024;
 /** Below this, handing the work to another thread takes longer than doing it. */
 const LEAST_ASIDE_BYTES = 256 * 1024;
 export const BATCH_BYTES = 2 ** 20;
 const MOST_SPARES = 12;
 
-const GZIP = { level: 1, chunkSize: 128 * 1024 };
-const ZSTD = { params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: 128 * 1024 };
+/** Only a full collection frees a compressor's output, so it gets little more room than it is likely to need. */
+const roomFor = ({ length }: Buffer) => constants.Z_MIN_CHUNK + (length >> 3);
+const asGzip = (bytes: Buffer) => ({ level: 1, chunkSize: roomFor(bytes) });
+const asZstd = (bytes: Buffer) => ({ params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: roomFor(bytes) });
 const [gzipAside, zstdAside] = [promisify(gzip), promisify(zstdCompress)];
 const CODECS = {
-  gzip: { id: 1, now: (bytes: Buffer) => gzipSync(bytes, GZIP), aside: (bytes: Buffer) => gzipAside(bytes, GZIP) },
+  gzip: {
+    id: 1,
+    now: (bytes: Buffer) => gzipSync(bytes, asGzip(bytes)),
+    aside: (bytes: Buffer) => gzipAside(bytes, asGzip(bytes)),
+  },
   zstd: {
     id: 4,
-    now: (bytes: Buffer) => zstdCompressSync(bytes, ZSTD),
-    aside: (bytes: Buffer) => zstdAside(bytes, ZSTD),
+    now: (bytes: Buffer) => zstdCompressSync(bytes, asZstd(bytes)),
+    aside: (bytes: Buffer) => zstdAside(bytes, asZstd(bytes)),
   },
 };
 

@@ -20,7 +20,7 @@ interface JournalParts {
 
 const BEAT_MS = 500;
 /** A transaction costs a broker as much as hundreds of messages do, so they start no more often than this. */
-const SPACING_MS = 10;
+const SPACING_MS = 15;
 const QUEUE_BYTES = 8 * 2 ** 20;
 const MESSAGE_OVERHEAD_BYTES = 200;
 
