@@ -9,6 +9,8 @@ export interface KafkaChanges {
   readonly cluster: KafkaAddress;
   readonly format: MessageFormat;
   readonly options: FormatOptions;
+  /** Globs of TABLE.COLUMN, whose doubtful values are taken in their likeliest reading. */
+  readonly trust: readonly string[];
   /** Null takes a name from the pipeline, its target and its first topic. */
   readonly group: string | null;
   /** Whose messages count. Null is the source's, or else the only one there is. */
@@ -43,6 +45,12 @@ export function kafkaChangesSchema(field: Fields): z.ZodType<KafkaChanges> {
     max_lag: field.durationMs.default(5000),
     zero_dates: field.flag.default(true),
     replaced_nulls: field.flag.default(true),
+    trust: field.columns
+      .refine(
+        (names) => names.every((name) => /.\../.test(name)),
+        "must name columns as TABLE.COLUMN, such as orders.paid_at or '*.paid_at'.",
+      )
+      .default([]),
     time_zone: field.text.refine(isTimeZone, 'must be a time zone, such as Asia/Seoul.').optional(),
   }).transform((given) => ({
     kind: 'kafka',
@@ -53,6 +61,7 @@ export function kafkaChangesSchema(field: Fields): z.ZodType<KafkaChanges> {
       replacedNulls: given.replaced_nulls,
       ...(given.time_zone && { timeZone: given.time_zone }),
     },
+    trust: given.trust,
     group: given.group ?? null,
     databases: given.database ?? null,
     sessionTimeoutMs: given.session_timeout,

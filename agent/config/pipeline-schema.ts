@@ -51,6 +51,11 @@ function conflicts({
       ['schema'],
       "cannot be mirror with Kafka, where a statement is in no order with its table's rows. Use manual.",
     ]);
+  if (changes?.kind === 'kafka' && changes.format === 'canal' && !changes.options.timeZone && sources.length === 0)
+    found.push([
+      ['changes', 'time_zone'],
+      "is needed with no source, as Canal's times name no zone. Give the one that it runs in, such as UTC.",
+    ]);
   const onlyDownloads = changes?.kind === 'shipped' && changes.mode === 'download';
   if (target.length === 0 && !onlyDownloads) found.push([['target'], MISSING]);
   if (changes?.kind === 'shipped') found.push(...shippedConflicts(sources.length, target.length, snapshot.mode));

@@ -5,9 +5,6 @@ import type { Problem } from '../../src/replicate/status.ts';
 export const START_OVER =
   "Make the target right from a dump. Then stop every agent, move the group's offsets to where the dump was taken with kafka-consumer-groups --reset-offsets, and start them. A new `changes.group` starts at the earliest offset.";
 
-export const SETTLE_DOUBT =
-  'Give the pipeline a `source`, from which such rows are read. Under `changes`, `time_zone`, `zero_dates` and `replaced_nulls` each settle one kind of doubt.';
-
 export const targetWentBack = (group: string, part: Part): Fault =>
   new Fault({
     kind: 'gap',

@@ -4,6 +4,7 @@ import { selectTables } from '../../src/change/selection.ts';
 import type { Sink } from '../../src/change/sink.ts';
 import { abortable } from '../../src/change/waiting.ts';
 import { Brokers } from '../../src/kafka/consume/brokers.ts';
+import { Doubts } from '../../src/kafka/consume/doubts.ts';
 import { databasesMixed } from '../../src/kafka/consume/faults.ts';
 import { NotesTopic } from '../../src/kafka/consume/notes-topic.ts';
 import { placeOf, positionAt, TOPIC_POSITIONS } from '../../src/kafka/consume/position.ts';
@@ -18,7 +19,7 @@ import { Board } from './board.ts';
 import { CheckLogs } from './check-logs.ts';
 import { Claims } from './claims.ts';
 import { Custody } from './custody.ts';
-import { columnsLeftOut, SETTLE_DOUBT } from './faults.ts';
+import { columnsLeftOut } from './faults.ts';
 import { GroupRefresher } from './group-refresher.ts';
 import { announcing, guardApply, onlyOwnImages } from './guards.ts';
 import { Holdings } from './holdings.ts';
@@ -49,6 +50,7 @@ export class GroupRun implements Group {
   readonly translator: Translator;
   readonly signal: AbortSignal;
   readonly #terms: GroupRunTerms;
+  readonly #doubts: Doubts;
   readonly #failed = new AbortController();
   readonly #rows: PartitionRows;
   readonly #marks: SharedMarks | null;
@@ -66,6 +68,7 @@ export class GroupRun implements Group {
     this.kit = kit;
     this.signal = signal;
     this.#terms = terms;
+    this.#doubts = new Doubts(given.trust);
     this.#topics = { control: topic(controlTopicOf(kit.group)), dlq: topic(dlqTopicOf(kit.group)) };
     this.board = new Board(kit, this.#topics.control, signal);
     this.#rows = new PartitionRows(address, settings.name, kit.fail, signal);
@@ -140,7 +143,7 @@ export class GroupRun implements Group {
       failed: this.#failed.signal,
     });
     return {
-      refresher: announcing(refresher ?? onlyOwnImages(parts.loneRefresher, dlq), board),
+      refresher: announcing(refresher ?? onlyOwnImages(parts.loneRefresher, dlq, this.#doubts), board),
       guard: (apply) => guardApply(apply, parts, board, refresher),
       run: (steer, signal) => teamwork.run(steer, signal),
       caughtUp: (signal) => teamwork.caughtUp(signal),
@@ -167,22 +170,12 @@ export class GroupRun implements Group {
   }
 
   #newTranslator(): Translator {
-    const { given, catalog, source, settings, runtime } = this.#terms;
+    const { given, catalog, source, settings } = this.#terms;
     const { record, topics, store } = this.kit;
     const meetDatabase = (database: string, table: string) => {
       const known = record.value.database;
       if (known === null) record.update({ database });
       else if (known !== database) throw databasesMixed(table, known, database);
-    };
-    const doubts = new Set<string>();
-    const meetDoubt = (table: string, doubt: string) => {
-      const what = `In table ${table}, ${doubt}.`;
-      if (doubts.has(what)) return;
-      doubts.add(what);
-      runtime.log.warn(
-        { table, next: SETTLE_DOUBT },
-        `${what} The likeliest reading is applied, now and from here on.`,
-      );
     };
     return new Translator({
       ...given,
@@ -191,7 +184,7 @@ export class GroupRun implements Group {
       tables: () => catalog.tables,
       keyOf: (table) => store.tables.get(table)?.key ?? catalog.tables.get(table)?.primaryKey ?? [],
       hasSiblings: topics.hasSiblings,
-      meetDoubt,
+      doubts: this.#doubts,
       ...(!source && !given.databases && { meetDatabase, metDatabase: record.value.database }),
     });
   }

@@ -1,7 +1,7 @@
 import { commaIn, decodeText, encodeText, FOREIGN_TEXT } from './charset.ts';
 import { Fault } from './fault.ts';
 import type { Column } from './table.ts';
-import { type Bytes, INVALID_ENUM, unfitCause, utf8Bytes, type Value } from './value.ts';
+import { type Bytes, guessIn, INVALID_ENUM, unfitCause, utf8Bytes, type Value } from './value.ts';
 
 const INVALID_ENUM_TEXT = '(invalid enum)';
 const HEX = /^0x(?:[0-9a-f]{2})*$/i;
@@ -15,6 +15,8 @@ const toHex = (bytes: Bytes): string => `0x${Buffer.from(bytes, 'latin1').toStri
 export function displayValue(column: Column, value: Value): string | null {
   if (value === null) return null;
   if (value === INVALID_ENUM) return INVALID_ENUM_TEXT;
+  const guess = guessIn(value);
+  if (guess !== undefined) return `(likeliest: ${displayValue(column, guess) ?? 'NULL'})`;
   if (unfitCause(value) !== null) return `(no exact value: ${unfitCause(value)})`;
   if (value.startsWith(FOREIGN_TEXT)) return displayText(value.slice(1), 'utf8mb4');
   switch (column.kind) {

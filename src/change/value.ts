@@ -24,6 +24,7 @@ export type Row = readonly Value[];
 export const INVALID_ENUM = '\u0100';
 
 const UNFIT = '\u0104';
+const GUESS = '\0';
 
 /**
  * Stands for a cell that cannot be had exactly, such as a document's field of the wrong type. It equals no stored
@@ -32,7 +33,19 @@ const UNFIT = '\u0104';
 export const unfitCell = (cause: string): Bytes => UNFIT + cause;
 
 /** Null for an ordinary cell. */
-export const unfitCause = (value: Bytes): string | null => (value.charCodeAt(0) === 0x104 ? value.slice(1) : null);
+export const unfitCause = (value: Bytes): string | null =>
+  value.charCodeAt(0) === 0x104 ? (value.slice(1).split(GUESS, 1)[0] as string) : null;
+
+/** An unfit cell that keeps its likeliest value, for an operator to vouch for. */
+export const guessedCell = (cause: string, likeliest: Value): Bytes =>
+  unfitCell(cause + GUESS + (likeliest === null ? '' : `=${likeliest}`));
+
+/** Undefined for any other cell. */
+export function guessIn(value: Value): Value | undefined {
+  if (!value?.startsWith(UNFIT)) return undefined;
+  const at = value.indexOf(GUESS);
+  return at < 0 ? undefined : at + 1 === value.length ? null : value.slice(at + 2);
+}
 
 export const utf8Bytes = (text: string): Bytes => Buffer.from(text).toString('latin1');
 

@@ -5,7 +5,7 @@ import type { RowStore } from '../change/row-store.ts';
 import type { Selection } from '../change/selection.ts';
 import type { Shard, ShardBy } from '../change/settings.ts';
 import { type Column, findColumn, type KeyedShape, pick } from '../change/table.ts';
-import type { Row, Value } from '../change/value.ts';
+import { guessIn, type Row, type Value } from '../change/value.ts';
 import { shardOf } from './placement.ts';
 import { type QueuedWrite, queuedWrite } from './queued-write.ts';
 
@@ -21,6 +21,12 @@ const unroutable = (message: string) =>
     message,
     next: 'Mend the row on the source; repair then looks again.',
   });
+
+/** A row that is parked for a doubt must wait on the shard that will write it. */
+function likeliest(cell: Value): Value {
+  const guess = guessIn(cell);
+  return guess === undefined ? cell : guess;
+}
 
 const HELD_TWICE = new Fault({
   kind: 'row',
@@ -106,7 +112,7 @@ export class Router {
     const cells = rows.map((row) => pick(row, shape.routing));
     const values = rule.parent
       ? await this.#lookUp(source, rule, pick(shape.columns, shape.routing), cells)
-      : cells.map(([value]) => value ?? null);
+      : cells.map(([value]) => likeliest(value ?? null));
     return values.map((value) => {
       if (value instanceof Fault) return value;
       const shard = value === null ? null : shardOf(rule, value, this.#shard.count);

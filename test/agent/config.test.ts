@@ -248,6 +248,12 @@ pipelines:
     ['blank tables', `${SHORTEST}    tables:`, /:5: .*Leave it out to copy all/],
     ['columns without brackets', `${SHORTEST}    tables:\n      t:\n        key: a, b`, /:7: .*brackets/],
     ['an ignored key', `${SHORTEST}    tables: { t: { key: [a], ignore_columns: [A] } }`, /column of the key/],
+    ['trust in a bare column', `${SHORTEST}    changes: { kafka: kafka://k/t, trust: day }`, /:5: .*TABLE.COLUMN/],
+    [
+      'Canal with no zone or source',
+      SHORTEST.replace(/source: .*/, 'changes: { kafka: kafka://k/t, format: canal }'),
+      /time_zone is needed/,
+    ],
     ['two documents', `${SHORTEST}---\n${SHORTEST}`, /:5: .*second document/],
     [
       'a pipeline twice',

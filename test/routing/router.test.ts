@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { keyId } from '../../src/change/key.ts';
+import { guessedCell } from '../../src/change/value.ts';
 import { Router } from '../../src/replicate/router.ts';
 
 test('a row that is deleted with its parent during a read is gone, and only a true orphan has no shard', async () => {
@@ -16,4 +17,17 @@ test('a row that is deleted with its parent during a read is gone, and only a tr
   const source = { read: async ({ name }) => (name === 'items' ? itemReads.shift() : []) };
   const shares = await router.read(source, shape, [[1], [2]]);
   expect([...shares]).toEqual([[keyId([2]), expect.objectContaining({ code: 'row_unroutable' })]]);
+});
+
+test('a row with a doubtful shard value belongs where its likeliest value does', async () => {
+  const shardBy = { column: 'seller', method: 'crc32', parent: null };
+  const router = new Router({ index: 0, count: 2 }, { rulesFor: () => ({ shardBy }) }, {}, false);
+  const places = (cells) =>
+    router.belongHere(
+      {},
+      { name: 't', routing: [0] },
+      cells.map((cell) => [cell]),
+    );
+  const sellers = [...'abcdefghijkl', null];
+  expect(await places(sellers.map((seller) => guessedCell('a doubt', seller)))).toEqual(await places(sellers));
 });

@@ -7,6 +7,7 @@ import { type MessageDecoder, messageDecoder } from '../formats/decoder.ts';
 import type { Decoded, FormatOptions, MessageChange, MessageFormat, RowChanges } from '../formats/message.ts';
 import type { FetchedRecord } from '../wire/record-batch.ts';
 import { AbsentColumns } from './absent-columns.ts';
+import type { Doubts } from './doubts.ts';
 import type { Fetched } from './fetcher.ts';
 import { type Part, topicOf } from './position.ts';
 import { RowOrder } from './row-order.ts';
@@ -20,6 +21,7 @@ export interface TranslatorTerms {
   /** Null with no source. */
   readonly sourceDatabase: string | null;
   readonly selection: Selection;
+  readonly doubts: Doubts;
   /** The source's, or else the target's. */
   tables(): Schemas;
   /** The columns by which the table's rows are written. */
@@ -30,8 +32,6 @@ export interface TranslatorTerms {
   meetDatabase?(database: string, table: string): void;
   /** The one that an earlier run has met. */
   readonly metDatabase?: string | null;
-  /** With no source: hears of each change that is taken in its likeliest reading. */
-  meetDoubt?(table: string, doubt: string): void;
 }
 
 /** What a message needs besides its changes. */
@@ -51,7 +51,7 @@ const isUnfit = (cell: string | null) => cell !== null && unfitCause(cell) !== n
 const hasUnfit = (row: Row | null) => row?.some(isUnfit) ?? false;
 const fitCells = (row: Row | null) => row?.map((cell) => (isUnfit(cell) ? undefined : cell)) ?? null;
 
-/** Turns one reader's messages into changes. With a source, a change that is not sure asks for its row to be read. */
+/** Turns one reader's messages into changes. A change that is not sure asks for its row to be read, or else is parked. */
 export class Translator {
   /** Rows left to the source, and messages of other tables or databases. */
   readonly counts = { reread: 0, skipped: 0 };
@@ -145,16 +145,26 @@ export class Translator {
     if (sourceDatabase === null) {
       if (!isFresh && changes.some(({ after }) => hasUnfit(after))) return STALE;
       // The row lives on in its new partition.
-      for (const change of stray === 'moved' ? [] : changes) {
-        if (change.doubt !== null) this.#terms.meetDoubt?.(table, change.doubt);
-        into.push(this.#absent.asWritten(change, schema, key));
-      }
+      const error = this.#takeUnaided(stray === 'moved' ? [] : changes, schema, key, into);
+      if (error !== null) return { kind: 'unreadable', table, error };
       return stray === null || stray === 'possible' ? null : { kind: 'stray', table, changes };
     }
     const isOwn = databases !== null || (this.#database ?? sourceDatabase) === sourceDatabase;
     for (const change of changes)
       into.push(isOwn && !stray && this.#isSure(change, schema) ? change : this.#doubted(change));
     return stray && { kind: 'stray', table, changes };
+  }
+
+  /** Gives the cause if a change was left out, as its key is in doubt. */
+  #takeUnaided(changes: readonly MessageChange[], schema: TableSchema, key: readonly string[], into: Change[]) {
+    const { doubts } = this.#terms;
+    let firstCause: string | null = null;
+    for (const change of changes) {
+      const cause = doubts.ofKey(change, key);
+      if (cause === null) into.push(this.#absent.asWritten(doubts.withheld(change), schema, key));
+      firstCause ??= cause;
+    }
+    return firstCause;
   }
 
   /** False while the columns may be ones that the table has just gained. */
@@ -167,9 +177,11 @@ export class Translator {
     return true;
   }
 
-  #isSure({ doubt, shape, before, after }: MessageChange, schema: TableSchema): boolean {
+  #isSure(change: MessageChange, schema: TableSchema): boolean {
+    const { isInferred, shape, before, after } = change;
+    if (isInferred || this.#terms.doubts.open(change).length > 0) return false;
     const isComplete = after === null || !this.#absent.lacksAny(shape, schema);
-    return doubt === null && isComplete && !hasUnfit(after) && !hasUnfit(before);
+    return isComplete && !hasUnfit(after) && !hasUnfit(before);
   }
 
   #doubted({ shape, before, after, timeUs }: MessageChange): Change {

@@ -69,7 +69,7 @@ export class DebeziumReader {
     if (named.length !== reader.schema.primaryKey.length) {
       throw reader.unreadable('it is a tombstone whose delete is gone, and its key is not the primary key');
     }
-    const change = { ...reader.change('delete', payload, null, schema, timeUs), doubt: 'only a tombstone is left' };
+    const change = { ...reader.change('delete', payload, null, schema, timeUs), isInferred: true as const };
     return { ...rowChanges(reader, change, false, new JsonObject()), unknownColumns: [] };
   }
 

@@ -30,13 +30,21 @@ export interface FormatOptions {
   readonly timeZone?: string;
 }
 
+/** A cell that is only the likeliest reading. `cause` is a predicate: "is NULL, as a zero date is". */
+export interface Doubt {
+  readonly column: string;
+  readonly cause: string;
+}
+
 /**
  * Its shape is the schema itself when the message has every column, and otherwise has only those that it has. The
  * cells of the primary key are never unfit.
  */
 export interface MessageChange extends WholeChange {
-  /** Why a cell is only the likeliest reading. Where there is a source, the row should be read from there. */
-  readonly doubt: string | null;
+  /** Of the cells that are written, and of the key. */
+  readonly doubts: readonly Doubt[];
+  /** A delete that is known only by its tombstone. Where there is a source, the row should be read from there. */
+  readonly isInferred?: true;
 }
 
 /** Where the source logged the change, as far as the message says. */

@@ -2,12 +2,13 @@ import type { SchemaColumn, TableSchema, TableShape } from '../../change/table.t
 import { type Bytes, unfitCause, unfitCell, type Value } from '../../change/value.ts';
 import type { CellReader, Reading } from './cells/reading.ts';
 import { BROKEN_TEXT, type Json, JsonNumber, JsonObject, textOf } from './json.ts';
-import { type MessageChange, type TableLookup, Unreadable } from './message.ts';
+import { type Doubt, type MessageChange, type TableLookup, Unreadable } from './message.ts';
 import { type ExactCells, type Exactness, exactValue } from './tandem-headers.ts';
 
 const MAX_LAYOUTS = 256;
 const MAX_COLUMNS = 8192;
 const SHOWN_CHARACTERS = 60;
+const NO_DOUBTS: readonly Doubt[] = [];
 
 /** How a format spells cells. `Hints` is what a message says of its own fields; equal hints are one object. */
 export type Dialect<Hints> = (column: SchemaColumn, field: Bytes, hints: Hints) => CellReader;
@@ -44,7 +45,7 @@ export class TableReader<Hints> {
   readonly #layouts = new Map<string, Layout<Hints>>();
   readonly #shapes = new Map<string, TableShape>();
   #last: Layout<Hints> | undefined;
-  #doubt: string | null = null;
+  #doubts = NO_DOUBTS;
 
   constructor(schema: TableSchema, dialect: Dialect<Hints>) {
     this.schema = schema;
@@ -74,7 +75,7 @@ export class TableReader<Hints> {
     const reading = this.#reading;
     const { decimalsAs, bytesAs } = reading;
     reading.snapshot = action === 'snapshot';
-    this.#doubt = null;
+    this.#doubts = NO_DOUBTS;
     const cells = layout.cells.map((cell) => this.#cell(cell, row.values[cell.index] as Json, action !== 'delete'));
     // A later cell has shown how to read the earlier ones.
     const hasLearnt = (!decimalsAs && reading.decimalsAs) || (!bytesAs && reading.bytesAs);
@@ -84,7 +85,7 @@ export class TableReader<Hints> {
     if (exact?.before && before) overwrite(layout, before, exact.before);
     for (const image of [before, cells]) this.#checkKey(layout, image);
     const after = action === 'delete' ? null : cells;
-    return { whole: true, shape: layout.shape, before, after, timeUs, doubt: exact ? null : this.#doubt };
+    return { whole: true, shape: layout.shape, before, after, timeUs, doubts: exact ? NO_DOUBTS : this.#doubts };
   }
 
   #before(layout: Layout<Hints>, row: JsonObject, after: Value[], old: JsonObject | null): Value[] {
@@ -102,7 +103,8 @@ export class TableReader<Hints> {
     const reading = this.#reading;
     reading.doubt = null;
     const cell = read(value, reading);
-    if (reading.doubt !== null && (isWritten || isKey)) this.#doubt ??= `column ${name} ${reading.doubt}`;
+    if (reading.doubt !== null && (isWritten || isKey))
+      this.#doubts = [...this.#doubts, { column: name, cause: reading.doubt }];
     return cell === undefined ? unfitCell(`the message has ${shown(value)}, which its type cannot hold.`) : cell;
   }
 

@@ -141,11 +141,11 @@ describe.concurrent('with no source', () => {
   });
 
   test('a column that only some messages have is kept by an update, and not by a delete', async () => {
-    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT, at TIME)' });
+    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)' });
     const message = (type, data, old?) => ({
       value: JSON.stringify({ database: 'shop', table: 't', type, data, old }),
     });
-    await rig.send(range(1, 5).map((id) => message('insert', { id, a: 1, b: 1, at: id === 5 ? '01:00:00' : null })));
+    await rig.send(range(1, 5).map((id) => message('insert', { id, a: 1, b: 1 })));
     const agent = await rig.start({ changes: { format: 'maxwell' } });
     await agent.wait();
     await rig.send([
@@ -169,7 +169,36 @@ describe.concurrent('with no source', () => {
       [40, 1, 1],
     ]);
     expect(await agent.dlq()).toMatchObject([{ key: { id: '6' } }]);
-    expect(agent.output).toContain('In table t, column at is a TIME');
+  });
+
+  test('a doubtful value is parked, follows its row, and is written once its column is trusted', async () => {
+    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, day DATE, flag TINYINT)' });
+    const rows = () => rig.target.rows('SELECT id, CAST(day AS CHAR), flag FROM t ORDER BY id');
+    const put = (id, day, flag) => rig.change(null, { id, day, flag });
+    await rig.send([put(1, null, 0), put(2, 1, true), put(3, 1, 0), put(4, null, 0), put(1, null, 7), put(4, 2, 0)]);
+    const agent = await rig.start();
+    await agent.wait();
+    const sure = [
+      [3, '1970-01-02', 0],
+      [4, '1970-01-03', 0],
+    ];
+    const entries = await agent.dlq();
+    expect(entries.map(({ key, error }) => [key.id, /list (\S+) under/.exec(error)[1]]).sort()).toEqual([
+      ['1', 't.day'],
+      ['2', 't.flag'],
+    ]);
+    const { id } = entries.find(({ key }) => key.id === '1');
+    expect((await agent.cli('dlq', 'show', `${id}`)).stdout).toContain('(likeliest: NULL)');
+    await agent.cli('dlq', 'replay', '--all', '--yes');
+    expect(await rows()).toEqual(sure);
+
+    agent.rewrite(rig.config({ changes: { trust: 't.day' } }));
+    await agent.cli('reload');
+    await rig.send(put(5, null, 0));
+    await agent.wait();
+    await agent.cli('dlq', 'replay', '--all', '--yes');
+    expect(await rows()).toEqual([[1, null, 7], ...sure, [5, null, 0]]);
+    expect(await agent.dlq()).toMatchObject([{ key: { id: '2' } }]);
   });
 
   test('Canal: what is in no order across partitions is parked or stopped at', async () => {
@@ -180,7 +209,7 @@ describe.concurrent('with no source', () => {
     });
     const rows = (...ids) => ids.map((id) => ({ id: `${id}`, v: '1' }));
     await rig.send([message(0, 'INSERT', rows(2, 4)), message(1, 'INSERT', rows(1))]);
-    const agent = await rig.start({ changes: { format: 'canal' } });
+    const agent = await rig.start({ changes: { format: 'canal', time_zone: 'UTC' } });
     await agent.wait();
     await rig.send([message(1, 'UPDATE', rows(3), { old: [{ id: '2' }] })]);
     await agent.wait();

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { readValue, spellValue } from '../../../agent/kafka/parked-note.ts';
 import { selectTables } from '../../../src/change/selection.ts';
 import { DEFAULT_RULES } from '../../../src/change/settings.ts';
+import { Doubts } from '../../../src/kafka/consume/doubts.ts';
 import { Translator } from '../../../src/kafka/consume/translator.ts';
 
 const column = (name: string) => ({ name, kind: 'integer', type: 'int', labels: [], scale: 0, nullable: false });
@@ -23,6 +24,7 @@ function read(from: number, messages: Record<number, object>, sourceDatabase: st
     databases: null,
     sourceDatabase,
     selection: selectTables({ tables: [{ pattern: '*', rules: DEFAULT_RULES }], schema: 'manual' }),
+    doubts: new Doubts([]),
     tables: () => new Map([['t', SCHEMA]]),
     keyOf: () => ['id'],
     hasSiblings: () => true,
@@ -68,6 +70,16 @@ test("with a source, a row that lacks a column or is another database's is read 
     'write',
   ]);
   expect(read(0, { 0: message('c', { id: 1, v: 1 }) }, 'other')).toEqual(['reread']);
+});
+
+test('a doubtful value is read from the source, and a doubtful key is never guessed, unless its column is trusted', () => {
+  // `true` is how a BOOLEAN shows any number but 0.
+  const messages = { 0: message('c', { id: 1, v: true }), 1: message('d', { id: true, v: 1 }) };
+  const trusting = (...trust) => ({ doubts: new Doubts(trust) });
+  expect(read(0, messages, 'shop')).toEqual(['reread', 'reread']);
+  expect(read(0, messages, 'shop', trusting('T.V', 'u.id'))).toEqual(['write', 'reread']);
+  expect(read(0, messages)).toEqual(['write', 'unreadable']);
+  expect(read(0, messages, null, trusting('*.*'))).toEqual(['write', 'delete 1']);
 });
 
 test("after a restart, another database's statement is still not taken for the copied one's", () => {

@@ -114,17 +114,16 @@ test("every cell from real Debezium is the source's, or is flagged", async () =>
 
     const rows = results.filter(({ kind, table }) => kind === 'changes' && table !== 'moves');
     expect(rows.length, mode).toBe(tables.length * 40 + 3);
-    expect(rows.at(-1).changes[0], mode).toMatchObject({ after: stored.get('defaults').get('50'), doubt: null });
-    const wrong = rows.flatMap(({ message, table, snapshot, changes: [{ shape, after }] }) =>
+    expect(rows.at(-1).changes[0], mode).toMatchObject({ after: stored.get('defaults').get('50'), doubts: [] });
+    const wrong = rows.flatMap(({ table, snapshot, changes: [{ shape, after, doubts }] }) =>
       shape.columns.flatMap((column, index) => {
         const [cell, truth] = [after[index], stored.get(table).get(after[0])[index]];
         if (cell === truth) return [];
-        // Read by itself, so that another column's doubt cannot cover for it.
-        const alone = { ...shape, columns: [shape.columns[0], column] };
-        const [{ doubt }] = messageDecoder('debezium', () => alone).decode(message).changes;
         const mayBeLost = snapshot || mode === 'other modes' || table === 'defaults' || LOSSY.includes(column.kind);
         const isUnfit = cell !== null && unfitCause(cell) !== null;
-        const isFlagged = isUnfit ? column.charset !== 'utf8mb4' && column.kind !== 'json' : doubt !== null;
+        const isFlagged = isUnfit
+          ? column.charset !== 'utf8mb4' && column.kind !== 'json'
+          : doubts.some((doubt) => doubt.column === column.name);
         return mayBeLost && isFlagged ? [] : { type: column.type, charset: column.charset, snapshot, cell, truth };
       }),
     );

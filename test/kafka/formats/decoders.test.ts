@@ -57,8 +57,8 @@ const withSchema = (payload, field) =>
   `{"schema":${JSON.stringify({ fields: [{ type: 'struct', field: 'after', fields: [{ field: 'v', ...field }] }] })},"payload":${payload}}`;
 
 /** A cell, after a ? if it is doubtful; or UNFIT. */
-function outcome({ changes: [{ after, doubt }] }) {
-  return after[1] && unfitCause(after[1]) ? 'UNFIT' : doubt ? `?${after[1]}` : after[1];
+function outcome({ changes: [{ after, doubts }] }) {
+  return after[1] && unfitCause(after[1]) ? 'UNFIT' : doubts.length > 0 ? `?${after[1]}` : after[1];
 }
 
 function cell(format, type, json, { field = null, options = {} } = {}) {
@@ -229,7 +229,7 @@ describe('rows', () => {
     const read = (row) => decoder.decode(raw(INSERTS[format](row)));
     const whole = read('{"NOTE":"x","id":1,"qty":null}');
     expect(whole.changes).toEqual([
-      { whole: true, shape: ITEMS, before: null, after: ['1', null, 'x'], timeUs: 5e6, doubt: null },
+      { whole: true, shape: ITEMS, before: null, after: ['1', null, 'x'], timeUs: 5e6, doubts: [] },
     ]);
     expect(whole.changes[0].shape).toBe(ITEMS);
     const [first, , again] = ['{"id":1,"note":"x","new":1}', '{"id":1}', '{"note":"y","id":2}'].map(read);
@@ -276,7 +276,7 @@ describe('rows', () => {
 
   test('a delete is doubtful only for its key, and may have nothing else', () => {
     const decoder = open('debezium', table({ v: 'date null' }));
-    expect(decoder.decode(raw({ op: 'd', source, before: { id: 1, v: null } })).changes[0].doubt).toBe(null);
+    expect(decoder.decode(raw({ op: 'd', source, before: { id: 1, v: null } })).changes[0].doubts).toEqual([]);
     expect(images(decoder.decode(raw({ op: 'd', source }, { id: 4 })))).toEqual([[['4'], null]]);
   });
 
