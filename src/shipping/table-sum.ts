@@ -7,10 +7,10 @@ const CHUNK_ROWS = 20_000;
 /** Well within the time after which a silent connection is given up. */
 const CHUNK_LIMIT_MS = 20_000;
 
-/** A site leaves generated columns to its own server, so they are no part of a hash. */
+/** A site leaves generated columns to its own server, so they are no part of a hash. Nor are defaults. */
 export const hashedTableOf = ({ name, columns }: TableSchema): HashedTable => ({
   name,
-  columns: columns.filter(({ generated }) => !generated),
+  columns: columns.filter(({ generated }) => !generated).map(({ defaultText: _, ...column }) => column),
 });
 
 export const unhashed = (name: string, why: string): TableSum => ({ name, rows: 0, sum: null, why });

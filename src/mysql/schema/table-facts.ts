@@ -11,7 +11,7 @@ import { foreignKeyRule, isForeignKey, NO_SUCH_TABLE, parseDefinition, readConst
 export interface TableFacts {
   /** Type, engine, and why the server cannot open it. */
   readonly table: Row;
-  /** Position, name, data type, type, charset, collation, octets, scale, nullable, has a default, extra. */
+  /** Position, name, data type, type, charset, collation, octets, scale, nullable, default, extra. */
   readonly columns: Row[];
   /** Position, index, column, prefix, not unique. */
   readonly uniqueParts: Row[];
@@ -82,7 +82,7 @@ export async function readDetails(connection: Connection, tables: FactsByTable):
   await collect(
     'columns',
     `SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME,
-      CHARACTER_OCTET_LENGTH, COALESCE(DATETIME_PRECISION, NUMERIC_SCALE), IS_NULLABLE, COLUMN_DEFAULT IS NOT NULL, EXTRA
+      CHARACTER_OCTET_LENGTH, COALESCE(DATETIME_PRECISION, NUMERIC_SCALE), IS_NULLABLE, COLUMN_DEFAULT, EXTRA
     FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ${database}`,
   );
   await collect(

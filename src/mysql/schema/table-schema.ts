@@ -39,13 +39,14 @@ export const SNAPSHOT_ENGINES = /^(InnoDB|RocksDB|TokuDB)$/i;
 const text = (value: Value | undefined): string => utf8Text(value ?? '');
 
 async function toColumn(connection: Connection, row: Row, facts: TableFacts): Promise<SchemaColumn> {
-  const [, , name, dataType, type, charsetName, collation, octets, scale, nullable, hasDefault, extra] = row;
+  const [, , name, dataType, type, charsetName, collation, octets, scale, nullable, defaultText, extra] = row;
   const declared = KINDS.get(dataType ?? '') ?? 'binary';
   const kind = declared === 'text' && (charsetName ?? 'binary') === 'binary' ? 'binary' : declared;
   const labelled = kind === 'enum' || kind === 'set';
   const charset = labelled || kind === 'text' ? spellUtf8mb3(charsetName ?? 'binary') : null;
   const fixedBytes = FIXED_BINARY_BYTES[dataType ?? ''];
   const generated = /(VIRTUAL|STORED|PERSISTENT) GENERATED/.test(extra ?? '');
+  const hasDefault = typeof defaultText === 'string';
   const probed = facts.labels.find((labels) => labels[1] === name)?.slice(2);
   return {
     name: text(name),
@@ -62,8 +63,8 @@ async function toColumn(connection: Connection, row: Row, facts: TableFacts): Pr
     nullable: nullable === 'YES',
     generated,
     // An ENUM with no default takes its first label.
-    optional:
-      nullable === 'YES' || hasDefault === '1' || generated || kind === 'enum' || /auto_increment/.test(extra ?? ''),
+    optional: nullable === 'YES' || hasDefault || generated || kind === 'enum' || /auto_increment/.test(extra ?? ''),
+    ...(hasDefault && { defaultText }),
   };
 }
 

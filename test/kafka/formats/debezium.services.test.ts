@@ -78,12 +78,6 @@ test("every cell from real Debezium is the source's, or is flagged", async () =>
   const pool = new Pool(db.address, 1, stop.signal);
   const catalog = new MysqlCatalog(pool);
   const schemas = await catalog.describe();
-  const shown = await db.rows(
-    "SELECT COLUMN_NAME, COLUMN_DEFAULT FROM information_schema.COLUMNS WHERE TABLE_NAME = 'defaults'",
-  );
-  for (const column of schemas.get('defaults').columns) {
-    column.defaultText ??= shown.find(([name]) => name === column.name)[1]?.toString();
-  }
   const ids = Array.from({ length: 51 }, (_, id) => [`${id}`]);
   const stored = new Map();
   for (const [name, schema] of schemas) {

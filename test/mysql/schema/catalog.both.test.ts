@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { utf8Bytes } from '../../../src/change/value.ts';
+import { messageDecoder } from '../../../src/kafka/formats/decoder.ts';
 import { Pool } from '../../../src/mysql/pool.ts';
 import { MysqlCatalog } from '../../../src/mysql/schema/mysql-catalog.ts';
 import { flavor, Server } from '../../support/server.ts';
@@ -43,6 +44,23 @@ test('describes each kind of column', async () => {
     { kind: 'geometry', maxBytes: 0, charset: null },
     flavor === 'mysql' ? { kind: 'json', charset: null } : { kind: 'text', charset: 'utf8mb4' },
     { name: '해', kind: 'year' },
+  ]);
+});
+
+test("gives the defaults that Debezium's messages show in place of NULL", async () => {
+  const db = await server.database();
+  await db.query(`CREATE TABLE t (id INT PRIMARY KEY, n INT DEFAULT 7, s VARCHAR(9) DEFAULT '없음', bare INT,
+    bytes VARBINARY(4) DEFAULT 'ab', seen TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP)`);
+  const schemas = await catalogOf(db).describe();
+  const decoder = messageDecoder('debezium', (_, table) => schemas.get(table));
+  const doubtOf = (cells: object) => {
+    const after = { id: 1, n: 8, s: 'x', bare: null, bytes: 'eHl6', seen: '2020-01-02T03:04:05Z', ...cells };
+    const insert = { op: 'c', before: null, after, source: { db: db.name, table: 't', ts_ms: 1 } };
+    return decoder.decode({ key: null, value: Buffer.from(JSON.stringify(insert)), timestamp: '1' }).changes[0].doubt;
+  };
+  expect([{}, { n: 7 }, { s: '없음' }, { bytes: 'YWI=' }].map(doubtOf)).toEqual([
+    null,
+    ...['n', 's', 'bytes'].map((name) => `column ${name} has its default, which may stand for NULL`),
   ]);
 });
 
