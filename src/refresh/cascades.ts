@@ -1,47 +1,19 @@
-import type { Change, ChangeLog, Position } from '../change/change-log.ts';
-
+import type { Change, Position } from '../change/change-log.ts';
 import { keyId, keyOf } from '../change/key.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Write } from '../change/sink.ts';
-import {
-  type Column,
-  columnIndex,
-  type ForeignKey,
-  type KeyedShape,
-  narrowShape,
-  pick,
-  type TableShape,
-} from '../change/table.ts';
-import type { Row, Value } from '../change/value.ts';
-import { chunks, Wakeup } from '../change/waiting.ts';
-import type { Parking } from '../recover/parking.ts';
+import { columnIndex, type KeyedShape, narrowShape, pick, type TableShape } from '../change/table.ts';
+import type { Row } from '../change/value.ts';
+import { Wakeup } from '../change/waiting.ts';
 import type { QueuedWrite } from '../replicate/queued-write.ts';
-import { lowerCased } from '../replicate/table-fit.ts';
 import type { Tables } from '../replicate/tables.ts';
-import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { CascadeRecord } from '../state/records.ts';
-import type { ForeignKeys } from './foreign-keys.ts';
+import { CascadeRecords, type RecordParts } from './cascade-records.ts';
 
-interface CascadeParts {
-  readonly foreignKeys: ForeignKeys;
-  readonly store: PipelineStore;
+interface CascadeParts extends RecordParts {
   readonly tables: Tables;
-  readonly changeLog: ChangeLog;
   readonly target: RowStore;
-  readonly parking: Parking;
 }
-
-type Cells = readonly (Value | undefined)[];
-
-/** A parent row's change. `after` is null when the row is gone. */
-interface ParentChange {
-  readonly before: Cells | null;
-  readonly after: Cells | null;
-}
-
-/** The servers refuse a cascade deeper than this. */
-const MOST_LEVELS = 15;
-export const TUPLES_PER_RECORD = 200;
 
 /**
  * Cascades are missing from the log. This queues, on disk, the parent values whose dependents must be refreshed.
@@ -54,6 +26,7 @@ export class Cascades {
   readonly queued = new Wakeup();
   isPending: boolean;
   readonly #parts: CascadeParts;
+  readonly #records: CascadeRecords;
   /** For each table, the last record that may concern its rows. Those of an earlier run may concern any. */
   readonly #awaited = new Map<string, number>();
   readonly #inheritedId: number;
@@ -61,6 +34,7 @@ export class Cascades {
 
   constructor(parts: CascadeParts) {
     this.#parts = parts;
+    this.#records = new CascadeRecords(parts, (parent) => this.#levelBelowLater(parent));
     this.#inheritedId = parts.store.cascadeIds()?.last ?? 0;
     this.isPending = this.#inheritedId > 0;
   }
@@ -81,7 +55,7 @@ export class Cascades {
     if (foreignKeys.isEmpty) return;
     const ofParents = changes.filter(({ shape }) => foreignKeys.from(shape.name).length > 0);
     const byShape = Map.groupBy(ofParents, ({ shape }) => shape);
-    this.#queue([...byShape].flatMap(([shape, some]) => this.#records(shape, some, position)));
+    this.#queue([...byShape].flatMap(([shape, some]) => this.#records.ofChanges(shape, some, position)));
   }
 
   /** Called before a lane folds its batch. */
@@ -143,12 +117,14 @@ export class Cascades {
       [...Map.groupBy(writes, ({ shape }) => shape)].flatMap(([shape, some]) => {
         const columns = pick(shape.columns, shape.key);
         const itself = { child: shape.name, columns: columns.map(({ name }) => name) };
-        return this.#pack(
-          itself,
-          columns,
-          some.map(({ key }) => key),
-          0,
-        ).map((record) => ({ ...record, blind: false, areKeys: true }));
+        return this.#records
+          .pack(
+            itself,
+            columns,
+            some.map(({ key }) => key),
+            0,
+          )
+          .map((record) => ({ ...record, blind: false, areKeys: true }));
       }),
     );
   }
@@ -163,7 +139,7 @@ export class Cascades {
       writes.map(({ key }) => key),
     );
     const changes = stored.map((before) => ({ before, after: fresh.get(keyId(keyOf(narrow, before))) ?? null }));
-    this.#queue(this.#records(narrow, changes, null));
+    this.#queue(this.#records.ofChanges(narrow, changes, null));
     // A parent that comes to this shard brings its children.
     const known = new Set(stored.map((row) => keyId(keyOf(narrow, row))));
     const arrivals = [...fresh].flatMap(([id, row]) => (row && !known.has(id) ? [row] : []));
@@ -187,7 +163,7 @@ export class Cascades {
         const indexes = key.parentColumns.map((name) => columnIndex(shape, name));
         return indexes.includes(-1)
           ? []
-          : this.#pack(
+          : this.#records.pack(
               key,
               pick(shape.columns, indexes),
               rows.map((row) => pick(row, indexes)),
@@ -215,16 +191,6 @@ export class Cascades {
     for (const descendant of this.#parts.foreignKeys.descendants(table)) this.#parts.tables.missed(descendant);
   }
 
-  /** Judged by the saved checkpoint, since a batch may begin before the limit and end after it. */
-  #mayLackRows(table: string): boolean {
-    const { store, changeLog } = this.#parts;
-    const { checkpoint } = store.record;
-    const { incomplete = false, incompleteTo = null } = store.tables.get(table) ?? {};
-    return (
-      incomplete || (incompleteTo !== null && (checkpoint === null || !changeLog.covers(checkpoint, incompleteTo)))
-    );
-  }
-
   /** Whether a queued cascade may have changed rows of this middle table. */
   #isAwaited(table: string): boolean {
     return this.isPending && this.relays(table) && (this.#awaited.get(table) ?? this.#inheritedId) > this.#doneId;
@@ -238,83 +204,6 @@ export class Cascades {
   /** Through the queue, as older images of the dependents must land first. */
   #levelBelowLater(table: string): void {
     this.#queue([{ child: table, columns: [], tuples: [], updateLevels: 0, blind: true }]);
-  }
-
-  #records(shape: TableShape, changes: readonly ParentChange[], position: Position | null): CascadeRecord[] {
-    const keys = this.#parts.foreignKeys.from(shape.name);
-    const fits = (key: ForeignKey) => key.parentColumns.every((name) => columnIndex(shape, name) >= 0);
-    // A key that was learnt after its columns were renamed does not fit the rows that were logged before.
-    const isLost = (key: ForeignKey) =>
-      !keys.some((other) => other.child === key.child && other.name === key.name && fits(other));
-    if (position !== null && keys.some(isLost) && changes.some(({ before }) => before))
-      this.#levelBelowLater(shape.name);
-    return keys.filter(fits).flatMap((key) => {
-      const indexes = key.parentColumns.map((name) => columnIndex(shape, name));
-      const affected: Cells[] = [];
-      const updated: Cells[] = [];
-      const shardAt = key.shardColumn === undefined ? -1 : columnIndex(shape, key.shardColumn);
-      // Children that came before their parent are parked until it arrives.
-      const awaitsParent = shardAt >= 0 && this.#parts.parking.hasEntries(key.child);
-      for (const { before, after } of changes) {
-        if (!before) {
-          if (awaitsParent && after) affected.push(pick(after, indexes));
-          continue;
-        }
-        const old = pick(before, indexes);
-        if (after?.[shardAt] !== undefined && after[shardAt] !== before[shardAt]) affected.push(old);
-        const now = after && pick(after, indexes).map((cell, at) => (cell === undefined ? old[at] : cell));
-        // A refresh cannot tell a deleted row from one whose key has changed.
-        if (!now && (key.actsOnDelete || position === null)) affected.push(old);
-        if (now && key.actsOnUpdate && now.some((cell, at) => cell !== old[at])) updated.push(old, now);
-      }
-      if ([...affected, ...updated].some((tuple) => tuple.includes(undefined))) {
-        this.#levelBelowLater(shape.name);
-        return [];
-      }
-      const columns = pick(shape.columns, indexes);
-      return [
-        ...this.#pack(key, columns, affected as Row[], 0),
-        ...this.#pack(key, columns, updated as Row[], MOST_LEVELS),
-      ].flatMap((record) => [record, ...this.#inherited(record)]);
-    });
-  }
-
-  #pack(
-    key: Pick<ForeignKey, 'child' | 'columns' | 'shardColumn'>,
-    parentColumns: readonly Column[],
-    tuples: readonly Row[],
-    updateLevels: number,
-  ): CascadeRecord[] {
-    const { store, foreignKeys } = this.#parts;
-    const child = store.tables.get(key.child);
-    const levels = [key.child, ...foreignKeys.descendants(key.child)];
-    const blind =
-      levels.some((table) => this.relays(table) && this.#mayLackRows(table)) ||
-      // The old tool may be ahead, and have removed the middle rows before Tandem wrote their dependents.
-      (child?.stage === 'shadow' && updateLevels === 0 && key.shardColumn === undefined);
-    const columns = parentColumns.map(({ kind, charset, maxBytes, scale, padded, labels }, at) => {
-      return { name: key.columns[at] as string, kind, charset, maxBytes, scale, padded, labels };
-    });
-    const whole = tuples.filter((tuple) => !tuple.includes(null));
-    return [...chunks(whole, TUPLES_PER_RECORD)].map((some) => ({
-      child: key.child,
-      columns,
-      tuples: some,
-      updateLevels,
-      blind,
-    }));
-  }
-
-  /** Dependents that hold all of a record's values themselves are found by those, whatever became of the middle rows. */
-  #inherited(record: CascadeRecord, above: readonly string[] = []): CascadeRecord[] {
-    const path = [...above, record.child];
-    return this.#parts.foreignKeys.from(record.child).flatMap(({ child, columns, parentColumns }) => {
-      const referred = lowerCased(parentColumns);
-      const names = record.columns.flatMap(({ name }) => columns[referred.indexOf(name.toLowerCase())] ?? []);
-      if (names.length < record.columns.length || path.includes(child)) return [];
-      const onward = this.#pack({ child, columns: names }, record.columns, record.tuples, record.updateLevels);
-      return onward.flatMap((next) => [next, ...this.#inherited(next, path)]);
-    });
   }
 
   #queue(records: readonly CascadeRecord[]): void {
