@@ -4,7 +4,7 @@ import { shellWord } from '../../src/change/shell-word.ts';
 import { type Evidence, type GateStatus, gatesFor, stageAfter, worstGates } from '../../src/cutover/gates.ts';
 import { oldToolRecord } from '../../src/cutover/old-tool-record.ts';
 import { checkedRows } from '../../src/verify/delayed-check.ts';
-import { lastSweep } from '../../src/verify/sweeper.ts';
+import { lastSweep } from '../../src/verify/sweep-status.ts';
 import type { CutoverStatus, CutoverTable, Wave } from '../control/api/cutover.ts';
 import type { Supervisor } from '../pipeline/supervisor.ts';
 import { nowMs } from '../system-runtime.ts';

@@ -4,7 +4,7 @@ import { repairStatus } from '../../src/recover/repairer.ts';
 import type { RunStatus } from '../../src/replicate/pipeline.ts';
 import type { CopyProgress, PipelineState, TableStatus } from '../../src/replicate/status.ts';
 import { checkStatus } from '../../src/verify/delayed-check.ts';
-import { sweepStatus } from '../../src/verify/sweeper.ts';
+import { sweepStatus } from '../../src/verify/sweep-status.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import type { Supervisor } from './supervisor.ts';
 

@@ -7,7 +7,7 @@ import { pick } from '../change/table.ts';
 import { isUnresolved, type Standing, UNRESOLVED } from '../state/dlq-causes.ts';
 import type { Entry } from '../state/dlq-entries.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
-import type { Mismatch } from '../verify/judge.ts';
+import type { Mismatch } from '../verify/mismatch.ts';
 import { showRow } from './show-row.ts';
 import { isSameDifference, openingMessage, revised, type Sighting, sightingOf } from './sighting.ts';
 

@@ -1,5 +1,5 @@
 import type { Entry, EntryRows } from '../state/dlq-entries.ts';
-import type { Mismatch } from '../verify/judge.ts';
+import type { Mismatch } from '../verify/mismatch.ts';
 import type { DlqReason, ShownRow } from './reports.ts';
 
 /** What is wrong with one row, as the stream or a check saw it. */

@@ -1,4 +1,3 @@
-import { hash } from 'node:crypto';
 import type { Position } from '../change/change-log.ts';
 import { Fault, isFault } from '../change/fault.ts';
 import { Gate } from '../change/gate.ts';
@@ -6,21 +5,20 @@ import { type Key, keyId } from '../change/key.ts';
 import { ReadSize } from '../change/read-size.ts';
 import type { Runtime } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
-import { type KeyedShape, pick } from '../change/table.ts';
-import { type Row, unfitCause } from '../change/value.ts';
+import type { KeyedShape } from '../change/table.ts';
+import type { Row } from '../change/value.ts';
 import { Scope } from '../change/waiting.ts';
-import { showRow } from '../recover/show-row.ts';
 import type { CascadeWorker } from '../refresh/cascade-worker.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { Visibility } from '../refresh/visibility.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
-import type { Router, Share } from '../replicate/router.ts';
+import type { Router } from '../replicate/router.ts';
 import type { Tables } from '../replicate/tables.ts';
-import type { ShownRow } from '../state/dlq-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import { Comparison } from './comparison.ts';
 import { newSalt, unequalHashes } from './hashed-table.ts';
+import { byHash, type Mismatch, type Suspect, suspect } from './mismatch.ts';
 import { Watch, type Watches } from './watches.ts';
 
 interface JudgeParts {
@@ -37,33 +35,11 @@ interface JudgeParts {
   readonly runtime: Runtime;
 }
 
-export interface Mismatch {
-  readonly table: string;
-  readonly key: Key;
-  readonly shownKey: ShownRow;
-  /** `rejected` is a row that cannot be placed: it has no shard, or two sources hold its key. */
-  readonly reason: 'missing' | 'different' | 'extra' | 'rejected';
-  /** An `extra` row that the source has, but for another shard. */
-  readonly misplaced: boolean;
-  readonly error: string | null;
-  /** Why the source's row cannot be written as it is, whatever the target. */
-  readonly unfit: string | null;
-  readonly sourceRow: ShownRow | null;
-  readonly targetRow: ShownRow | null;
-}
-
 export interface Judgement {
   readonly matched: Key[];
   readonly mismatches: Mismatch[];
   /** Rows that were moving, or whose table was being copied. */
   readonly inconclusive: Key[];
-}
-
-interface Suspect {
-  readonly key: Key;
-  /** Of the source's row. */
-  readonly fingerprint: string;
-  readonly mismatch: Mismatch;
 }
 
 const MOST_READ_KEYS = 200;
@@ -234,37 +210,4 @@ export class Judge {
     const { store, foreignKeys, ports } = this.#parts;
     return store.cascadeIds() !== null && (ports.source.members.length > 1 || foreignKeys.isChild(table));
   }
-}
-
-/** The reads share their decoder with the stream, so their agreement cannot overrule the servers' own hashes. */
-function byHash({ key, fingerprint, mismatch }: Suspect, sourceHash: string | undefined): Suspect {
-  const error = 'The servers hash the row differently, though Tandem reads it alike from both. Please report this.';
-  return { key, fingerprint: `${fingerprint} ${sourceHash}`, mismatch: { ...mismatch, error } };
-}
-
-function unfitIn(row: Row): string | null {
-  const cause = row.map((cell) => cell && unfitCause(cell)).find(Boolean);
-  return cause ? `The source's row has no exact form: ${cause}` : null;
-}
-
-function suspect(comparison: Comparison, key: Key, share: Share | undefined, stored: Row | undefined): Suspect {
-  const { name, columns, key: keyIndexes } = comparison.shape;
-  const row = share === undefined || share === 'elsewhere' || share instanceof Fault ? null : comparison.cells(share);
-  const error =
-    share instanceof Fault ? share.message : share === 'elsewhere' ? 'The row belongs on another shard.' : null;
-  return {
-    key,
-    fingerprint: hash('sha1', JSON.stringify([row, error])),
-    mismatch: {
-      table: name,
-      key,
-      shownKey: showRow(pick(columns, keyIndexes), key),
-      reason: share instanceof Fault ? 'rejected' : !row ? 'extra' : stored ? 'different' : 'missing',
-      misplaced: share === 'elsewhere',
-      error,
-      unfit: row && unfitIn(row),
-      sourceRow: row && showRow(columns, row),
-      targetRow: stored ? showRow(columns, stored) : null,
-    },
-  };
 }

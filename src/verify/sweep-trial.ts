@@ -9,7 +9,8 @@ import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { HashedTable, Side } from './hashed-table.ts';
-import type { Judge, Mismatch } from './judge.ts';
+import type { Judge } from './judge.ts';
+import type { Mismatch } from './mismatch.ts';
 import { addFindings, type Findings, NO_FINDINGS, SAMPLES_PER_TABLE, type Sample } from './sweep-result.ts';
 
 export interface TrialParts {
