@@ -46,6 +46,9 @@ export type TableEffect =
       readonly droppedConstraints: readonly string[];
     };
 
+export const tablesOf = (effect: TableEffect): string[] =>
+  effect.action === 'rename' ? [effect.from, effect.table] : [effect.table];
+
 /** A statement that changes tables or views of the pipeline's database. Other databases' tables are `database.table`. */
 export interface SchemaChange {
   /** For people to read. */

@@ -1,5 +1,4 @@
-import { z } from 'zod';
-import { isShortOf, type Position, type SchemaChange, type TableEffect } from '../change/change-log.ts';
+import { isShortOf, type Position, type SchemaChange, type TableEffect, tablesOf } from '../change/change-log.ts';
 import { Fault, isFault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
 import type { Retries } from '../change/retries.ts';
@@ -15,6 +14,7 @@ import type { Ports } from './ports.ts';
 import type { Survey } from './survey.ts';
 import { lowerCased } from './table-fit.ts';
 import type { Tables } from './tables.ts';
+import { ViewMirror } from './view-mirror.ts';
 
 interface SchemaChangeParts {
   readonly settings: PipelineSettings;
@@ -31,19 +31,14 @@ interface SchemaChangeParts {
   readonly log: Logger;
 }
 
-/** Any other view on the target is someone else's. */
-const viewsRecord = z.object({ mirrored: z.array(z.string()).default([]) });
-
-const tablesOf = (effect: TableEffect): string[] =>
-  effect.action === 'rename' ? [effect.from, effect.table] : [effect.table];
-
 /** Brings the target past a schema change. Every earlier change must have landed. Safe to do twice. */
 export class SchemaChanges {
   readonly #parts: SchemaChangeParts;
-  #viewFailures: readonly string[] = [];
+  readonly #views: ViewMirror;
 
   constructor(parts: SchemaChangeParts) {
     this.#parts = parts;
+    this.#views = new ViewMirror(parts);
   }
 
   async follow(change: SchemaChange, position: Position, signal: AbortSignal): Promise<void> {
@@ -65,14 +60,14 @@ export class SchemaChanges {
       },
       (table) => touched.has(table),
     );
-    if (mirrors && (change.changesViews || change.database || this.#viewFailures.length > 0)) await this.#mirrorViews();
+    if (mirrors && (change.changesViews || change.database || this.#views.hasFailures)) await this.#views.run();
   }
 
   /** Mirrors what belongs to no table. */
   async mirrorDatabase(): Promise<void> {
     if (!this.#mirrors([])) return;
     await this.#parts.ports.target.editor.mirrorDefaults();
-    await this.#mirrorViews();
+    await this.#views.run();
   }
 
   /** Makes the target's table as the source's is now. The caller has its rows copied again. */
@@ -99,19 +94,6 @@ export class SchemaChanges {
       checkpoints.holdsLease &&
       affected.every((table) => tables.stageOf(table) === 'live')
     );
-  }
-
-  /** A view may need a table that the stream has yet to reach, so one that fails is tried after the next change. */
-  async #mirrorViews(): Promise<void> {
-    const { ports, survey, store, log } = this.#parts;
-    const record = store.document('views', viewsRecord);
-    const { mirrored } = record.value;
-    const wants = (view: string) => survey.selection.rulesFor(view) !== null;
-    const { views, failures } = await ports.target.editor.mirrorViews(wants, mirrored);
-    record.update({ mirrored: failures.length > 0 ? [...new Set([...mirrored, ...views])] : views });
-    for (const failure of failures)
-      if (!this.#viewFailures.includes(failure)) log.warn({ code: 'view_not_mirrored' }, failure);
-    this.#viewFailures = failures;
   }
 
   /** What a statement did to rows with no row event. */
