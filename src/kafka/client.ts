@@ -6,6 +6,7 @@ import type { KafkaAddress } from './address.ts';
 import { PORT_HAS_TLS } from './errors.ts';
 import './wire/mend-kafkajs.ts';
 
+export const READ_COMMITTED = 1;
 const KEEP_ALIVE_MS = 10_000;
 /** How a TLS alert starts. As the length of an answer it would be over 300 MB. */
 const TLS_ALERT = Buffer.from([0x15, 0x03]);
@@ -46,6 +47,21 @@ export function kafkaClient(
     },
     ...config,
   });
+}
+
+interface ClusterOptions {
+  readonly metadataMaxAge: number;
+  readonly isolationLevel?: number;
+}
+
+/** The connections beneath kafkajs's producers and consumers, which it keeps private. The caller declares what it uses. */
+export function clusterOf<Cluster>(client: Kafka, options: ClusterOptions): Cluster {
+  const isMaker = ({ description }: symbol) => description === 'private:Kafka:createCluster';
+  const make: (options: object) => Cluster = Reflect.get(
+    client,
+    Object.getOwnPropertySymbols(client).find(isMaker) ?? '',
+  );
+  return make({ allowAutoTopicCreation: false, ...options });
 }
 
 /** kafkajs ends a host at its first colon, so an IPv6 address passes through it with semicolons. */

@@ -5,7 +5,7 @@ import { unpackLz4 } from './wire/lz4-frame.ts';
 
 const { CompressionCodecs, CompressionTypes } = kafkajs;
 
-export const MAX_BATCH_BYTES = 128 * 2 ** 20;
+const MAX_BATCH_BYTES = 128 * 2 ** 20;
 
 const MOST_GZIP_RATIO = 1032;
 const XERIAL_MAGIC = Buffer.from('\x82SNAPPY\0', 'latin1');

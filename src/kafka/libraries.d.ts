@@ -23,6 +23,10 @@ declare module 'kafkajs/src/protocol/decoder.js' {
     readString(): string;
     readBytes(): Buffer | null;
     readArray<T>(item: () => T): T[];
+    readUVarInt(): number;
+    readUVarIntString(): string | null;
+    readUVarIntArray<T>(item: () => T): T[] | null;
+    forward(bytes: number): void;
   }
 }
 
@@ -33,6 +37,25 @@ declare module 'kafkajs/src/protocol/requests/fetch/v4/decodeMessages.js' {
 declare module 'kafkajs/src/protocol/requests/fetch/v11/response.js' {
   const response: { decode(payload: Buffer): Promise<unknown> };
   export default response;
+}
+
+declare module 'kafkajs/src/protocol/requests/fetch/v11/request.js' {
+  export default function fetchRequest(fields: object): object;
+}
+
+declare module 'kafkajs/src/protocol/error.js' {
+  export function createErrorFromCode(code: number): Error;
+}
+
+declare module 'kafkajs/src/protocol/encoder.js' {
+  export default class Encoder {
+    writeInt8(value: number): this;
+  }
+}
+
+declare module 'kafkajs/src/protocol/requests/produce/index.js' {
+  const versions: unknown;
+  export default versions;
 }
 
 declare module 'lz4js' {

@@ -1,6 +1,6 @@
 import { abortable } from '../../change/waiting.ts';
+import { READ_COMMITTED } from '../client.ts';
 import { errorType, rootCause } from '../errors.ts';
-import { READ_COMMITTED } from '../watch/topic-link.ts';
 import type { FetchedRecord } from '../wire/record-batch.ts';
 import { asBroker, type Brokers } from './brokers.ts';
 import { topicGap } from './faults.ts';

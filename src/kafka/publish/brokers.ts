@@ -1,4 +1,3 @@
-import type { Kafka } from 'kafkajs';
 import type { FetchedRecord } from '../wire/record-batch.ts';
 
 // kafkajs's producer looks its coordinator up twice in each transaction, waits 100 ms whenever the last one is still
@@ -53,13 +52,4 @@ export interface Brokers {
   refreshMetadata(): Promise<void>;
   findBroker(node: { nodeId: number }): Promise<Broker>;
   findControllerBroker(): Promise<Broker>;
-}
-
-export function brokersOf(client: Kafka): Brokers {
-  const isMaker = ({ description }: symbol) => description === 'private:Kafka:createCluster';
-  const make: (options: object) => Brokers = Reflect.get(
-    client,
-    Object.getOwnPropertySymbols(client).find(isMaker) ?? '',
-  );
-  return make({ allowAutoTopicCreation: false, metadataMaxAge: Number.POSITIVE_INFINITY });
 }

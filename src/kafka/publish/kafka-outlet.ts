@@ -11,16 +11,15 @@ import type { Logger } from '../../change/runtime.ts';
 import type { Bytes } from '../../change/value.ts';
 import { abortable } from '../../change/waiting.ts';
 import type { KafkaAddress } from '../address.ts';
-import { kafkaClient } from '../client.ts';
+import { clusterOf, kafkaClient, READ_COMMITTED } from '../client.ts';
 import { errorType, kafkaFault } from '../errors.ts';
-import { type Brokers, brokersOf } from './brokers.ts';
+import type { Brokers } from './brokers.ts';
 import type { Compression } from './compression.ts';
 import { partitionOf } from './partitioner.ts';
 import { BATCH_HEADER_BYTES, compressedBytes, recordBytes } from './record-batch.ts';
 import { patiently, Topics } from './topics.ts';
 import { findCoordinator, Transactions } from './transactions.ts';
 
-const READ_COMMITTED = 1;
 const FETCH_BYTES = 512 * 1024;
 /** A broker takes no request over 100 MiB by default, whatever the topic allows. */
 const MOST_MESSAGE_BYTES = 90 * 2 ** 20;
@@ -44,7 +43,7 @@ export class KafkaOutlet implements Outlet {
     this.#address = address;
     this.#options = options;
     this.#signal = signal;
-    this.#brokers = brokersOf(kafkaClient(address, log, signal));
+    this.#brokers = clusterOf(kafkaClient(address, log, signal), { metadataMaxAge: Number.POSITIVE_INFINITY });
     this.#topics = new Topics(this.#brokers, signal);
     signal.addEventListener('abort', () => this.#brokers.disconnect().catch(() => {}));
   }

@@ -1,9 +1,9 @@
+import Decoder from 'kafkajs/src/protocol/decoder.js';
 import Encoder from 'kafkajs/src/protocol/encoder.js';
 import { createErrorFromCode } from 'kafkajs/src/protocol/error.js';
 import type { Logger } from '../../change/runtime.ts';
 import type { GroupReader } from '../../change/topic.ts';
 import type { KafkaAddress } from '../address.ts';
-import { Bytes } from './bytes.ts';
 import { exchange, TopicLink } from './topic-link.ts';
 
 /**
@@ -54,19 +54,21 @@ export class GroupWatcher implements GroupReader {
 }
 
 function decodeGroups(payload: Buffer) {
-  const bytes = new Bytes(payload);
-  const skipTags = () =>
-    bytes.list(bytes.unsignedVarint(), () => {
-      bytes.unsignedVarint();
-      bytes.skip(bytes.unsignedVarint());
-    });
-  const text = () => bytes.take(bytes.unsignedVarint() - 1).toString();
+  const decoder = new Decoder(payload);
+  // kafkajs's own way to skip these takes each field for a byte shorter than it is.
+  const skipTags = () => {
+    for (let left = decoder.readUVarInt(); left > 0; left--) {
+      decoder.readUVarInt();
+      decoder.forward(decoder.readUVarInt());
+    }
+  };
+  const text = () => decoder.readUVarIntString() ?? '';
   skipTags();
-  const errorCode = bytes.skip(4).int16();
-  const groups = bytes.list(bytes.unsignedVarint() - 1, () => {
+  const head = { throttleTime: decoder.readInt32(), errorCode: decoder.readInt16() };
+  const groups = decoder.readUVarIntArray(() => {
     const group = { id: text(), protocol: text(), state: text() };
     skipTags();
     return group;
   });
-  return { errorCode, groups };
+  return { ...head, groups: groups ?? [] };
 }

@@ -4,8 +4,10 @@ import fetchRequest from 'kafkajs/src/protocol/requests/fetch/v11/request.js';
 import type { Logger } from '../../change/runtime.ts';
 import type { FetchOptions, Slice, TopicBounds, TopicReader } from '../../change/topic.ts';
 import type { KafkaAddress } from '../address.ts';
-import { committedMessages, decodeFetch, type FetchedPartition } from './fetch-response.ts';
-import { exchange, READ_COMMITTED, TopicLink } from './topic-link.ts';
+import { READ_COMMITTED } from '../client.ts';
+import { type PackedPartition, readFetchResponse } from '../wire/fetch-response.ts';
+import { committedMessages } from './committed-messages.ts';
+import { exchange, TopicLink } from './topic-link.ts';
 
 const OFFSET_OUT_OF_RANGE = 1;
 const EARLIEST = -2;
@@ -65,9 +67,9 @@ export class PartitionReader implements TopicReader {
             isolationLevel: READ_COMMITTED,
             topics: [{ topic, partitions }],
           });
-          const answer = await exchange(await cluster.findBroker({ nodeId }), request, decodeFetch);
+          const answer = await exchange(await cluster.findBroker({ nodeId }), request, readFetchResponse);
           if (answer.errorCode !== 0) throw createErrorFromCode(answer.errorCode);
-          return answer.partitions;
+          return answer.topics.flatMap((one) => one.partitions);
         }),
       );
       const fetched = answers.flat().sort((a, b) => byTurn(a.partition, b.partition));
@@ -75,11 +77,11 @@ export class PartitionReader implements TopicReader {
     });
   }
 
-  #slices(fetched: readonly FetchedPartition[], from: ReadonlyMap<number, number>, maxBytes: number) {
+  #slices(fetched: readonly PackedPartition[], from: ReadonlyMap<number, number>, maxBytes: number) {
     const slices: Slice[] = [];
     let leftBytes = maxBytes;
     for (const one of fetched) {
-      const { partition, high, errorCode } = one;
+      const { partition, highWatermark, errorCode } = one;
       const offset = from.get(partition) ?? 0;
       const outOfRange = errorCode === OFFSET_OUT_OF_RANGE;
       if (errorCode !== 0 && !outOfRange) throw createErrorFromCode(errorCode);
@@ -87,7 +89,7 @@ export class PartitionReader implements TopicReader {
       const { messages, next } = committedMessages(this.name, one, offset, share);
       for (const { value } of messages) leftBytes -= value?.length ?? 0;
       if (next > offset) this.#served.set(partition, ++this.#turn);
-      slices.push({ partition, messages, next, high, outOfRange });
+      slices.push({ partition, messages, next, high: Number(highWatermark), outOfRange });
     }
     return slices;
   }

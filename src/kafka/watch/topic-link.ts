@@ -3,10 +3,9 @@ import { Fault } from '../../change/fault.ts';
 import type { Logger } from '../../change/runtime.ts';
 import { abortable } from '../../change/waiting.ts';
 import { describeKafka, type KafkaAddress } from '../address.ts';
-import { kafkaClient } from '../client.ts';
+import { clusterOf, kafkaClient, READ_COMMITTED } from '../client.ts';
 import { errorType, kafkaFault } from '../errors.ts';
 
-export const READ_COMMITTED = 1;
 const METADATA_AGE_MS = 30_000;
 
 /** What kafkajs has, but does not declare. */
@@ -29,13 +28,7 @@ export class TopicLink {
     this.#address = { ...address, topics: [topic] };
     this.name = describeKafka(this.#address);
     this.#signal = signal;
-    const client = kafkaClient(address, log, signal);
-    const create = Object.getOwnPropertySymbols(client).find((key) => key.description?.endsWith(':createCluster'));
-    this.#cluster = Reflect.get(
-      client,
-      create as symbol,
-    )({
-      allowAutoTopicCreation: false,
+    this.#cluster = clusterOf(kafkaClient(address, log, signal), {
       isolationLevel: READ_COMMITTED,
       metadataMaxAge: METADATA_AGE_MS,
     });

@@ -10,20 +10,30 @@ import { type FetchedRecord, PREFIX_BYTES, type RecordBatch, readRecordBatch } f
 const ANSWER_BYTES = 64 * 2 ** 20;
 const FORMAT_AT = 16;
 
-export interface AbortedTransaction {
+interface AbortedTransaction {
   readonly producerId: string;
   readonly firstOffset: bigint;
 }
 
-/** Reads version 11, which brokers have had since Kafka 2.3. */
-export async function decodeFetchResponse(payload: Buffer) {
+export type PackedPartition = ReturnType<typeof readPartition>;
+
+/** Reads version 11, which brokers have had since Kafka 2.3. Each `log` stays packed, and its last batch may be cut short. */
+export function readFetchResponse(payload: Buffer) {
   const decoder = new Decoder(payload);
-  const head = { clientSideThrottleTime: decoder.readInt32(), errorCode: decoder.readInt16() };
-  const sessionId = decoder.readInt32();
-  const topics = decoder.readArray(() => ({
-    topicName: decoder.readString(),
-    partitions: decoder.readArray(() => readPartition(decoder)),
-  }));
+  return {
+    clientSideThrottleTime: decoder.readInt32(),
+    errorCode: decoder.readInt16(),
+    sessionId: decoder.readInt32(),
+    topics: decoder.readArray(() => ({
+      topicName: decoder.readString(),
+      partitions: decoder.readArray(() => readPartition(decoder)),
+    })),
+  };
+}
+
+/** Unpacked, in the form that kafkajs expects. */
+export async function decodeFetchResponse(payload: Buffer) {
+  const { topics, ...head } = readFetchResponse(payload);
   const filled = topics.flatMap(({ partitions }) => partitions).filter(({ log }) => log.length > 0).length;
   const responses = [];
   for (const { topicName, partitions } of topics) {
@@ -36,7 +46,7 @@ export async function decodeFetchResponse(payload: Buffer) {
     }
     responses.push({ topicName, partitions: decoded });
   }
-  return { throttleTime: 0, ...head, sessionId, responses };
+  return { throttleTime: 0, ...head, responses };
 }
 
 const readPartition = (decoder: Decoder) => ({
@@ -50,7 +60,7 @@ const readPartition = (decoder: Decoder) => ({
   log: decoder.readBytes() ?? Buffer.alloc(0),
 });
 
-const isOldFormat = (log: Buffer, at: number) => (log[at + FORMAT_AT] ?? 2) < 2;
+export const isOldFormat = (log: Buffer, at: number) => (log[at + FORMAT_AT] ?? 2) < 2;
 
 function withLength(log: Buffer): Buffer {
   const framed = Buffer.concat([Buffer.alloc(4), log]);
