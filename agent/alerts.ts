@@ -1,8 +1,7 @@
+import { listNames } from '../src/change/list-names.ts';
 import type { AlertLimits } from './config/config.ts';
 import type { Alert, PipelineState, PipelineStatus, Problem } from './control/api.ts';
 import { formatDuration, plural } from './text/quantities.ts';
-
-const MAX_NAMED_TABLES = 5;
 
 const isDown = ({ state }: { readonly state: PipelineState }) => state === 'stopped' || state === 'retrying';
 
@@ -89,10 +88,9 @@ const heldTables = ({ tables }: PipelineStatus): Problem[] =>
 function recovery({ name, repair: { braked }, dlq }: PipelineStatus, limits: AlertLimits): Problem[] {
   const problems: Problem[] = [];
   if (braked.length > 0) {
-    const others = braked.length > MAX_NAMED_TABLES ? ` and ${braked.length - MAX_NAMED_TABLES} more` : '';
     problems.push({
       code: 'repair_braked',
-      message: `Automatic repair would rewrite a large share of ${braked.slice(0, MAX_NAMED_TABLES).join(', ')}${others}, and has stopped.`,
+      message: `Automatic repair would rewrite a large share of ${listNames(braked)}, and has stopped.`,
       next: `Check that the source is the right server, then run \`tandem repair ${name} approve\`.`,
     });
   }

@@ -1,4 +1,5 @@
 import { createSecureContext } from 'node:tls';
+import { TOPIC_NAME } from '../../src/change/topic.ts';
 import { type KafkaAddress, SASL_MECHANISMS } from '../../src/kafka/address.ts';
 import { alternatives } from '../text/nearest.ts';
 import { type Fields, parsed, scalar } from './fields.ts';
@@ -10,8 +11,6 @@ const KAFKA: UrlKind = {
   form: 'kafka://HOST:PORT/TOPIC',
   options: [...TLS_OPTIONS, 'sasl-mechanism'],
 };
-
-export const TOPIC_NAME = /^(?!\.\.?$)[\w.-]{1,249}$/;
 
 /** `topics` says how many the URL must name. */
 export const kafkaUrl = (field: Fields, topics: 'one' | 'some' | 'any') =>

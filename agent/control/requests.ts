@@ -1,11 +1,14 @@
 import { unescape as percentDecode } from 'node:querystring';
 import type { Context } from 'hono';
-import type { z } from 'zod';
+import { z } from 'zod';
 import { Fault } from '../../src/change/fault.ts';
 import type { Agent } from '../agent.ts';
 import type { Runner } from '../pipeline/runner.ts';
 import type { Supervisor } from '../pipeline/supervisor.ts';
 import { type ActionResult, USER_HEADER } from './api.ts';
+
+/** Names one table, or with null all. */
+export const tableBody = z.strictObject({ table: z.string().min(1).nullable().default(null) });
 
 /** Does something to the pipeline that the path names, and records who did it. */
 export const act = (agent: Agent, c: Context, message: string, action: (runner: Runner) => Promise<void>) =>

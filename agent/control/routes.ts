@@ -7,7 +7,7 @@ import { asFault, Fault } from '../../src/change/fault.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { Agent } from '../agent.ts';
 import { type ActionResult, type AgentEvent, type ErrorBody, PAGE_LIMIT } from './api.ts';
-import { act, badRequest, jsonBody, parse, userOf } from './requests.ts';
+import { act, badRequest, jsonBody, parse, tableBody, userOf } from './requests.ts';
 import { addCutoverRoutes } from './routes/cutover.ts';
 import { addDlqRoutes } from './routes/dlq.ts';
 import { addDrillRoutes } from './routes/drill.ts';
@@ -46,7 +46,6 @@ const pageQuery = z.strictObject({
   limit: z.coerce.number().int().min(1).max(PAGE_LIMIT).default(PAGE_LIMIT),
 });
 // Strict, since a misspelt `table` would otherwise resync every table.
-const resyncBody = z.strictObject({ table: z.string().min(1).nullable().default(null) });
 
 export function controlRoutes(agent: Agent): Hono {
   const app = new Hono().basePath('/v1');
@@ -57,7 +56,7 @@ export function controlRoutes(agent: Agent): Hono {
   app.post('/pipelines/:name/pause', (c) => act(agent, c, 'Paused.', (runner) => runner.pause()));
   app.post('/pipelines/:name/resume', (c) => act(agent, c, 'Resumed.', (runner) => runner.resume()));
   app.post('/pipelines/:name/resync', async (c) => {
-    const { table } = parse(resyncBody, await jsonBody(c));
+    const { table } = parse(tableBody, await jsonBody(c));
     const message = `Started to copy ${table === null ? 'every table' : `table ${table}`} again.`;
     return act(agent, c, message, (runner) => runner.resync(table));
   });

@@ -1,11 +1,11 @@
 import { Fault } from '../../src/change/fault.ts';
+import { listNames } from '../../src/change/list-names.ts';
 import { noSource } from '../../src/change/no-source.ts';
 import { selectTables } from '../../src/change/selection.ts';
 import { DEFAULT_RULES, type Stage, stageWrites } from '../../src/change/settings.ts';
 import { abortable } from '../../src/change/waiting.ts';
 import { type GateStatus, gate, gatesFor, worstGates } from '../../src/cutover/gates.ts';
 import { oldToolRecord } from '../../src/cutover/old-tool-record.ts';
-import { listNames } from '../../src/mysql/preflight/side.ts';
 import { refusalFor } from '../../src/replicate/admission.ts';
 import type { MoveRequest, MoveResult } from '../control/api/cutover.ts';
 import { originOf } from '../pipeline/origin-of.ts';

@@ -66,7 +66,9 @@ const sum = <T>(items: readonly T[], count: (item: T) => number) =>
 const highest = <T>(items: readonly T[], score: (item: T) => number) =>
   items.reduce((best, item) => (score(item) > score(best) ? item : best));
 const present = <T>(items: readonly (T | null)[]) => items.filter((item) => item !== null);
-const distinct = <T>(items: readonly T[]) => [...new Map(items.map((item) => [JSON.stringify(item), item])).values()];
+export const distinct = <T>(items: readonly T[]) => [
+  ...new Map(items.map((item) => [JSON.stringify(item), item])).values(),
+];
 
 /** Sums up a pipeline's shards. */
 export function pipelineStatus({ config, state, shards, outages, origin }: Supervisor): PipelineStatus {

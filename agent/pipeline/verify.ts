@@ -8,6 +8,7 @@ import { type Problem, problemOf } from '../../src/replicate/status.ts';
 import { selectedTables, unknownTable } from '../../src/verify/sweep-obstacle.ts';
 import { addFindings, differencesIn, type Findings, SAMPLES_PER_TABLE } from '../../src/verify/sweep-result.ts';
 import type { TableReport, VerifyReport, VerifyRequest } from '../control/api/sweep.ts';
+import { distinct } from './status.ts';
 
 type ShardTable = Omit<TableReport, 'result'>;
 
@@ -59,8 +60,6 @@ function sourceOnlyColumns({ tables, ports }: Parts, table: string): string[] {
   if (!shape || !target) return [];
   return pick(shape.columns, shape.copied).flatMap(({ name }) => (findColumn(target, name) ? [] : [name]));
 }
-
-const distinct = <T>(items: readonly T[]) => [...new Map(items.map((item) => [JSON.stringify(item), item])).values()];
 
 /** A shard that could not be swept keeps every table from passing as equal. */
 export function verifyReport(pipeline: string, shards: readonly PromiseSettledResult<ShardReport>[]): VerifyReport {

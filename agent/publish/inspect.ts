@@ -1,6 +1,6 @@
 import type { Catalog } from '../../src/change/catalog.ts';
 import { Fault } from '../../src/change/fault.ts';
-import { distinctFindings, type Finding } from '../../src/change/finding.ts';
+import { distinctFindings, type Finding, finding } from '../../src/change/finding.ts';
 import type { TopicFacts } from '../../src/change/outlet.ts';
 import { selectTables } from '../../src/change/selection.ts';
 import { DEFAULT_RULES, stageWrites } from '../../src/change/settings.ts';
@@ -15,8 +15,6 @@ import type { PublisherConfig } from '../config/publisher-schema.ts';
 import { originOf } from '../pipeline/origin-of.ts';
 import { SILENT, systemRuntime } from '../system-runtime.ts';
 import { queryFor } from './wiring.ts';
-
-const finding = (level: Finding['level'], problem: Problem): Finding => ({ level, ...problem, sql: null });
 
 function asFindings(error: unknown): Finding[] {
   if (!(error instanceof Fault)) throw error;

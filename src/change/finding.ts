@@ -14,3 +14,9 @@ export interface Finding {
 export const distinctFindings = (findings: readonly Finding[]): Finding[] => [
   ...new Map(findings.map((found) => [found.message + found.sql, found])).values(),
 ];
+
+export const finding = (level: Finding['level'], problem: Pick<Finding, 'code' | 'message' | 'next'>): Finding => ({
+  level,
+  ...problem,
+  sql: null,
+});

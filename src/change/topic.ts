@@ -1,3 +1,5 @@
+export const TOPIC_NAME = /^(?!\.\.?$)[\w.-]{1,249}$/;
+
 export interface TopicMessage {
   readonly partition: number;
   readonly offset: number;

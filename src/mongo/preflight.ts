@@ -1,8 +1,9 @@
 import { Fault } from '../change/fault.ts';
 import type { Finding } from '../change/finding.ts';
+import { listNames } from '../change/list-names.ts';
 import type { Selection } from '../change/selection.ts';
 import { Scope } from '../change/waiting.ts';
-import { findingOf, listNames } from '../mysql/preflight/side.ts';
+import { findingOf } from '../mysql/preflight/side.ts';
 import { describeMongo, type MongoAddress } from './address.ts';
 import { grantRead } from './errors.ts';
 import { Link } from './link.ts';

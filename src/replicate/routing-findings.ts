@@ -1,6 +1,7 @@
 import type { Catalog } from '../change/catalog.ts';
 import type { Finding } from '../change/finding.ts';
 import { keyId } from '../change/key.ts';
+import { listNames } from '../change/list-names.ts';
 import { Naming } from '../change/naming.ts';
 import type { PipelineSettings, ShardBy, TableRules } from '../change/settings.ts';
 import { columnIndex, findColumn, narrowShape, type SchemaColumn, type TableSchema } from '../change/table.ts';
@@ -38,8 +39,7 @@ export function inspectRoutes(
     else if (shards > 1) everywhere.push(name);
   }
   if (everywhere.length === 0) return findings;
-  const shown = `${everywhere.slice(0, 10).join(', ')}${everywhere.length > 10 ? ` and ${everywhere.length - 10} more` : ''}`;
-  const message = `Every shard gets every row of ${shown}, which ${everywhere.length > 1 ? 'have' : 'has'} no \`shard_by\`.`;
+  const message = `Every shard gets every row of ${listNames(everywhere, 10)}, which ${everywhere.length > 1 ? 'have' : 'has'} no \`shard_by\`.`;
   const next = 'That suits a lookup table. Give any other a `shard_by` under `tables`.';
   return [...findings, finding('warning', 'table_on_every_shard', message, next)];
 }

@@ -1,3 +1,4 @@
+import { listNames } from '../change/list-names.ts';
 import type { PipelineSettings, TableRules } from '../change/settings.ts';
 import { type ColumnKind, findColumn, type SchemaColumn, type TableSchema, type UniqueKey } from '../change/table.ts';
 import type { Problem } from './status.ts';
@@ -124,10 +125,9 @@ export function filledProblem(pipeline: string, tables: readonly string[], hasSo
   const stages = hasSource
     ? '`stage: verify` only compares, and `stage: live` writes over the rows'
     : '`stage: live` applies the log over the rows';
-  const shown = `${tables.slice(0, 5).join(', ')}${tables.length > 5 ? ` and ${tables.length - 5} more` : ''}`;
   return {
     code: 'target_filled',
-    message: `The target is already filled: Tandem did not write the rows in ${shown}.`,
+    message: `The target is already filled: Tandem did not write the rows in ${listNames(tables)}.`,
     next: `Empty ${tables.length > 1 ? 'those tables' : 'that table'}, or give pipeline ${pipeline} a stage in the config: ${stages}.`,
   };
 }

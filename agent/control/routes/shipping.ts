@@ -4,10 +4,9 @@ import { Fault } from '../../../src/change/fault.ts';
 import type { Agent } from '../../agent.ts';
 import type { Feed } from '../../shipping/serve/feed.ts';
 import type { ActionResult } from '../api.ts';
-import { jsonBody, parse, userOf } from '../requests.ts';
+import { jsonBody, parse, tableBody, userOf } from '../requests.ts';
 
 // Strict, since a misspelt `table` would otherwise copy every table.
-const recopyBody = z.strictObject({ table: z.string().min(1).nullable().default(null) });
 const forgetBody = z.strictObject({ site: z.string().min(1) });
 
 export function addShippingRoutes(app: Hono, agent: Agent): void {
@@ -28,7 +27,7 @@ export function addShippingRoutes(app: Hono, agent: Agent): void {
     act(c, 'Ordered table hashes. Each site compares when it gets there.', (feed) => feed.orderHashes()),
   );
   app.post('/feeds/:name/recopy', async (c) => {
-    const { table } = parse(recopyBody, await jsonBody(c));
+    const { table } = parse(tableBody, await jsonBody(c));
     const message = `Started to copy ${table === null ? 'every table' : `table ${table}`} to every site again.`;
     return act(c, message, (feed) => feed.recopy(table));
   });

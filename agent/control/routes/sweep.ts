@@ -4,17 +4,16 @@ import { SweepLedger } from '../../../src/verify/sweep-ledger.ts';
 import type { Agent } from '../../agent.ts';
 import { chooseTables, verifyReport, verifyShard } from '../../pipeline/verify.ts';
 import type { VerifyReport } from '../api/sweep.ts';
-import { actOnCopy, jsonBody, parse, userOf } from '../requests.ts';
+import { actOnCopy, jsonBody, parse, tableBody, userOf } from '../requests.ts';
 
 // Strict, since a misspelt `table` would otherwise sweep, or repair, every table.
-const sweepBody = z.strictObject({ table: z.string().min(1).nullable().default(null) });
-const verifyBody = sweepBody.extend({ repair: z.boolean().default(false) });
+const verifyBody = tableBody.extend({ repair: z.boolean().default(false) });
 
 const scopeOf = (table: string | null) => (table === null ? 'every table' : `table ${table}`);
 
 export function addSweepRoutes(app: Hono, agent: Agent): void {
   app.post('/pipelines/:name/sweep', async (c) => {
-    const { table } = parse(sweepBody, await jsonBody(c));
+    const { table } = parse(tableBody, await jsonBody(c));
     return actOnCopy(agent, c, `Started to sweep ${scopeOf(table)}.`, async ({ shards }) => {
       const starts = shards.map((shard) =>
         shard.withRun(c.req.raw.signal, async ({ parts }, signal) =>

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { Fault } from '../../../src/change/fault.ts';
-import type { Finding } from '../../../src/change/finding.ts';
+import { type Finding, finding } from '../../../src/change/finding.ts';
 import type { MysqlAddress } from '../../../src/mysql/address.ts';
 import { chooseDatabase, databasesIn } from '../../../src/mysql/binlog/files/databases.ts';
 import { fileMissing } from '../../../src/mysql/binlog/files/faults.ts';
@@ -62,8 +62,6 @@ export function filesOrigin(config: SourceConfig, given: FileChanges, { life }: 
     },
   });
 }
-
-const finding = (level: Finding['level'], problem: Problem): Finding => ({ level, ...problem, sql: null });
 
 async function inspectFolder(
   folder: Folder,

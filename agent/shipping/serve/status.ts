@@ -1,3 +1,4 @@
+import { listNames } from '../../../src/change/list-names.ts';
 import { shellWord } from '../../../src/change/shell-word.ts';
 import { describeAddress } from '../../../src/mysql/address.ts';
 import { problemOf } from '../../../src/replicate/status.ts';
@@ -6,8 +7,6 @@ import type { Problem } from '../../control/api.ts';
 import { formatDuration } from '../../text/quantities.ts';
 import type { Feed } from './feed.ts';
 import { unsupportedProblem } from './sieve.ts';
-
-const MOST_NAMED_SITES = 5;
 
 function keyIdsOf(feed: Feed): { ids: string[]; problem: Problem | null } {
   try {
@@ -51,10 +50,7 @@ export function feedStatus(feed: Feed): FeedStatus {
 export function feedProblems({ name, problem, sites, log, retention_ms }: FeedStatus): Problem[] {
   const about = (picks: (site: SiteStatus) => boolean, code: string, what: string, next: string): Problem[] => {
     const names = sites.filter(picks).map((site) => site.name);
-    const others = names.length > MOST_NAMED_SITES ? ` and ${names.length - MOST_NAMED_SITES} more` : '';
-    return names.length === 0
-      ? []
-      : [{ code, message: `${what}: ${names.slice(0, MOST_NAMED_SITES).join(', ')}${others}.`, next }];
+    return names.length === 0 ? [] : [{ code, message: `${what}: ${listNames(names)}.`, next }];
   };
   const isPassed = ({ state, downloaded }: SiteStatus) =>
     state === 'gone' || (downloaded !== null && downloaded + 1 < (log.first ?? log.last + 1));

@@ -1,4 +1,5 @@
 import { Fault } from '../../../src/change/fault.ts';
+import { listNames } from '../../../src/change/list-names.ts';
 import type { Runtime } from '../../../src/change/runtime.ts';
 import { type Selection, selectTables } from '../../../src/change/selection.ts';
 import { Scope } from '../../../src/change/waiting.ts';
@@ -24,15 +25,9 @@ import { siteRecordOf } from './records.ts';
 import { Site } from './site.ts';
 
 const LOOK_EVERY_MS = 25;
-const MOST_NAMED_TABLES = 5;
-
-function listed(tables: readonly string[]): string {
-  const others = tables.length > MOST_NAMED_TABLES ? ` and ${tables.length - MOST_NAMED_TABLES} more` : '';
-  return tables.slice(0, MOST_NAMED_TABLES).join(', ') + others;
-}
 
 function incompleteOf(tables: readonly string[], pipeline: string): Problem[] {
-  const message = `The site passed over these tables before \`tables\` took them in: ${listed(tables)}.`;
+  const message = `The site passed over these tables before \`tables\` took them in: ${listNames(tables)}.`;
   const next = `Run \`tandem resync ${pipeline}\`.`;
   return tables.length > 0 ? [{ code: 'tables_incomplete', message, next }] : [];
 }
@@ -43,7 +38,7 @@ function mismatchOf(report: HashReport | null, pipeline: string): Problem[] {
   return [
     {
       code: 'hash_mismatch',
-      message: `These tables differ from the source's: ${listed(tables)}.`,
+      message: `These tables differ from the source's: ${listNames(tables)}.`,
       next: `Replay any parked rows first. Otherwise \`tandem resync ${pipeline}\` copies the tables again.`,
     },
   ];

@@ -4,6 +4,7 @@ import { displayValue } from '../../change/display.ts';
 import { Fault } from '../../change/fault.ts';
 import { keyOf } from '../../change/key.ts';
 import { type Column, columnIndex, type KeyedShape, pick } from '../../change/table.ts';
+import { TOPIC_NAME } from '../../change/topic.ts';
 import { type Bytes, INVALID_ENUM, type Row, unfitCause, utf8Bytes, utf8Text } from '../../change/value.ts';
 import { showRow } from '../../recover/show-row.ts';
 import { cascadeRecord } from '../../state/records.ts';
@@ -38,8 +39,6 @@ export const familyOf = ({ topic, key, id }: Pick<Draft, 'topic' | 'key' | 'id'>
   JSON.stringify(key === null ? [topic, null, id] : [topic, key]);
 
 export const keyOfFamily = (family: string): Bytes | null => JSON.parse(family)[1];
-
-const TOPIC_NAME = /^(?!\.\.?$)[\w.-]{1,249}$/;
 
 export interface Drafter {
   /** The indexes of the cells that it reads. */

@@ -1,4 +1,5 @@
 import type { TableEffect } from '../../change/change-log.ts';
+import { listNames } from '../../change/list-names.ts';
 import { Cursor, findKeywords, hasKeywords, joinClauses, splitClauses } from './cursor.ts';
 import { type Names, type TableName, Unreadable } from './names.ts';
 import { alteration, CROSSES_DATABASES, type Reading } from './reading.ts';
@@ -8,10 +9,7 @@ import { ownTokens, type Token } from './tokens.ts';
 
 const MOST_NAMES_SHOWN = 4;
 
-function listed(names: readonly string[]): string {
-  const more = names.length - MOST_NAMES_SHOWN;
-  return names.slice(0, MOST_NAMES_SHOWN).join(', ') + (more > 0 ? ` and ${more} more` : '');
-}
+const listed = (names: readonly string[]) => listNames(names, MOST_NAMES_SHOWN);
 
 /** The pipeline's tables in a list of names, each with its tokens. */
 function ownTables(cursor: Cursor, names: Names): (TableName & { tokens: Token[] })[] {

@@ -1,9 +1,10 @@
 import type { Finding } from '../../change/finding.ts';
+import { listNames } from '../../change/list-names.ts';
 import type { OldTool } from '../../change/settings.ts';
 import { describeAddress } from '../address.ts';
 import { ServerFault } from '../errors.ts';
 import { quoteText } from '../sql.ts';
-import { listNames, type Side, setGlobal } from './side.ts';
+import { type Side, setGlobal } from './side.ts';
 
 /** MySQL has said "replica" for "slave" in statements since this version. */
 const MYSQL_SAYS_REPLICA = 80_022;

@@ -82,10 +82,3 @@ export const setGlobal = ({ connection }: Side, assignment: string): string =>
 
 export const foldName = ({ variables }: Side, name: string): string =>
   variables.get('lower_case_table_names') === '0' ? name : name.toLowerCase();
-
-const MOST_NAMES_SHOWN = 5;
-
-export function listNames(names: readonly string[]): string {
-  const more = names.length - MOST_NAMES_SHOWN;
-  return names.slice(0, MOST_NAMES_SHOWN).join(', ') + (more > 0 ? ` and ${more} more` : '');
-}

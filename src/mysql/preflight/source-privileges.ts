@@ -1,4 +1,5 @@
 import type { Finding } from '../../change/finding.ts';
+import { listNames } from '../../change/list-names.ts';
 import type { PipelineSettings } from '../../change/settings.ts';
 import { describeAddress } from '../address.ts';
 import { Connection } from '../connection.ts';
@@ -7,7 +8,7 @@ import { onSameServer } from '../same-server.ts';
 import { hidesLabels } from '../schema/labels.ts';
 import { quoteText } from '../sql.ts';
 import { ACCESS_DENIED, grantOnDatabase, grantOnServer, isDenied, lacksOn, NO_TABLE, qualified } from './privileges.ts';
-import { DATABASE_DENIED, listNames, type Side } from './side.ts';
+import { DATABASE_DENIED, type Side } from './side.ts';
 import { logStatusSql } from './source-log.ts';
 
 const GLOB = /[*?[\]{}()]/;

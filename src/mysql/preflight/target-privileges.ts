@@ -1,4 +1,5 @@
 import type { Finding } from '../../change/finding.ts';
+import { listNames } from '../../change/list-names.ts';
 import { LEASE_TABLE } from '../../change/selection.ts';
 import type { PipelineSettings } from '../../change/settings.ts';
 import type { Bytes } from '../../change/value.ts';
@@ -7,7 +8,7 @@ import { hasErrno, ServerFault } from '../errors.ts';
 import { UNKNOWN_DATABASE } from '../schema/ensure-database.ts';
 import { quoteText } from '../sql.ts';
 import { grantOnDatabase, isDenied, lacksOn, NO_TABLE, qualified, readGrants, tablesLacking } from './privileges.ts';
-import { listNames, type Side, spellName } from './side.ts';
+import { type Side, spellName } from './side.ts';
 
 /** What the source will bring to the target. Empty where the source could not be asked. */
 export interface Workload {
