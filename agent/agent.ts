@@ -12,7 +12,7 @@ import { ParityService } from './parity/service.ts';
 import type { Runner } from './pipeline/runner.ts';
 import { Supervisor } from './pipeline/supervisor.ts';
 import { notForTopics } from './publish/faults.ts';
-import { startPublisher } from './publish/publisher.ts';
+import { Publisher } from './publish/publisher.ts';
 import { type ServiceContext, ServiceSlot } from './service.ts';
 import { ShippingService } from './shipping/service.ts';
 import { DownloadRunner, onlyDownloads } from './shipping/site/download-runner.ts';
@@ -207,7 +207,7 @@ export class Agent {
     const all = () => [...this.#entries.values()].flatMap(({ runner }) => (runner instanceof Supervisor ? runner : []));
     const runtime = systemRuntime(this.log.child({ pipeline: name }));
     const runner = !('targets' in config)
-      ? startPublisher(config, this.state, runtime)
+      ? new Publisher(config, this.state, runtime)
       : config.changes?.kind === 'shipped'
         ? startSite(config, config.changes, this.state, runtime, all)
         : new Supervisor(config, this.state, runtime, all);

@@ -35,9 +35,6 @@ export type Phase =
 const SHARE_MS = 3000;
 const RETRY_MS = 50;
 
-export const startPublisher = (config: PublisherConfig, state: State, runtime: Runtime): Runner =>
-  new Publisher(config, state, runtime);
-
 /** A pipeline whose target is a topic. After any failure it starts again from the position topic. */
 export class Publisher implements Runner {
   readonly refusal: Promise<Fault | null>;

@@ -39,7 +39,7 @@ export const question = z.object({
 });
 export type Question = z.infer<typeof question>;
 
-export const answer = z.object({
+const answer = z.object({
   /** As sent, whatever a proxy has made of it. */
   status: z.int(),
   nowMs: z.number(),

@@ -1,5 +1,5 @@
 import { type Key, keyId } from '../change/key.ts';
-import type { DlqGroup, DlqReason, ShownRow } from '../recover/reports.ts';
+import type { DlqGroup, ShownRow } from '../recover/reports.ts';
 import type { Database } from './database.ts';
 import { type CauseFilter, DlqCauses, totalEntries } from './dlq-causes.ts';
 import { DlqEntries, shownRow } from './dlq-entries.ts';
@@ -12,15 +12,12 @@ export { DLQ_REASONS, type DlqReason, type ShownRow } from '../recover/reports.t
 export interface Finding {
   readonly id: number;
   readonly table: string;
-  readonly keyId: string;
   readonly shownKey: ShownRow;
-  readonly foundMs: number;
 }
 
 interface CountFilter {
   readonly pipeline: string;
   readonly table?: string | undefined;
-  readonly reasons?: readonly DlqReason[] | undefined;
 }
 
 /** For findings, and for the rows that repairs overwrote. */
@@ -50,9 +47,8 @@ export class DlqStore {
   }
 
   /** Of open entries. */
-  count({ pipeline, table, reasons }: CountFilter): number {
-    const causes = this.causes.find({ standings: ['open'], pipeline, table });
-    return totalEntries(causes.filter(({ reason }) => reasons?.includes(reason) ?? true));
+  count({ pipeline, table }: CountFilter): number {
+    return totalEntries(this.causes.find({ standings: ['open'], pipeline, table }));
   }
 
   summary(pipeline: string): { open: number; oldest_age_ms: number | null } {
@@ -107,7 +103,7 @@ export class DlqStore {
 
   /** Those of the last 7 days, one for each row, by rising id. */
   findings(pipeline: string, afterId: number, limit: number): Finding[] {
-    const sql = `SELECT id, tbl AS "table", key_id AS keyId, key_text AS shownKey, found_ms AS foundMs
+    const sql = `SELECT id, tbl AS "table", key_text AS shownKey
       FROM dlq_findings INDEXED BY dlq_findings_by_pipeline
       WHERE pipeline = ? AND id > ? AND found_ms > ? ORDER BY id LIMIT ?`;
     return this.#database

@@ -135,7 +135,7 @@ test('pages and searches give each entry once and in order, however causes inter
   );
   expect(walk({}, ' ID=k_44  t4')).toEqual(where(({ table, key }) => table === 't4' && key.startsWith('k_44')));
   expect(walk({}, 'k_4_')).toEqual([]);
-  expect(dlq.count({ pipeline: 'main', reasons: ['missing'] })).toBe(450);
+  expect(dlq.count({ pipeline: 'main', table: 't2' })).toBe(where(({ table }) => table === 't2').length);
   expect(dlq.groups({ reason: 'missing' }).reduce((sum, { count }) => sum + count, 0)).toBe(450);
 });
 
