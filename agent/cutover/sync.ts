@@ -3,20 +3,14 @@ import { keyId } from '../../src/change/key.ts';
 import { backoffMs } from '../../src/change/retries.ts';
 import { abortable, Scope, Wakeup } from '../../src/change/waiting.ts';
 import { countSynced, forceSyncStatus, type ShardRow, syncShard } from '../../src/cutover/force-sync.ts';
-import { parseKey, type TypedKey } from '../../src/cutover/typed-keys.ts';
+import { parseKey } from '../../src/cutover/typed-keys.ts';
 import type { Parts } from '../../src/replicate/assemble.ts';
 import type { SyncedRow, SyncResult } from '../control/api/force-sync.ts';
 import type { ShardSupervisor } from '../pipeline/shard-supervisor.ts';
 import type { Supervisor } from '../pipeline/supervisor.ts';
+import { type SyncOrder, skippedResult, syncedResult, syncFault, timedOut } from '../pipeline/sync-order.ts';
 import { sleep } from '../system-runtime.ts';
-import { formatDuration, plural } from '../text/quantities.ts';
 import { unknownTable, within } from './shards.ts';
-
-export interface SyncOrder {
-  readonly table: string;
-  readonly keys: readonly TypedKey[];
-  readonly timeoutMs: number;
-}
 
 type Skip = NonNullable<SyncResult['skipped']>;
 
@@ -44,17 +38,13 @@ const SKIPS: Readonly<Record<Skip, string>> = {
 export async function forceSync(supervisor: Supervisor, order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {
   const { settings } = supervisor.config;
   const { store } = supervisor.shards[0] as ShardSupervisor;
-  const about = { pipeline: settings.name, table: order.table };
-  const skip = (skipped: Skip): SyncResult => {
-    const message = `Nothing was written, as ${SKIPS[skipped]}.`;
-    return { ...about, synced: false, skipped, message, rows: [], silent_shards: [] };
-  };
+  const skip = (skipped: Skip) =>
+    skippedResult(settings.name, order, skipped, `Nothing was written, as ${SKIPS[skipped]}.`);
   if (!forceSyncStatus({ settings, store }).on) return skip('force_sync_off');
   const stage = store.tables.has(order.table) && (store.tables.get(order.table)?.chosenStage ?? settings.stage);
   if (stage === 'off' || stage === 'verify') return skip(`stage_${stage}`);
 
-  const late = failure('sync_timed_out', `The rows were not confirmed within ${formatDuration(order.timeoutMs)}.`);
-  using deadline = within(order.timeoutMs, late, signal);
+  using deadline = within(order.timeoutMs, timedOut(order), signal);
   for (let round = 1; ; round++) {
     const attempts = await askShards(supervisor, order, deadline.signal);
     const skipped = attempts.find(({ rows }) => typeof rows === 'string')?.rows;
@@ -63,24 +53,15 @@ export async function forceSync(supervisor: Supervisor, order: SyncOrder, signal
     // Each shard reads the source by itself, so a row that is moving can be read as another's by every one.
     if (byKey.some((answers) => answers.every(({ outcome, onSource }) => outcome === 'deleted' && onSource))) {
       if (round < MOST_ROUNDS) continue;
-      throw failure('sync_failed', 'A row kept moving between shards while it was being read.');
+      throw syncFault('sync_failed', 'A row kept moving between shards while it was being read.');
     }
     const rows = byKey.map(summarize);
     const silent = attempts.filter((attempt) => attempt.rows === null).map(({ shard }) => shard);
     const ids = byKey.map((answers) => keyId(decisive(answers).key));
     for (const shard of silent) await markOnly(shard, order.table, ids);
     countSynced(store, rows.length, rows.filter(({ already_delivered }) => already_delivered).length);
-    const counts = [...Map.groupBy(rows, ({ outcome }) => outcome)].map(
-      ([outcome, some]) => `${plural(some.length, 'row')} ${outcome}`,
-    );
-    return {
-      ...about,
-      synced: rows.every(({ outcome }) => outcome !== 'parked'),
-      skipped: null,
-      message: `${counts.join(', ')}.`,
-      rows,
-      silent_shards: silent.map(({ context }) => context.shard.index),
-    };
+    const silentShards = silent.map(({ context }) => context.shard.index);
+    return syncedResult(settings.name, order, rows, silentShards);
   }
 }
 
@@ -120,10 +101,10 @@ async function askShards(supervisor: Supervisor, order: SyncOrder, deadline: Abo
       const waited = attempts.find(({ rows }) => rows === null)?.shard;
       const silent = waited && attempts.length > 1 && `Shard ${waited.context.shard.index} has not answered.`;
       const why = cause()?.message ?? waited?.status().problem?.message;
-      throw failure(late.code, [late.message, silent, why].filter(Boolean).join(' '));
+      throw syncFault(late.code, [late.message, silent, why].filter(Boolean).join(' '));
     });
   if (!isAnswered()) throw cause();
-  using grace = within(GRACE_MS, failure('sync_timed_out', 'A shard is slow.'), asking.signal);
+  using grace = within(GRACE_MS, syncFault('sync_timed_out', 'A shard is slow.'), asking.signal);
   await changed.until(() => attempts.every(({ ended, fault }) => ended || fault), grace.signal).catch(() => {});
   return attempts.map((attempt) => ({ ...attempt }));
 }
@@ -159,7 +140,7 @@ async function syncHere(supervisor: Supervisor, parts: Parts, order: SyncOrder, 
   const { table } = order;
   const { state, last_error } = ports.check.breakers.target.status();
   // A lane that waits for its server would pile up these errands.
-  if (state !== 'closed') throw failure('sync_failed', `The target is down. ${last_error}`, 'transient');
+  if (state !== 'closed') throw syncFault('sync_failed', `The target is down. ${last_error}`, 'transient');
   const isKnown = selection.rulesFor(table) !== null && ports.source.catalog.tables.has(table);
   if (!isKnown) throw unknownTable(supervisor, table);
   const stage = tables.stageOf(table);
@@ -172,15 +153,11 @@ async function syncHere(supervisor: Supervisor, parts: Parts, order: SyncOrder, 
     return syncShard(parts, shape, keys, signal);
   }
   const held = tables.heldFor(table);
-  throw held ? new Fault({ kind: 'fatal', ...held }) : failure('sync_failed', 'The table is changing.', 'transient');
+  throw held ? new Fault({ kind: 'fatal', ...held }) : syncFault('sync_failed', 'The table is changing.', 'transient');
 }
 
 /** When that shard is back, its stream must not write the states that a row had while it lived there. */
 async function markOnly({ pipeline, store }: ShardSupervisor, table: string, ids: readonly string[]): Promise<void> {
   if (pipeline) await pipeline.parts.marks.around(table, ids, async () => {});
   else store.marks.add(table, ids, store.marks.lastEpoch() ?? 0);
-}
-
-function failure(code: string, message: string, kind: 'transient' | 'fatal' = 'fatal'): Fault {
-  return new Fault({ kind, code, message, next: 'It is safe to call again. If this lasts, see `tandem status`.' });
 }

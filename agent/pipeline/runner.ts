@@ -2,7 +2,7 @@ import type { Fault } from '../../src/change/fault.ts';
 import type { Outage } from '../../src/mysql/outage.ts';
 import type { SyncResult } from '../control/api/force-sync.ts';
 import type { PipelineStatus } from '../control/api.ts';
-import type { SyncOrder } from '../cutover/sync.ts';
+import type { SyncOrder } from './sync-order.ts';
 
 /** What every pipeline can do, whether it writes databases or a topic. */
 export interface Runner {

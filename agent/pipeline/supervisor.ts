@@ -10,12 +10,13 @@ import type { CopyConfig } from '../config/config.ts';
 import type { SyncResult } from '../control/api/force-sync.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import { inAllStores } from '../cutover/shards.ts';
-import { forceSync, type SyncOrder } from '../cutover/sync.ts';
+import { forceSync } from '../cutover/sync.ts';
 import { type Wiring, watchBreakers, wire } from './connect.ts';
 import type { Origin } from './origin.ts';
 import type { Runner } from './runner.ts';
 import { ShardSupervisor } from './shard-supervisor.ts';
 import { pipelineStatus } from './status.ts';
+import type { SyncOrder } from './sync-order.ts';
 
 /** One pipeline. Each shard of its target is run by itself, from its own checkpoint, so a dead one holds up no other. */
 export class Supervisor implements Runner {

@@ -12,8 +12,7 @@ import type { DlqOutcome } from '../../src/recover/reports.ts';
 import type { Entry } from '../../src/state/dlq-entries.ts';
 import type { SyncedRow, SyncResult } from '../control/api/force-sync.ts';
 import { within } from '../cutover/shards.ts';
-import type { SyncOrder } from '../cutover/sync.ts';
-import { formatDuration, plural } from '../text/quantities.ts';
+import { type SyncOrder, skippedResult, syncedResult, timedOut } from '../pipeline/sync-order.ts';
 import type { Publisher } from './publisher.ts';
 
 /** A stream that is this close is let catch up first, so that the row's own changes are published as well. */
@@ -26,44 +25,22 @@ export const isForceSyncOn = ({ standing: { controls, config } }: Publisher): bo
 export async function syncRows(publisher: Publisher, order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {
   const { config, pipelineStore, runtime } = publisher.standing;
   const { name, stage } = config.settings;
-  const about = { pipeline: name, table: order.table, silent_shards: [] };
-  const skip = (skipped: SyncResult['skipped'], why: string) => ({
-    ...about,
-    synced: false,
-    skipped,
-    message: `Nothing was published, as ${why}.`,
-    rows: [],
-  });
+  const skip = (skipped: SyncResult['skipped'], why: string) =>
+    skippedResult(name, order, skipped, `Nothing was published, as ${why}.`);
   if (!isForceSyncOn(publisher)) return skip('force_sync_off', 'forceSync is off');
   if (stage === 'off' || stage === 'verify') return skip(`stage_${stage}`, `the pipeline is in stage ${stage}`);
 
-  const late = (cause = '') =>
-    new Fault({
-      kind: 'fatal',
-      code: 'sync_timed_out',
-      message: `The rows were not confirmed within ${formatDuration(order.timeoutMs)}. ${cause}`.trim(),
-      next: 'It is safe to call again. If this lasts, see `tandem status`.',
-    });
-  using deadline = within(order.timeoutMs, late(), signal);
+  using deadline = within(order.timeoutMs, timedOut(order), signal);
   for (let failures = 0; ; failures++) {
     try {
       const rows = await publisher.withTerm(deadline.signal, (term, own) => syncHere(term, order, failures > 0, own));
       countSynced(pipelineStore, rows.length, rows.filter((row) => row.already_delivered).length);
-      const counts = [...Map.groupBy(rows, ({ outcome }) => outcome)].map(
-        ([outcome, some]) => `${plural(some.length, 'row')} ${outcome}`,
-      );
-      return {
-        ...about,
-        synced: rows.every(({ outcome }) => outcome !== 'parked'),
-        skipped: null,
-        message: `${counts.join(', ')}.`,
-        rows,
-      };
+      return syncedResult(name, order, rows);
     } catch (error) {
       if (!isFault(error, 'transient', 'schema') || publisher.phase.is === 'stopped') throw error;
       await runtime
         .sleep(backoffMs(failures, runtime), deadline.signal)
-        .catch(() => Promise.reject(late(error.message)));
+        .catch(() => Promise.reject(timedOut(order, error.message)));
     }
   }
 }
