@@ -14,10 +14,8 @@ import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
 import { excuseStatement } from '../../src/unaided/statement-ledger.ts';
 import { connect, type Wiring } from './connect.ts';
+import { advisedFor, logFault, recordIfAble, shuttingDown } from './run-faults.ts';
 import { NEVER_RAN } from './status.ts';
-
-/** What a next step says to do before, or instead of, copying again. That part holds with no source too. */
-const REMEDY_BEFORE_RESYNC = /^(.*?)(?:, then run|, or run|, or copy everything again with| and run) `tandem resync/;
 
 type Phase =
   | { readonly is: 'starting' }
@@ -131,14 +129,7 @@ export class ShardSupervisor {
   }
 
   async stop(): Promise<void> {
-    this.#stop.abort(
-      new Fault({
-        kind: 'fatal',
-        code: 'agent_stopping',
-        message: 'The pipeline is shutting down.',
-        next: 'Try again once it is back.',
-      }),
-    );
+    this.#stop.abort(shuttingDown());
     this.#refused.resolve(null);
     await this.#ended;
   }
@@ -148,7 +139,7 @@ export class ShardSupervisor {
     for (let failures = 0; !signal.aborted; failures++) {
       const fault = await this.#runOnce().then(
         () => null,
-        (error) => this.#named(asFault(error)),
+        (error) => this.#advised(asFault(error)),
       );
       if (!fault || signal.aborted) return;
       if (this.#phase.is === 'running') {
@@ -210,36 +201,15 @@ export class ShardSupervisor {
     }
   }
 
-  /** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
-  #named(fault: Fault): Fault {
-    const startOver = fault.next.includes('`tandem resync') && this.context.origin.withoutSource?.startOver;
-    const remedy = REMEDY_BEFORE_RESYNC.exec(fault.next);
-    const next = (startOver ? `${remedy ? `${remedy[1]}. ` : ''}${startOver}` : fault.next)
-      .replaceAll(' PIPELINE`', ` ${this.context.settings.name}\``)
-      .replaceAll('`tandem resume`', `\`tandem resume ${this.context.settings.name}\``);
-    return next === fault.next || fault === REWIND
-      ? fault
-      : new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
+  #advised(fault: Fault): Fault {
+    const { settings, origin } = this.context;
+    return fault === REWIND ? fault : advisedFor(settings.name, fault, origin.withoutSource?.startOver);
   }
 
   #report(fault: Fault, retries: boolean): void {
     if ('fault' in this.#phase && this.#phase.fault.code === fault.code) return;
-    const { code, next, message, cause } = fault;
-    const stack = code === 'internal' && cause instanceof Error ? { stack: cause.stack } : {};
-    this.#runtime.log[retries && this.store.record.sourceName !== null ? 'warn' : 'error'](
-      { code, next, ...stack },
-      message,
-    );
-    if (retries) return;
-    try {
-      this.context.state.events.record({
-        pipeline: this.context.settings.name,
-        user: null,
-        message: `Stopped. ${message}`,
-      });
-    } catch {
-      // The disk may be what stopped it; the log has the cause.
-    }
+    logFault(this.#runtime.log, retries && this.store.record.sourceName !== null ? 'warn' : 'error', fault);
+    if (!retries) recordIfAble(this.context.state, this.context.settings.name, `Stopped. ${fault.message}`);
   }
 
   async #running(signal: AbortSignal): Promise<Extract<Phase, { is: 'running' }>> {

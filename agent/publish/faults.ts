@@ -25,14 +25,6 @@ export const notForOutbox = (reason: string) =>
     next: 'To send a message again, insert another row.',
   });
 
-/** Adapters do not know the pipeline's name, so their next steps leave a place for it. */
-export function withPipelineName(fault: Fault, name: string): Fault {
-  const next = fault.next
-    .replaceAll(' PIPELINE`', ` ${name}\``)
-    .replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${name}\``);
-  return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
-}
-
 export const notForTopics = (name: string) =>
   new Fault({
     kind: 'fatal',

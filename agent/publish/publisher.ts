@@ -1,4 +1,4 @@
-import { asFault, Fault, isFault } from '../../src/change/fault.ts';
+import { asFault, type Fault, isFault } from '../../src/change/fault.ts';
 import { backoffMs } from '../../src/change/retries.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { stageWrites } from '../../src/change/settings.ts';
@@ -16,10 +16,11 @@ import type { PublisherConfig } from '../config/publisher-schema.ts';
 import type { SyncResult } from '../control/api/force-sync.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import { originOf } from '../pipeline/origin-of.ts';
+import { advisedFor, logFault, recordIfAble, shuttingDown } from '../pipeline/run-faults.ts';
 import type { Runner } from '../pipeline/runner.ts';
 import type { SyncOrder } from '../pipeline/sync-order.ts';
 import { becomeLeader, hasPublished, notePublished, type Standing } from './candidacy.ts';
-import { notForOutbox, notLeading, withPipelineName } from './faults.ts';
+import { notForOutbox, notLeading } from './faults.ts';
 import { readAsStandby } from './standby.ts';
 import { publisherStatus } from './status.ts';
 import { syncRows } from './sync.ts';
@@ -165,8 +166,7 @@ export class Publisher implements Runner {
   }
 
   async stop(): Promise<void> {
-    const message = 'The pipeline is shutting down.';
-    this.#stop.abort(new Fault({ kind: 'fatal', code: 'agent_stopping', message, next: 'Try again once it is back.' }));
+    this.#stop.abort(shuttingDown());
     this.#refused.resolve(null);
     await this.#ended;
   }
@@ -177,7 +177,7 @@ export class Publisher implements Runner {
     for (let failures = 0; !signal.aborted; failures++) {
       const fault = await this.#runOnce().then(
         () => null,
-        (error) => withPipelineName(asFault(error), this.standing.config.settings.name),
+        (error) => advisedFor(this.standing.config.settings.name, asFault(error)),
       );
       if (!fault || signal.aborted) return;
       const lagMs = this.phase.is === 'leading' ? this.phase.term.kit.progress.lagMs() : null;
@@ -238,23 +238,14 @@ export class Publisher implements Runner {
     this.#enter({ is: 'standby', inputs });
   };
 
-  #report({ code, next, message, cause }: Fault, retries: boolean): void {
-    if ('fault' in this.phase && this.phase.fault.code === code) return;
-    const stack = code === 'internal' && cause instanceof Error ? { stack: cause.stack } : {};
-    this.standing.runtime.log[retries && hasPublished(this.standing) ? 'warn' : 'error'](
-      { code, next, ...stack },
-      message,
-    );
-    if (!retries) this.#record(`Stopped. ${message}`);
+  #report(fault: Fault, retries: boolean): void {
+    if ('fault' in this.phase && this.phase.fault.code === fault.code) return;
+    logFault(this.standing.runtime.log, retries && hasPublished(this.standing) ? 'warn' : 'error', fault);
+    if (!retries) this.#record(`Stopped. ${fault.message}`);
   }
 
   #record(message: string): void {
-    const { state, config } = this.standing;
-    try {
-      state.events.record({ pipeline: config.settings.name, user: null, message });
-    } catch {
-      // The disk may be what stopped it; the log has the cause.
-    }
+    recordIfAble(this.standing.state, this.standing.config.settings.name, message);
   }
 
   #enter(phase: Phase): void {

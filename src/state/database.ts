@@ -116,7 +116,7 @@ export class Database {
       kind: 'fatal',
       code: 'state_damaged',
       message: `The state file ${this.#path} is damaged: ${detail}.`,
-      next: 'Restore its folder from a backup. Or move the folder away, start Tandem, and run `tandem resync` for each pipeline.',
+      next: 'Restore its folder from a backup. Or move the folder away, start Tandem, and run `tandem resync NAME` for each pipeline.',
     });
   }
 }

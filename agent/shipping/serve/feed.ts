@@ -112,7 +112,7 @@ export class Feed {
   explain(error: unknown): Fault {
     const fault = asFault(explainDisk(error, this.shelf.folder));
     const next = fault.next
-      .replaceAll('`tandem resync PIPELINE`', `\`tandem feed recopy ${this.config.name}\``)
+      .replace(/`tandem resync( PIPELINE)?`/g, `\`tandem feed recopy ${this.config.name}\``)
       .replace(/(,? then|\. Then) run `tandem resume( PIPELINE)?`/, '. The feed tries again by itself');
     return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
   }

@@ -1,0 +1,18 @@
+import { expect, test } from 'vitest';
+import { advisedFor } from '../../agent/pipeline/run-faults.ts';
+import { Fault } from '../../src/change/fault.ts';
+
+const gap = (next: string) => new Fault({ kind: 'gap', code: 'log_damaged', message: 'The log is damaged.', next });
+
+test.each([
+  ['Check the disk, then run `tandem resync`.', 'Check the disk, then run `tandem resync orders`.'],
+  ['Run `tandem resync PIPELINE`.', 'Run `tandem resync orders`.'],
+  ['Run `tandem resume`.', 'Run `tandem resume orders`.'],
+])('a next step is a command that can be run: %s', (given, shown) => {
+  expect(advisedFor('orders', gap(given))).toMatchObject({ kind: 'gap', message: 'The log is damaged.', next: shown });
+});
+
+test('with no source, the advice to copy again gives way, and the remedy before it stays', () => {
+  const fault = gap('Check the disk, then run `tandem resync`.');
+  expect(advisedFor('orders', fault, 'Load a new dump.').next).toBe('Check the disk. Load a new dump.');
+});
