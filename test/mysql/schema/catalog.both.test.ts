@@ -53,14 +53,14 @@ test("gives the defaults that Debezium's messages show in place of NULL", async 
     bytes VARBINARY(4) DEFAULT 'ab', seen TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP)`);
   const schemas = await catalogOf(db).describe();
   const decoder = messageDecoder('debezium', (_, table) => schemas.get(table));
-  const doubtOf = (cells: object) => {
+  const doubtsOf = (cells: object) => {
     const after = { id: 1, n: 8, s: 'x', bare: null, bytes: 'eHl6', seen: '2020-01-02T03:04:05Z', ...cells };
     const insert = { op: 'c', before: null, after, source: { db: db.name, table: 't', ts_ms: 1 } };
-    return decoder.decode({ key: null, value: Buffer.from(JSON.stringify(insert)), timestamp: '1' }).changes[0].doubt;
+    return decoder.decode({ key: null, value: Buffer.from(JSON.stringify(insert)), timestamp: '1' }).changes[0].doubts;
   };
-  expect([{}, { n: 7 }, { s: '없음' }, { bytes: 'YWI=' }].map(doubtOf)).toEqual([
-    null,
-    ...['n', 's', 'bytes'].map((name) => `column ${name} has its default, which may stand for NULL`),
+  expect([{}, { n: 7 }, { s: '없음' }, { bytes: 'YWI=' }].map(doubtsOf)).toEqual([
+    [],
+    ...['n', 's', 'bytes'].map((column) => [{ column, cause: 'has its default, which may stand for NULL' }]),
   ]);
 });
 
