@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { build, type Plugin } from 'esbuild';
 
@@ -19,6 +19,15 @@ const chartWithoutLodash: Plugin = {
     onResolve({ filter: /^lodash$/ }, ({ importer }) =>
       importer.includes('/blessed-contrib/') ? { path: join(root, 'scripts/empty-module.ts') } : undefined,
     ),
+};
+
+/** With DEV=true, Ink would look for React's debugger and for its own package.json, and the bundle has neither. */
+const inkWithoutDevMode: Plugin = {
+  name: 'ink-without-dev-mode',
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /\/ink\/build\/(ink|reconciler)\.js$/ }, ({ path }) => ({
+      contents: readFileSync(path, 'utf8').replaceAll("process.env['DEV'] === 'true'", 'false'),
+    })),
 };
 
 /** MongoDB's driver takes a tenth of a second and 17 MB to load, so that waits until one of its exports is first used. */
@@ -66,13 +75,12 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
       ...(sqlite === 'bundled' && { 'better-sqlite3': `better-sqlite3/${process.platform}-${process.arch}` }),
       blessed: './scripts/blessed-stand-in.ts',
       'string-width': './scripts/quick-string-width.ts',
-      'react-devtools-core': './scripts/empty-module.ts',
     },
     external: sqlite === 'installed' ? ['better-sqlite3'] : [],
     // Less to parse at each start. Names stay, so that a stack trace can be read.
     minifyWhitespace: true,
     lineLimit: 200,
-    plugins: [chartWithoutLodash, mongoOnDemand],
+    plugins: [chartWithoutLodash, inkWithoutDevMode, mongoOnDemand],
     loader: { '.node': 'copy' },
     logLevel: 'error',
   });
