@@ -89,14 +89,16 @@ test('the binary leaves no library on disk, even when killed', async () => {
   expect([...readdirSync(env.HOME), ...readdirSync(env.TMPDIR)]).toEqual([]);
 });
 
-test("the npm package's launcher runs on the Node that is installed with it", async () => {
+test("the npm package's launcher runs on the Node and the dependencies that are installed with it", async () => {
   // As `npm install -g` lays it out, with the checkout's packages in place of a download.
   const prefix = scratchFolder('prefix');
   const home = join(prefix, 'lib/node_modules/tandem');
   for (const folder of [join(home, 'bin'), join(prefix, 'bin')]) mkdirSync(folder, { recursive: true });
   await bundle(join(home, 'dist/npm'), { sqlite: 'installed' });
   copyFileSync(join(CHECKOUT, manifest.bin.tandem), join(home, manifest.bin.tandem));
-  symlinkSync(join(CHECKOUT, 'node_modules'), join(home, 'node_modules'));
+  mkdirSync(join(home, 'node_modules/.bin'), { recursive: true });
+  for (const name of [...Object.keys(manifest.dependencies), '.bin/node'])
+    symlinkSync(join(CHECKOUT, 'node_modules', name), join(home, 'node_modules', name));
   symlinkSync(`../lib/node_modules/tandem/${manifest.bin.tandem}`, join(prefix, 'bin/tandem'));
   expect(await copyOneRow(join(prefix, 'bin/tandem'), { env: { PATH: '/usr/bin:/bin' } })).toEqual([[1, '한 줄']]);
 });
