@@ -24,8 +24,19 @@ export function advisedFor(pipeline: string, fault: Fault, startOver?: string): 
   const next = advice
     .replaceAll(' PIPELINE`', ` ${pipeline}\``)
     .replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${pipeline}\``);
-  return next === fault.next ? fault : new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
+  return withNext(fault, next);
 }
+
+/** In a feed's words: it has no `resume`, as it tries again by itself. */
+export function advisedForFeed(feed: string, fault: Fault): Fault {
+  const next = fault.next
+    .replace(/`tandem resync( PIPELINE)?`/g, `\`tandem feed recopy ${feed}\``)
+    .replace(/(,? then|\. Then) run `tandem resume( PIPELINE)?`/, '. The feed tries again by itself');
+  return withNext(fault, next);
+}
+
+const withNext = (fault: Fault, next: string): Fault =>
+  next === fault.next ? fault : new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
 
 export function logFault(log: Logger, level: 'warn' | 'error', { code, next, message, cause }: Fault): void {
   const stack = code === 'internal' && cause instanceof Error ? { stack: cause.stack } : {};

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { advisedFor } from '../../agent/pipeline/run-faults.ts';
+import { advisedFor, advisedForFeed } from '../../agent/pipeline/run-faults.ts';
 import { Fault } from '../../src/change/fault.ts';
 
 const gap = (next: string) => new Fault({ kind: 'gap', code: 'log_damaged', message: 'The log is damaged.', next });
@@ -15,4 +15,12 @@ test.each([
 test('with no source, the advice to copy again gives way, and the remedy before it stays', () => {
   const fault = gap('Check the disk, then run `tandem resync`.');
   expect(advisedFor('orders', fault, 'Load a new dump.').next).toBe('Check the disk. Load a new dump.');
+});
+
+test.each([
+  ['Check the disk, then run `tandem resync`.', 'Check the disk, then run `tandem feed recopy shops`.'],
+  ['Run `tandem resync PIPELINE`.', 'Run `tandem feed recopy shops`.'],
+  ['Mend it, then run `tandem resume`.', 'Mend it. The feed tries again by itself.'],
+])("a feed's next step has a feed's commands: %s", (given, shown) => {
+  expect(advisedForFeed('shops', gap(given)).next).toBe(shown);
 });

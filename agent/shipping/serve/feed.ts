@@ -8,6 +8,7 @@ import { explainDisk } from '../../../src/shipping/faults.ts';
 import type { KeyRing } from '../../../src/shipping/keys.ts';
 import { FeedStore } from '../../../src/state/shipping-store.ts';
 import type { FeedConfig } from '../../config/shipping-schema.ts';
+import { advisedForFeed } from '../../pipeline/run-faults.ts';
 import type { ServiceContext } from '../../service.ts';
 import { inspectFeedServer } from '../inspect.ts';
 import { keyRingOf } from '../key-ring.ts';
@@ -108,13 +109,8 @@ export class Feed {
     this.orders.mend.hurry();
   }
 
-  /** In a feed's words: it has no `resume`, as it tries again by itself. */
   explain(error: unknown): Fault {
-    const fault = asFault(explainDisk(error, this.shelf.folder));
-    const next = fault.next
-      .replace(/`tandem resync( PIPELINE)?`/g, `\`tandem feed recopy ${this.config.name}\``)
-      .replace(/(,? then|\. Then) run `tandem resume( PIPELINE)?`/, '. The feed tries again by itself');
-    return new Fault({ ...fault, message: fault.message, next, cause: fault.cause });
+    return advisedForFeed(this.config.name, asFault(explainDisk(error, this.shelf.folder)));
   }
 
   async #keepCutting(signal: AbortSignal): Promise<void> {
