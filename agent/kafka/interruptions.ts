@@ -1,5 +1,11 @@
 import type { Catalog } from '../../src/change/catalog.ts';
-import type { Change, LogBatch, SchemaChange, TableEffect } from '../../src/change/change-log.ts';
+import {
+  type Change,
+  type LogBatch,
+  type SchemaChange,
+  type TableEffect,
+  tablesOf,
+} from '../../src/change/change-log.ts';
 import { isScratchName, type Selection } from '../../src/change/selection.ts';
 import { findColumn } from '../../src/change/table.ts';
 import { type Part, topicOf } from '../../src/kafka/consume/position.ts';
@@ -9,7 +15,6 @@ import type { TeamParts } from '../../src/replicate/group-ports.ts';
 import { type BackfillStep, PRUNE_AND_COPY } from '../../src/replicate/tables.ts';
 import { cannotWrite, tableMissing } from '../../src/unaided/faults.ts';
 import { statementLedger } from '../../src/unaided/statement-ledger.ts';
-import { tablesOf } from '../../src/unaided/statement-plan.ts';
 import { oweLevels } from './debts.ts';
 import type { Kit } from './kit.ts';
 import { messageSighting } from './parked-note.ts';

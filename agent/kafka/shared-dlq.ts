@@ -3,7 +3,7 @@ import { keyId } from '../../src/change/key.ts';
 import type { Note, NotesTopic } from '../../src/kafka/consume/notes-topic.ts';
 import type { Part } from '../../src/kafka/consume/position.ts';
 import type { TeamParts } from '../../src/replicate/group-ports.ts';
-import { isUnresolved, type Standing, UNRESOLVED } from '../../src/state/dlq-causes.ts';
+import { CURRENT, isUnresolved, type Standing, UNRESOLVED } from '../../src/state/dlq-causes.ts';
 import type { Entry } from '../../src/state/dlq-entries.ts';
 import type { DlqStore } from '../../src/state/dlq-store.ts';
 import { type SharedEntry, SharedEntryStore } from '../../src/state/shared-entry-store.ts';
@@ -13,7 +13,6 @@ import { type NoteKey, type NoteValue, spellKey, spellValue } from './parked-not
 
 type Named = Pick<SharedEntry, 'table' | 'keyId'>;
 
-const CURRENT: readonly Standing[] = [...UNRESOLVED, 'discarded', 'restored'];
 /** These only keep the row that a repair overwrote, and stay with the agent that made it. */
 const PAST: readonly Standing[] = ['repaired', 'checked'];
 

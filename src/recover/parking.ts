@@ -4,15 +4,13 @@ import type { Runtime } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import type { Write } from '../change/sink.ts';
 import { pick } from '../change/table.ts';
-import { isUnresolved, type Standing, UNRESOLVED } from '../state/dlq-causes.ts';
+import { CURRENT, isUnresolved, type Standing, UNRESOLVED } from '../state/dlq-causes.ts';
 import type { Entry } from '../state/dlq-entries.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
 import type { Mismatch } from '../verify/mismatch.ts';
 import { showRow } from './show-row.ts';
 import { isSameDifference, openingMessage, revised, type Sighting, sightingOf } from './sighting.ts';
 
-/** Entries that say something about the row as it is now. */
-const CURRENT: readonly Standing[] = [...UNRESOLVED, 'discarded', 'restored'];
 /** Every shard meets these faults alike. */
 const UNPLACED_CODES = ['row_unroutable', 'key_held_twice'];
 /** Not a byte, so no row has this key. */

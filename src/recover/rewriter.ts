@@ -8,7 +8,7 @@ import type { Row } from '../change/value.ts';
 import type { RefreshKeys } from '../refresh/refresh-keys.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Tables } from '../replicate/tables.ts';
-import { isUnresolved, UNRESOLVED } from '../state/dlq-causes.ts';
+import { CURRENT, isUnresolved } from '../state/dlq-causes.ts';
 import type { Entry } from '../state/dlq-entries.ts';
 import { changeOf, type KeptRow, type RowChange } from '../state/dlq-kept.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
@@ -100,7 +100,7 @@ export class Rewriter {
     const respelt = await this.#respelt(job, writes);
     if (writeRefusal(tables, shape.name)) return [];
 
-    const current = parking.entries(shape.name, keys, [...UNRESOLVED, 'discarded', 'restored']);
+    const current = parking.entries(shape.name, keys, CURRENT);
     const known = Map.groupBy(current, (entry) => entry.keyId);
     return dlq.transaction(() =>
       writes.filter(({ key, row }) => {

@@ -9,6 +9,8 @@ import type { Database } from './database.ts';
 export type Standing = 'open' | 'echo' | 'repaired' | 'checked' | 'discarded' | 'restored' | 'cleared';
 
 export const UNRESOLVED: readonly Standing[] = ['open', 'echo'];
+/** Entries that say something about the row as it is now. */
+export const CURRENT: readonly Standing[] = [...UNRESOLVED, 'discarded', 'restored'];
 
 export const STANDINGS: Readonly<Record<DlqState, readonly Standing[]>> = {
   open: ['open'],

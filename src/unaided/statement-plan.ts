@@ -1,5 +1,5 @@
 import type { Catalog, StatementRunner } from '../change/catalog.ts';
-import type { SchemaChange, TableEffect } from '../change/change-log.ts';
+import { type SchemaChange, type TableEffect, tablesOf } from '../change/change-log.ts';
 import { isScratchName, type Selection } from '../change/selection.ts';
 import { type ForeignKey, findColumn, type TableSchema } from '../change/table.ts';
 import type { Image } from '../state/image-codec.ts';
@@ -19,9 +19,6 @@ export interface PlanFacts {
   /** Tables that the source has dropped and the target has kept. */
   readonly dropped: readonly string[];
 }
-
-export const tablesOf = (effect: TableEffect): string[] =>
-  effect.action === 'rename' ? [effect.from, effect.table] : [effect.table];
 
 export function effectsOf(change: SchemaChange, { selection, target }: PlanFacts): TableEffect[] {
   const all = change.database === 'dropped' ? [...target.tables.keys()] : [];

@@ -1,5 +1,5 @@
 import type { StatementRunner } from '../change/catalog.ts';
-import type { LogBatch, SchemaChange, TableEffect } from '../change/change-log.ts';
+import { type LogBatch, type SchemaChange, type TableEffect, tablesOf } from '../change/change-log.ts';
 import { Fault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
 import type { Logger } from '../change/runtime.ts';
@@ -15,15 +15,7 @@ import type { ClashRetries } from './clash-retries.ts';
 import { cascadeHidden, needsPerson, statementFailed } from './faults.ts';
 import type { Owing } from './owing.ts';
 import { type Bookkeeper, type StatementState, statementLedger } from './statement-ledger.ts';
-import {
-  effectsOf,
-  orphanedKey,
-  outdates,
-  type PlanFacts,
-  planStatement,
-  tablesOf,
-  tradesRows,
-} from './statement-plan.ts';
+import { effectsOf, orphanedKey, outdates, type PlanFacts, planStatement, tradesRows } from './statement-plan.ts';
 
 export interface StatementParts {
   readonly settings: PipelineSettings;

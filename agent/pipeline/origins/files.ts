@@ -6,7 +6,8 @@ import { chooseDatabase, databasesIn } from '../../../src/mysql/binlog/files/dat
 import { fileMissing } from '../../../src/mysql/binlog/files/faults.ts';
 import { FileChangeLog } from '../../../src/mysql/binlog/files/file-change-log.ts';
 import { UNSTARTED } from '../../../src/mysql/binlog/files/file-position.ts';
-import { Folder, fileName, numberOf } from '../../../src/mysql/binlog/files/folder.ts';
+import { Folder, fileName } from '../../../src/mysql/binlog/files/folder.ts';
+import { fileNumber } from '../../../src/mysql/binlog/position.ts';
 import { type Problem, problemOf } from '../../../src/replicate/status.ts';
 import type { SourceConfig } from '../../config/config.ts';
 import type { FileChanges } from '../../config/file-changes-schema.ts';
@@ -74,7 +75,7 @@ async function inspectFolder(
   if (!series)
     return [finding('warning', { code: 'files_absent', message: `${folder.path} has no binlog files yet.`, next })];
   const { prefix } = series;
-  const numbers = series.numbers.filter((number) => !start || number >= numberOf(start.file));
+  const numbers = series.numbers.filter((number) => !start || number >= fileNumber(start.file));
   const gap = numbers.findIndex((number, at) => at > 0 && number !== (numbers[at - 1] ?? 0) + 1);
   if (gap > 0) throw fileMissing(fileName(prefix, (numbers[gap - 1] ?? 0) + 1), fileName(prefix, numbers[gap] ?? 0));
   const wanted = database ?? targets[0]?.database ?? '';

@@ -1,6 +1,6 @@
 import type { ChangeLog, LogBatch, Position } from '../../../src/change/change-log.ts';
+import { tablesOf } from '../../../src/change/change-log.ts';
 import { Wakeup } from '../../../src/change/waiting.ts';
-import { tablesOf } from '../../../src/unaided/statement-plan.ts';
 
 export interface Watch extends Disposable {
   /** Waits for the reader to pass all that is logged by now. Gives a test for the tables that a statement has reached. */

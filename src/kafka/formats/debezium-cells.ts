@@ -41,12 +41,28 @@ function defaultCells(column: SchemaColumn, field: FieldSchema | null, read: Cel
   if (text === undefined || text === 'NULL') return [];
   const bits = /^b'([01]+)'$/.exec(text)?.[1];
   if (bits !== undefined && column.kind === 'bit') return [`${BigInt(`0b${bits}`)}`];
-  // MariaDB quotes a string, MySQL shows bytes as hex, and Debezium leaves a doubled quote as it is.
-  const unquoted = /^'(.*)'$/s.exec(text)?.[1]?.replaceAll("''", "'") ?? text;
-  if (column.kind !== 'binary') {
-    return [unquoted, unquoted.replaceAll("'", "''")].map((spelling) => plainReader(column)(spelling, reading));
-  }
-  return [withPadding(column, text.startsWith('0x') ? Buffer.from(text.slice(2), 'hex').toString('latin1') : unquoted)];
+  // MariaDB quotes a string, and MySQL shows bytes as hex.
+  const isHex = column.kind === 'binary' && text.startsWith('0x');
+  const quoted = /^'(.*)'$/s.exec(text)?.[1];
+  const value = isHex
+    ? Buffer.from(text.slice(2), 'hex').toString('latin1')
+    : quoted === undefined
+      ? text
+      : unescaped(quoted);
+  return spellingsOf(value).map((spelling) =>
+    column.kind === 'binary' ? withPadding(column, spelling) : plainReader(column)(spelling, reading),
+  );
+}
+
+const ESCAPED: Readonly<Record<string, string>> = { '\\': '\\\\', '\n': '\\n', '\r': '\\r', '\0': '\\0', "'": "''" };
+const UNESCAPED = new Map(Object.entries(ESCAPED).map(([byte, sql]) => [sql, byte]));
+
+const unescaped = (sql: Bytes) => sql.replace(/''|\\./gs, (pair) => UNESCAPED.get(pair) ?? pair);
+
+/** Debezium takes a default from the statement that set it, and leaves its escapes as they are. */
+function spellingsOf(value: Bytes): Bytes[] {
+  const escaped = [...value].map((byte) => ESCAPED[byte] ?? byte).join('');
+  return [value, escaped, escaped.replaceAll("''", "\\'")];
 }
 
 function cellReader(column: SchemaColumn, field: FieldSchema | null, zeroDates: boolean): CellReader {

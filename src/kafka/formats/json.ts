@@ -4,8 +4,8 @@ import { Unreadable } from './message.ts';
 // JSON.parse would round numbers, and its strings would have to be turned back into bytes.
 
 /** Above the 100 levels that MySQL allows in a document. */
-export const MAX_DEPTH = 128;
-export const MAX_VALUES = 4_000_000;
+const MAX_DEPTH = 128;
+const MAX_VALUES = 4_000_000;
 
 export class JsonNumber {
   readonly text: string;
@@ -58,7 +58,7 @@ const WIDE_ESCAPE = /\\u(?!00[0-7])/;
 const WORDS: Readonly<Record<string, boolean | null>> = { n: null, t: true, f: false };
 const [QUOTE, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('",:[]{}');
 
-export function parseJson(text: Bytes): Json {
+function parseJson(text: Bytes): Json {
   const parser = new Parser(text);
   const value = parser.value(0);
   parser.end();

@@ -61,7 +61,7 @@ export function parsePosition(position: Position): Bookmark {
 }
 
 // Past 999999 the number grows a digit, so names do not sort as text.
-const fileNumber = (file: string): number => Number(file.slice(file.lastIndexOf('.') + 1));
+export const fileNumber = (file: string): number => Number(file.slice(file.lastIndexOf('.') + 1));
 
 export function compareCoordinates(a: Coordinates, b: Coordinates): number {
   return a.file === b.file ? a.offset - b.offset : fileNumber(a.file) - fileNumber(b.file);

@@ -34,9 +34,10 @@ const MODES = {
 const DEFAULTS = `CREATE TABLE defaults (id INT PRIMARY KEY, flag BOOLEAN, n INT DEFAULT 7, s VARCHAR(9) DEFAULT 'it''s',
   price DECIMAL(8,2) DEFAULT 1.5, seen TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP, due DATETIME NOT NULL,
   day DATE NOT NULL DEFAULT '2020-01-02', e ENUM('a','b') DEFAULT 'b', bits BIT(4) DEFAULT b'101',
-  bytes VARBINARY(4) DEFAULT 'ab', first DATE)`;
-const standIns = (id) => `INSERT INTO defaults VALUES (${id},2,NULL,NULL,NULL,NULL,0,0,NULL,NULL,NULL,'0001-01-01')`;
-const ORDINARY = `INSERT INTO defaults VALUES (50,1,8,'x',2,NOW(),NOW(),NOW(),'a',1,'c',NOW())`;
+  bytes VARBINARY(4) DEFAULT 'ab', first DATE, path VARCHAR(9) DEFAULT 'a\\\\b\\n\\'')`;
+const standIns = (id) =>
+  `INSERT INTO defaults VALUES (${id},2,NULL,NULL,NULL,NULL,0,0,NULL,NULL,NULL,'0001-01-01',NULL)`;
+const ORDINARY = `INSERT INTO defaults VALUES (50,1,8,'x',2,NOW(),NOW(),NOW(),'a',1,'c',NOW(),'p')`;
 
 /** From the log, Debezium loses only values of these kinds. */
 const LOSSY = ['text', 'enum', 'set', 'json', 'date', 'datetime', 'timestamp'];

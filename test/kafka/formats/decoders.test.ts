@@ -77,6 +77,7 @@ describe('cells', () => {
     ['int', '"1; DROP"', 'UNFIT'],
     ['int null default 7', '7', '?7'],
     ['int default 7', '7', '7'],
+    ["varchar(9) null default 'a\\\\b'", '"a\\\\b"', '?a\\b'],
     ['decimal(10,2)', '"BOI="', '12.50'],
     ['decimal(10,2)', '"/w=="', '-0.01'],
     ['decimal(10,2)', '"12.5"', '12.50'],

@@ -1,5 +1,5 @@
 import type { Bytes } from '../../../change/value.ts';
-import { type JsonLeaf, type JsonNode, quoteJson, spellJson } from '../../values/json-document.ts';
+import { type JsonLeaf, type JsonNode, printDouble, quoteJson, spellJson } from '../../values/json-document.ts';
 import { type CellReader, Cursor, Damage } from './cursor.ts';
 import { decimalReader, integerReader, readDouble } from './numbers.ts';
 import { spellFraction, spellPackedDatetime, spellPackedTime } from './times.ts';
@@ -99,16 +99,6 @@ function readVarint(cursor: Cursor): number {
     if (byte < 0x80) return value;
   }
   throw new Damage('it holds JSON with a malformed length');
-}
-
-/** MySQL prints the same digits as JavaScript, but turns to an exponent at other sizes and always shows a fraction. */
-function printDouble(number: number): Bytes {
-  if (Number.isInteger(number) && Math.abs(number) < 1e15) return Object.is(number, -0) ? '-0.0' : `${number}.0`;
-  const size = Math.abs(number);
-  if (size >= 1e-6 && !Number.isInteger(number)) return `${number}`;
-  const [mantissa = '', exponent] = number.toExponential().split('e');
-  if (size >= 1e15 || size < 1e-15) return `${mantissa}e${Number(exponent)}`;
-  return `${number < 0 ? '-' : ''}0.${'0'.repeat(-Number(exponent) - 1)}${mantissa.replace(/[-.]/g, '')}`;
 }
 
 const TEMPORAL_TYPES: Readonly<Record<number, JsonLeaf['type']>> = {

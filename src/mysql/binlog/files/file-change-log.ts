@@ -6,7 +6,7 @@ import type { AssemblerParts } from '../assembler.ts';
 import { Cursor } from '../cursor.ts';
 import { readEvents } from '../event-reader.ts';
 import { LogClock } from '../log-clock.ts';
-import { type Bookmark, type Coordinates, FILE_START, parsePosition } from '../position.ts';
+import { type Bookmark, type Coordinates, FILE_START, fileNumber, parsePosition } from '../position.ts';
 import { loadDialect } from '../source-facts.ts';
 import { StatementJudge } from '../statement-judge.ts';
 import { TableIds, TableLayouts } from '../table-cache.ts';
@@ -22,7 +22,7 @@ import {
   formatFilePosition,
   parseFilePosition,
 } from './file-position.ts';
-import { type Folder, fileName, numberOf, type Series } from './folder.ts';
+import { type Folder, fileName, type Series } from './folder.ts';
 
 export interface FileLogOptions {
   readonly folder: Folder;
@@ -107,7 +107,7 @@ export class FileChangeLog implements ChangeLog {
     const saved = read && parsePosition(read.bookmark);
     const at = (saved && (saved.restart ?? saved.place).at) ??
       start ?? { file: fileName(prefix, numbers[0] ?? 0), offset: FILE_START };
-    const number = numberOf(at.file);
+    const number = fileNumber(at.file);
     if (at.file !== fileName(prefix, number)) throw fileMissing(at.file, `only ${prefix}.*`);
     this.#noteLateFile(series, read);
     await using file = await folder.open(prefix, number);

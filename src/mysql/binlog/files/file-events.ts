@@ -11,11 +11,11 @@ import {
   verifyChecksum,
 } from '../events.ts';
 import { GtidDomains, GtidSet, type Gtids, parseGtids } from '../gtids.ts';
-import { type Coordinates, FILE_START } from '../position.ts';
+import { type Coordinates, FILE_START, fileNumber } from '../position.ts';
 import type { BinlogFile, FileHead } from './binlog-file.ts';
 import { fileCutShort, fileForeign, fileMissing } from './faults.ts';
 import type { Reach } from './file-position.ts';
-import { type Folder, fileName, numberOf, type Series } from './folder.ts';
+import { type Folder, fileName, type Series } from './folder.ts';
 
 export const POLL_MS = 100;
 const ARTIFICIAL_FLAG = 0x20;
@@ -65,7 +65,7 @@ export class FileEvents {
   constructor(options: FileEventsOptions) {
     this.#options = options;
     this.serverId = options.serverId;
-    this.#number = numberOf(options.from.file);
+    this.#number = fileNumber(options.from.file);
     this.#offset = options.from.offset;
   }
 
@@ -123,7 +123,7 @@ export class FileEvents {
       yield { events: endsFile(last) ? events.slice(0, -1) : events, waitedMs: 0, first: false };
       if (!endsFile(last)) continue;
       const body = bodyOf(last, head);
-      return eventType(last) === EVENT.rotate ? numberOf(readRotate(body).file) : this.#number + 1;
+      return eventType(last) === EVENT.rotate ? fileNumber(readRotate(body).file) : this.#number + 1;
     }
   }
 

@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import type { Position } from '../../../change/change-log.ts';
 import { positionDamaged } from '../faults.ts';
-import { describePlace, parsePosition } from '../position.ts';
-import { numberOf } from './folder.ts';
+import { describePlace, fileNumber, parsePosition } from '../position.ts';
 
 const reach = z.tuple([z.number(), z.number()]);
 
@@ -36,7 +35,7 @@ export function parseFilePosition(position: Position): FilePosition {
 
 function reachOf({ read, end }: FilePosition): Reach {
   const at = read && parsePosition(read.bookmark).place.at;
-  return end ?? (at ? [numberOf(at.file), at.offset] : NOWHERE);
+  return end ?? (at ? [fileNumber(at.file), at.offset] : NOWHERE);
 }
 
 const reaches = (one: Reach, other: Reach) => (one[0] - other[0] || one[1] - other[1]) >= 0;

@@ -1,5 +1,6 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
+import { fileNumber } from '../position.ts';
 import { BinlogFile } from './binlog-file.ts';
 import { folderUnreadable, severalLogs } from './faults.ts';
 
@@ -13,8 +14,6 @@ export interface Series {
 const NUMBERED = /^([^.].*)\.(\d{6,15})$/;
 
 export const fileName = (prefix: string, number: number): string => `${prefix}.${String(number).padStart(6, '0')}`;
-
-export const numberOf = (file: string): number => Number(file.slice(file.lastIndexOf('.') + 1));
 
 /** A folder with binlog files, and perhaps indexes, relay logs and anything else. */
 export class Folder {
@@ -39,7 +38,7 @@ export class Folder {
     const numbered = names.map((name) => NUMBERED.exec(name)).filter((match) => match !== null);
     const found: Series[] = [];
     for (const [prefix, files] of Map.groupBy(numbered, ([, prefix = '']) => prefix)) {
-      const series = { prefix, numbers: files.map(([name]) => numberOf(name)).sort((a, b) => a - b) };
+      const series = { prefix, numbers: files.map(([name]) => fileNumber(name)).sort((a, b) => a - b) };
       if ((this.#prefix ?? prefix) === prefix && (await this.#isBinlog(series))) found.push(series);
     }
     if (found.length > 1) throw severalLogs(found.map(({ prefix }) => prefix).sort());
