@@ -7,6 +7,7 @@ import { inspectParity } from '../parity/inspect.ts';
 import { inspectPipeline } from '../pipeline/inspect.ts';
 import { inspectPublisher } from '../publish/inspect.ts';
 import { inspectShipping } from '../shipping/inspect.ts';
+import { withoutAgent } from '../text/advice.ts';
 import { plural } from '../text/quantities.ts';
 import type { Page } from '../text/terminal.ts';
 import { unknownPipeline } from '../unknown-pipeline.ts';
@@ -40,7 +41,7 @@ export async function check(options: GlobalOptions, only: string | undefined): P
       return { name, tables, findings };
     }),
   );
-  pipelines.push(...services);
+  pipelines.push(...services.map(reworded));
   const ok = !pipelines.some(({ findings }) => hasErrors(findings));
   await report(options, { ok, pipelines }, (page) =>
     pipelines.flatMap((found, at) => [...(at > 0 ? [''] : []), ...renderFindings(found.name, found, page)]),
@@ -52,16 +53,21 @@ export async function check(options: GlobalOptions, only: string | undefined): P
 export async function inspect(pipeline: PipelineConfig, hasRun: boolean): Promise<Inspection> {
   const done = new AbortController();
   try {
-    return await ('targets' in pipeline
-      ? inspectPipeline(pipeline, hasRun, done.signal)
-      : inspectPublisher(pipeline, done.signal));
+    const looking =
+      'targets' in pipeline ? inspectPipeline(pipeline, hasRun, done.signal) : inspectPublisher(pipeline, done.signal);
+    return reworded(await looking);
   } catch (error) {
     const { code, message, next } = asFault(error);
-    return { findings: [{ level: 'error', code, message, next, sql: null }], tables: [], filledTables: [] };
+    return reworded({ findings: [{ level: 'error', code, message, next, sql: null }], tables: [], filledTables: [] });
   } finally {
     done.abort();
   }
 }
+
+const reworded = <Found extends Pick<Inspection, 'findings'>>(found: Found): Found => ({
+  ...found,
+  findings: found.findings.map((finding) => ({ ...finding, next: withoutAgent(finding.next) })),
+});
 
 export const hasErrors = (findings: readonly Finding[]): boolean => findings.some(({ level }) => level === 'error');
 

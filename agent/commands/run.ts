@@ -43,6 +43,7 @@ export async function run(options: GlobalOptions & LogOptions): Promise<Exit> {
   const exit = await Promise.race([refused, stopAsked]);
   await agent.stop();
   if (exit === EXIT.fine) log.info({}, 'Stopped.');
+  else log.error({}, 'No pipeline could start, so Tandem exits. Run it again once the cause is mended.');
   return exit;
 }
 

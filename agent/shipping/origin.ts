@@ -70,13 +70,6 @@ async function inspectFeedAccess(
     return [];
   } catch (error) {
     if (!(error instanceof Fault)) throw error;
-    return [
-      {
-        level: 'error',
-        ...problemOf(error),
-        next: error.next.replace('Tandem keeps trying. If this lasts, c', 'C'),
-        sql: null,
-      },
-    ];
+    return [{ level: 'error', ...problemOf(error), sql: null }];
   }
 }

@@ -36,6 +36,7 @@ describe('a start that cannot work gives one message with the fix', () => {
       stderr,
     ).toHaveLength(1);
     expect(stderr.match(/Next:.*/g), stderr).toEqual([expect.stringMatching(fix)]);
+    if (stderr.includes('Tandem is running')) expect(stderr).toContain('so Tandem exits');
     expect(stderr).not.toMatch(/\bat .*:\d+:\d+|hunter2/);
     expect(existsSync(join(agent.folder, 'tandem-state/tandem.sock'))).toBe(false);
   }
@@ -49,6 +50,13 @@ describe('a start that cannot work gives one message with the fix', () => {
     const { source } = await pair();
     const target = `mysql://cdc:hunter2@127.0.0.1:${await freePort()}/copy`;
     await refused({ source: source.url, target }, /Cannot reach/, /host and port/);
+  });
+
+  test('and check does not say that it keeps trying', async () => {
+    const { source } = await pair();
+    await using agent = await Agent.prepare({ source: source.url, target: `kafka://127.0.0.1:${await freePort()}/t` });
+    const { findings } = (await agent.json('check')).pipelines[0];
+    expect(findings).toMatchObject([{ code: 'unreachable', next: expect.stringMatching(/reached from here\.$/) }]);
   });
 
   test('a disabled binlog', async () => {

@@ -6,6 +6,7 @@ import type { ConsumerReport, OffsetsReport, ParityReport } from '../../control/
 import { reportConsumers, reportOffsets } from '../../parity/consumer-reports.ts';
 import { compareOnce } from '../../parity/once.ts';
 import { SILENT, systemRuntime } from '../../system-runtime.ts';
+import { withoutAgent } from '../../text/advice.ts';
 import { formatCount } from '../../text/quantities.ts';
 import type { GlobalOptions } from '../command.ts';
 import { choose, onlyOne, watching } from './checks.ts';
@@ -20,10 +21,9 @@ function configured({ config = DEFAULT_CONFIG }: GlobalOptions, name: string | u
   );
 }
 
-/** A fault's advice is worded for the agent, which never gives up. */
 function giveUp(error: unknown): never {
   if (!(error instanceof Fault)) throw error;
-  const next = error.next.replace(/ Tandem keeps trying\.$|,? then run `tandem resume`/, '');
+  const next = withoutAgent(error.next);
   throw new Fault({ kind: error.kind, code: error.code, message: error.message, next, cause: error });
 }
 

@@ -1,9 +1,13 @@
 import { State } from '../../../src/state/state.ts';
 import { loadConfig } from '../../config/config.ts';
+import type { Problem } from '../../control/api.ts';
 import { operatorName } from '../../control/client.ts';
 import { OfflineVerify } from '../../pipeline/offline.ts';
 import { nowMs, SILENT, systemRuntime } from '../../system-runtime.ts';
+import { withoutAgent } from '../../text/advice.ts';
 import type { Verifier } from './verify.ts';
+
+const reworded = (problem: Problem): Problem => ({ ...problem, next: withoutAgent(problem.next) });
 
 /** Holds the state folder, as an agent would, until it is disposed of. */
 export function inProcess(file: string): Verifier {
@@ -19,11 +23,13 @@ export function inProcess(file: string): Verifier {
     pipelines: [...runs.keys()],
     publishers: config.pipelines.filter((one) => !('targets' in one)).map(({ settings }) => settings.name),
     progress: async (name) => runs.get(name)?.progress() ?? null,
-    verify(name, request, signal) {
+    async verify(name, request, signal) {
       const scope = request.table === null ? 'every table' : `table ${request.table}`;
       const message = `Asked to verify${request.repair ? ' and repair' : ''} ${scope}, with no agent.`;
       state.events.record({ pipeline: name, user: operatorName(), message });
-      return (runs.get(name) as OfflineVerify).run(request, signal);
+      const report = await (runs.get(name) as OfflineVerify).run(request, signal);
+      const tables = report.tables.map((table) => ({ ...table, problem: table.problem && reworded(table.problem) }));
+      return { ...report, tables, problems: report.problems.map(reworded) };
     },
     [Symbol.dispose]: () => state.close(),
   };

@@ -34,7 +34,7 @@ const ADVICE: Readonly<Record<Exclude<MoveVerdict, 'not_synced' | 'unknown'>, st
   moved: 'It runs on the new cluster only.',
   would_miss: 'Its new offsets are past messages that it has not had from the old cluster, or the mirror lacks them.',
   would_repeat:
-    'Its new offsets are behind its old ones. Stop it, and set those that `tandem consumers --offsets` gives.',
+    'Its new offsets are behind its old ones. Stop it, and set those that `tandem consumers --group ID --offsets` gives.',
   running: 'Its offsets agree for now. Stop it on the old cluster, and ask again.',
   safe: 'Start it on the new cluster with the same group id.',
 };
