@@ -26,6 +26,10 @@ export const findings = z.object({
   misplaced: count,
   /** It has no shard, or two sources hold its key. */
   rejected: count,
+  /** Of the missing and different: the target has refused them, or their values have no exact form. */
+  unfit: count,
+  /** Of the missing, different and misplaced: their entries were discarded, so no repair takes them. */
+  discarded: count,
   inconclusive: count,
   repaired: count,
   samples: z.array(sample).default([]),
@@ -47,6 +51,8 @@ export function addFindings(some: Findings, more: Findings): Findings {
     extra: some.extra + more.extra,
     misplaced: some.misplaced + more.misplaced,
     rejected: some.rejected + more.rejected,
+    unfit: some.unfit + more.unfit,
+    discarded: some.discarded + more.discarded,
     inconclusive: some.inconclusive + more.inconclusive,
     repaired: some.repaired + more.repaired,
     samples: [...some.samples, ...more.samples].slice(0, SAMPLES_PER_TABLE),

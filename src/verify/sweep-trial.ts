@@ -8,6 +8,7 @@ import { showRow } from '../recover/show-row.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 import type { Tables } from '../replicate/tables.ts';
+import { UNRESOLVED } from '../state/dlq-causes.ts';
 import type { HashedTable, Side } from './hashed-table.ts';
 import type { Judge } from './judge.ts';
 import type { Mismatch } from './mismatch.ts';
@@ -117,7 +118,14 @@ async function neverCaughtUp(table: HashedTable, keys: readonly Key[], runtime: 
 function countMismatches({ parking }: TrialParts, mismatches: readonly Mismatch[]): Findings {
   const reasonOf = ({ misplaced, reason }: Mismatch) => (misplaced ? 'misplaced' : reason);
   const found = { ...NO_FINDINGS };
-  for (const mismatch of mismatches) found[reasonOf(mismatch)]++;
+  for (const mismatch of mismatches) {
+    const reason = reasonOf(mismatch);
+    found[reason]++;
+    if (reason === 'extra' || reason === 'rejected') continue;
+    const [entry] = parking.entries(mismatch.table, [mismatch.key], [...UNRESOLVED, 'discarded']);
+    if (entry?.standing === 'discarded') found.discarded++;
+    else if (mismatch.unfit !== null || entry?.reason === 'rejected') found.unfit++;
+  }
   found.samples = mismatches.slice(0, SAMPLES_PER_TABLE).map((mismatch): Sample => {
     const { table, key, shownKey, sourceRow, targetRow, error } = mismatch;
     const names = sourceRow && targetRow ? Object.keys(sourceRow) : [];

@@ -151,6 +151,11 @@ test('dlq list gives every entry over many pages, and shows hidden characters', 
     stderr: expect.stringContaining('Did you mean rejected?'),
   });
   expect((await agent.json('status', '--check')).alerts).toContainEqual(expect.objectContaining({ code: 'dlq_old' }));
+
+  await source.query("DELETE FROM t WHERE id <> '1'");
+  const advice = (await agent.cli('verify')).stdout;
+  expect(advice).toContain('1 row did not fit the target');
+  expect(advice).not.toContain('--repair');
 });
 
 test('the stream gives statuses and events, and fails when the agent goes', async () => {

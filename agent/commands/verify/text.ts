@@ -87,7 +87,8 @@ function nextSteps(
   { pipeline, tables, differences, inconclusive, notices }: VerifyReport,
   { repairs, hasAgent }: Setting,
 ): string[] {
-  const mendable = tables.filter(({ missing, different, misplaced }) => missing + different + misplaced > 0);
+  const mendable = tables.filter((one) => one.missing + one.different + one.misplaced > one.unfit + one.discarded);
+  const unfit = tables.reduce((sum, table) => sum + table.unfit, 0);
   const writable = mendable.filter(({ repairable }) => repairable);
   // Advice must reach no table that the report does not show.
   const scope = tables.length === 1 && tables[0] ? ['--table', tables[0].table] : [];
@@ -96,7 +97,9 @@ function nextSteps(
   const steps = [
     differences > 0 &&
       `The rows are in the DLQ, unless they were discarded. See them with \`tandem dlq list\`${hasAgent ? '' : ' once the agent runs'}.`,
-    writable.length > 0 && !repairs && `Mend them now with \`${mend}\`.`,
+    unfit > 0 &&
+      `${plural(unfit, 'row')} did not fit the target, and a repair would fail too. Change the target, the config or the source's row first, and then replay the entry.`,
+    writable.length > 0 && !repairs && `Mend ${unfit > 0 ? 'the others' : 'them'} now with \`${mend}\`.`,
     writable.length < mendable.length &&
       'Tandem writes nothing in stage verify, so the old tool must mend those tables.',
     tables.some(({ extra, repairable }) => extra > 0 && repairable) &&
