@@ -61,6 +61,10 @@ export function wire(
   });
 }
 
+/** An event as one shard records it. Several would otherwise leave events that look like repeats. */
+export const ofShard = ({ shard }: Wiring, message: string): string =>
+  shard.count > 1 ? `Shard ${shard.index}: ${message}` : message;
+
 /** Has every breaker probe its database until the signal aborts. */
 export function watchBreakers(wirings: readonly Wiring[], signal: AbortSignal): void {
   const watch = (breaker: Breaker, address: MysqlAddress) =>

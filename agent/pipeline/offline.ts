@@ -15,7 +15,7 @@ import type { State } from '../../src/state/state.ts';
 import { selectedTables } from '../../src/verify/sweep-obstacle.ts';
 import type { CopyConfig } from '../config/config.ts';
 import type { VerifyReport, VerifyRequest } from '../control/api/sweep.ts';
-import { connect, type Wiring, wire } from './connect.ts';
+import { connect, ofShard, type Wiring, wire } from './connect.ts';
 import { verifyReport, verifyShard } from './verify.ts';
 
 /** How long an unknown writer gets to deliver a row, where the config names no stage. */
@@ -92,7 +92,8 @@ export class OfflineVerify {
       dlq: state.dlq,
       tally: { matched: 0, mismatched: 0, inconclusive: 0, repaired: 0 },
       runtime,
-      record: (message) => state.events.record({ pipeline: wiring.settings.name, user: null, message }),
+      record: (message) =>
+        state.events.record({ pipeline: wiring.settings.name, user: null, message: ofShard(wiring, message) }),
       peers: () => this.#opened.filter((other) => other !== parts).map(asPeer),
     });
     const { survey, sweeper, progress, lanes, checkpoints, retries } = parts;

@@ -13,7 +13,7 @@ import { problemOf } from '../../src/replicate/status.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
 import { excuseStatement } from '../../src/unaided/statement-ledger.ts';
-import { connect, type Wiring } from './connect.ts';
+import { connect, ofShard, type Wiring } from './connect.ts';
 import { advisedFor, logFault, recordIfAble, shuttingDown } from './run-faults.ts';
 import { NEVER_RAN } from './status.ts';
 
@@ -170,7 +170,8 @@ export class ShardSupervisor {
       await this.#preflight(writes, life.signal);
       if (writes) await origin.ensureTarget(target, life.signal);
       const ports = connect(context, state, store, life.signal);
-      const record = (message: string) => state.events.record({ pipeline: settings.name, user: null, message });
+      const record = (message: string) =>
+        state.events.record({ pipeline: settings.name, user: null, message: ofShard(context, message) });
       pipeline = await Pipeline.admit({
         settings,
         shard,
@@ -209,7 +210,8 @@ export class ShardSupervisor {
   #report(fault: Fault, retries: boolean): void {
     if ('fault' in this.#phase && this.#phase.fault.code === fault.code) return;
     logFault(this.#runtime.log, retries && this.store.record.sourceName !== null ? 'warn' : 'error', fault);
-    if (!retries) recordIfAble(this.context.state, this.context.settings.name, `Stopped. ${fault.message}`);
+    if (!retries)
+      recordIfAble(this.context.state, this.context.settings.name, ofShard(this.context, `Stopped. ${fault.message}`));
   }
 
   async #running(signal: AbortSignal): Promise<Extract<Phase, { is: 'running' }>> {

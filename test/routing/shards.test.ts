@@ -86,6 +86,8 @@ test('rows move with their parents, wait for them, and are spread anew when a sh
   await fleet.expectPlaced();
   expect((await items()).map(({ length }) => length > 0)).toEqual([true, true, true]);
   expect(await fleet.agent.cli('verify')).toMatchObject({ code: 0 });
+  const sweeps = (await fleet.agent.client.events(0)).flatMap(({ message }) => /^.*A sweep ended/.exec(message) ?? []);
+  expect(sweeps.sort()).toEqual([0, 1, 2].map((shard) => `Shard ${shard}: A sweep ended`));
 });
 
 test('a snapshot of merged sources into shards survives kills, under traffic', async () => {
