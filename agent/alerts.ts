@@ -77,7 +77,7 @@ const breakers = (status: PipelineStatus): Problem[] =>
         : 'If that server is down, bring it back. Once it answers, the breaker closes and the checks are made up.',
     }));
 
-const heldTables = ({ tables }: PipelineStatus): Problem[] =>
+export const heldTables = ({ tables }: Pick<PipelineStatus, 'tables'>): Problem[] =>
   tables
     .filter(({ state }) => state === 'held')
     .map((table) => {

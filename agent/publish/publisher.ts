@@ -22,7 +22,7 @@ import type { SyncOrder } from '../pipeline/sync-order.ts';
 import { becomeLeader, hasPublished, notePublished, type Standing } from './candidacy.ts';
 import { notForOutbox, notLeading } from './faults.ts';
 import { readAsStandby } from './standby.ts';
-import { publisherStatus } from './status.ts';
+import { leaderHealth, publisherStatus } from './status.ts';
 import { syncRows } from './sync.ts';
 import { composerFor } from './wiring.ts';
 
@@ -34,6 +34,7 @@ export type Phase =
 
 /** How long an operator's choice waits to be shared with the standbys. It holds here at once. */
 const SHARE_MS = 3000;
+const HEALTH_EVERY_MS = 500;
 const RETRY_MS = 50;
 
 /** A pipeline whose target is a topic. After any failure it starts again from the position topic. */
@@ -44,6 +45,8 @@ export class Publisher implements Runner {
   phase: Phase = { is: 'starting' };
   /** When the topic was last known to be current. */
   currentMs: number | null = null;
+  /** What has ended several terms in a row. Each of them commits, which keeps the standbys waiting. */
+  relapse: Fault | null = null;
   readonly #stop = new AbortController();
   readonly #changed = new Wakeup();
   readonly #refused = Promise.withResolvers<Fault | null>();
@@ -183,6 +186,7 @@ export class Publisher implements Runner {
       const lagMs = this.phase.is === 'leading' ? this.phase.term.kit.progress.lagMs() : null;
       if (lagMs !== null) this.currentMs = runtime.nowMs() - lagMs;
       if (this.phase.is === 'standby' || (this.phase.is === 'leading' && this.phase.term.isUnderWay)) failures = 0;
+      this.relapse = failures > 0 && this.phase.is === 'leading' ? fault : null;
       this.#wasFenced ||= fault.code === 'publisher_fenced';
       const retries = fault.kind === 'transient' || fault.kind === 'schema';
       this.#report(fault, retries);
@@ -212,6 +216,7 @@ export class Publisher implements Runner {
     const term = new Term(inputs, (kit) => composerFor(config, this.outages.source, kit));
     this.#wasFenced = false;
     this.#enter({ is: 'leading', term });
+    this.#shareHealth(term, life.signal).catch((error) => life.abort(error));
     const opened = () => {
       this.#startsOver = false;
       this.#refused.resolve(null);
@@ -227,6 +232,10 @@ export class Publisher implements Runner {
       tookOver ? 'Took over' : 'Started',
     );
     await term.run(this.#startsOver, this.#stop.signal, life);
+  }
+
+  async #shareHealth({ kit }: Term, life: AbortSignal): Promise<never> {
+    for (; ; await kit.runtime.sleep(HEALTH_EVERY_MS, life)) kit.journal.noteHealth(leaderHealth(this));
   }
 
   readonly #standBy = (inputs: TermInputs): void => {

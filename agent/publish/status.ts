@@ -2,10 +2,12 @@ import { utf8Text } from '../../src/change/value.ts';
 import { forceSyncRecord } from '../../src/cutover/force-sync.ts';
 import { describeKafka } from '../../src/kafka/address.ts';
 import { keyOfFamily } from '../../src/messages/outbox/drafts.ts';
+import type { LeadNote } from '../../src/messages/publish/notes.ts';
 import { cascadingKeys } from '../../src/messages/publish/table-rules.ts';
 import type { Term } from '../../src/messages/publish/term.ts';
 import type { RunStatus } from '../../src/replicate/pipeline.ts';
 import { type Problem, problemOf, type TableStatus } from '../../src/replicate/status.ts';
+import { heldTables } from '../alerts.ts';
 import type { PublishingStatus } from '../control/api/publish.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import { NEVER_RAN, NO_CHECKS } from '../pipeline/status.ts';
@@ -16,6 +18,7 @@ import { isForceSyncOn } from './sync.ts';
 
 /** A mirror that takes this long is stuck. */
 const LONGEST_WAIT_MS = 300_000;
+const MOST_SHARED_PROBLEMS = 5;
 
 const ROLES = {
   leading: 'leader',
@@ -75,9 +78,27 @@ export function publisherStatus(publisher: Publisher): PipelineStatus {
     drills: (['source', 'target'] as const)
       .map((side) => ({ side, left_ms: outages[side].leftMs }))
       .filter(({ left_ms }) => left_ms > 0),
-    notices: config.outbox && phase.is === 'leading' ? outboxNotices(publisher) : [],
+    notices: noticesOf(publisher),
     publishing,
   };
+}
+
+export function leaderHealth(publisher: Publisher): LeadNote['health'] {
+  const { phase, relapse } = publisher;
+  const run = runStatus(publisher);
+  const problems = [
+    ...(relapse && phase.is === 'leading' && !phase.term.isUnderWay ? [problemOf(relapse)] : []),
+    ...heldTables(run).map((problem) => ({ ...problem, code: 'table_held' })),
+    ...noticesOf(publisher),
+  ];
+  return { lagMs: run.lag_ms, problems: problems.slice(0, MOST_SHARED_PROBLEMS) };
+}
+
+function noticesOf(publisher: Publisher): Problem[] {
+  const { phase, standing } = publisher;
+  if (phase.is !== 'standby') return standing.config.outbox && phase.is === 'leading' ? outboxNotices(publisher) : [];
+  const problems = phase.inputs.notebook.lead?.health?.problems ?? [];
+  return problems.map((problem) => ({ ...problem, message: `On the leader: ${problem.message}` }));
 }
 
 function runStatus({ phase, currentMs, standing: { controls, runtime, config } }: Publisher): RunStatus {
@@ -90,6 +111,7 @@ function runStatus({ phase, currentMs, standing: { controls, runtime, config } }
       return {
         ...NEVER_RAN,
         state: following,
+        lag_ms: notebook.lead?.health?.lagMs ?? null,
         position: notebook.place && source.log.describe(notebook.place.position),
       };
     }

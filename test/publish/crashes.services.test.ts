@@ -132,7 +132,13 @@ describe.concurrent('a read-committed consumer gets everything once', () => {
       messages_total: woken.publishing.messages_total,
     });
 
+    await site.db.query('CREATE TABLE loose (a INT)');
     await first.client.pause('main');
+    await until("the leader's troubles to show on the standby", async () => {
+      const codes = (await second.client.status()).alerts.map(({ code }) => code);
+      return codes.includes('lag_high') && codes.includes('table_held');
+    });
+    await site.db.query('DROP TABLE loose');
     await first.stop();
     await seen(
       second,

@@ -124,6 +124,11 @@ export class Journal {
     return this.#ready.committed.promise;
   }
 
+  /** It goes with every commit from now on. */
+  noteHealth(health: LeadNote['health']): void {
+    this.#lead = { ...this.#lead, health };
+  }
+
   /** Lets a standby take over at once. */
   resign(): Promise<void> {
     this.#lead = { ...this.#lead, holder: null };

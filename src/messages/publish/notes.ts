@@ -5,7 +5,17 @@ import { z } from 'zod';
 const names = z.array(z.string()).readonly();
 
 /** `lead`: written at least once a second. `holder` names a state folder, and is null once that agent has let go. */
-export const leadNote = z.object({ holder: z.string().nullable(), label: z.string() });
+export const leadNote = z.object({
+  holder: z.string().nullable(),
+  label: z.string(),
+  /** For standbys to show. A leader that is stuck still commits, so they do not take over. */
+  health: z
+    .object({
+      lagMs: z.number().nullable(),
+      problems: z.array(z.object({ code: z.string(), message: z.string(), next: z.string() })).readonly(),
+    })
+    .optional(),
+});
 export type LeadNote = z.infer<typeof leadNote>;
 
 /** `place`: how far the log has been published. */
