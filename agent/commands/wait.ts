@@ -1,4 +1,5 @@
-import type { AgentStatus } from '../control/api.ts';
+import { heldTables } from '../alerts.ts';
+import type { AgentStatus, Problem } from '../control/api.ts';
 import { type ControlClient, ControlFault } from '../control/client.ts';
 import { sleep } from '../system-runtime.ts';
 import { formatDuration, plural } from '../text/quantities.ts';
@@ -10,6 +11,8 @@ const RETRY_MS = 50;
 const LAST_LOOK_MS = 3000;
 /** How long an agent of ./tandem.yaml has to show itself before another on this machine is taken for the one meant. */
 const LOCAL_GRACE_MS = 5000;
+/** The codes by which a feed, a site and a standby say that a table does not flow. */
+const LACKS = ['table_unsupported', 'feed_incomplete', 'tables_incomplete', 'table_held'];
 
 interface WaitOptions extends GlobalOptions {
   /** In milliseconds; 0 is for ever. */
@@ -66,7 +69,10 @@ async function attachPatiently(options: WaitOptions, where: Whereabouts, waitedM
 
 async function reportCaughtUp(options: WaitOptions, client: ControlClient, names: readonly string[]): Promise<Exit> {
   // The answer is already known, and stands even if the agent has stopped since.
-  const statuses = (await client.status().catch(() => null))?.pipelines ?? [];
+  const status = await client.status().catch(() => null);
+  const [lack] = status ? lacksIn(status, names) : [];
+  if (lack) throw new ControlFault('refused', lack);
+  const statuses = status?.pipelines ?? [];
   const pipelines = names.map((name) => ({
     name,
     dlq_open: statuses.find((found) => found.name === name)?.dlq.open ?? null,
@@ -77,6 +83,27 @@ async function reportCaughtUp(options: WaitOptions, client: ControlClient, names
     ),
   );
   return EXIT.fine;
+}
+
+/** Tables that do not flow. Their changes are neither applied nor parked, and no waiting alters that. */
+function lacksIn({ pipelines, shipping }: AgentStatus, names: readonly string[]): Problem[] {
+  const isLack = ({ code }: Problem) => LACKS.includes(code);
+  const all = [
+    ...pipelines.map((one) => ({ name: one.name, lacks: [...heldTables(one), ...one.notices.filter(isLack)] })),
+    ...(shipping?.feeds ?? []).map(({ name, problem }) => ({
+      name,
+      lacks: problem && isLack(problem) ? [problem] : [],
+    })),
+  ];
+  return all
+    .filter(({ name }) => names.includes(name))
+    .flatMap(({ name, lacks }) =>
+      lacks.map(({ message, next }) => ({
+        code: 'table_held',
+        message: `Only part of ${name} is caught up. ${message}`,
+        next,
+      })),
+    );
 }
 
 async function timedOut(

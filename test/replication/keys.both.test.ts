@@ -72,6 +72,7 @@ test.each(['manual', 'mirror'])(
       state: 'held',
       problem: { code: 'table_has_no_key' },
     });
+    expect(await link.agent.cli('wait')).toMatchObject({ code: 1, stderr: expect.stringContaining('loose is held') });
     await link.whileStopped(() =>
       link.source.query(
         'INSERT INTO loose VALUES (2,4); DELETE FROM loose WHERE b IN (2,4); ALTER TABLE loose ADD PRIMARY KEY (a)',

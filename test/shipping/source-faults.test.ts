@@ -103,7 +103,11 @@ describe.concurrent('a feed', () => {
     await rig.expectEqual({ tables: ['t', 'n'] });
     expect((await rig.feed('a problem', ({ problem }) => problem)).problem.code).toBe('table_unsupported');
     const { notices } = await rig.pipeline('the site to hear of it', ({ notices }) => notices.length > 0);
-    expect(notices).toMatchObject([{ code: 'feed_stalled', message: expect.stringContaining('cannot ship one of') }]);
+    expect(notices).toMatchObject([
+      { code: 'feed_incomplete', message: expect.stringContaining('cannot ship one of') },
+    ]);
+    for (const end of [rig.server, rig.site])
+      expect(await end.cli('wait')).toMatchObject({ code: 1, stderr: expect.stringContaining('Only part of') });
     expect(await target.rows('SELECT * FROM h')).toEqual([[1, 1]]);
     await source.query('ALTER TABLE h DROP SYSTEM VERSIONING');
     await rig.expectEqual({ tables: ['t', 'n', 'h'] });
