@@ -18,6 +18,7 @@ export interface FeedAddress {
   /** PEM text, for a server whose certificate no public authority has signed. */
   readonly ca: string | null;
   readonly site: string;
+  readonly agent?: string | undefined;
 }
 
 export interface Asking {
@@ -75,7 +76,7 @@ export class FeedClient implements Disposable {
     const keys = this.#keys();
     const nonce = randomBytes(16).toString('hex');
     const time = Math.round(this.#runtime.nowMs() + this.skewMs);
-    const given = Object.entries({ ...asking, site: this.address.site, time, nonce });
+    const given = Object.entries({ ...asking, site: this.address.site, agent: this.address.agent, time, nonce });
     const query = new URLSearchParams(
       given.flatMap(([name, value]): [string, string][] => (value === undefined ? [] : [[name, `${value}`]])),
     );

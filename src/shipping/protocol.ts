@@ -25,6 +25,11 @@ export const question = z.object({
   nonce: z.string().regex(/^[\da-f]{32}$/),
   time: count,
   site: z.string().min(1).max(200),
+  /** Tells apart the agents that give one name. */
+  agent: z
+    .string()
+    .regex(/^[\da-f]{8}$/)
+    .optional(),
   /** The hash of the last segment that the site has. Without it, the site wants a snapshot taken after `since`. */
   after: z.string().regex(HASH).optional(),
   since: count.default(0),

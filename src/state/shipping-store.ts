@@ -37,6 +37,8 @@ export type FeedRecord = Readonly<z.infer<typeof feedRecord>>;
 
 const siteRecord = z.object({
   seenMs: z.number(),
+  /** The agents that have had this name in turn, the present one last. */
+  agents: z.array(z.string()).readonly().default([]),
   keyId: z.string(),
   state: z.enum(['copying', 'following', 'gone']),
   /** Sequences in the log. */

@@ -31,7 +31,7 @@ test('a segment that is still being downloaded counts as lag, though the feed ha
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const url = `http://127.0.0.1:${server.address().port}/shop`;
   const given = { url, feed: 'shop', keyFile, ca: null, mode: 'both', pollMs: 1000 };
-  const site = new Site(given, 'main', scratchFolder(), runtime);
+  const site = new Site(given, 'main', { id: 'state', folder: scratchFolder() }, runtime);
   using life = new Scope();
   const downloading = site.download({ after: AFTER, sinceMs: 0 }, life.signal);
   await until('an answer', () => site.downloader?.heard);

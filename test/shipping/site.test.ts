@@ -123,7 +123,7 @@ describe.concurrent('a site', () => {
     expect(problem).toMatchObject({ code: 'segment_gone', next: expect.stringContaining('`tandem resync main`') });
     await rig.feed('the site to show', ({ sites }) => sites[0].state === 'gone');
     using other = await servers.target.database();
-    await rig.expectEqual({}, await rig.receive({ target: other.url }, { site: 'south' }), other);
+    await rig.expectEqual({}, await rig.receive({ target: other.url }), other);
     expect((await first.cli('resync', 'main', '--yes')).code).toBe(0);
     await rig.expectEqual({}, first);
     await statusOf(
@@ -131,6 +131,9 @@ describe.concurrent('a site', () => {
       'no alert',
       ({ alerts, shipping }) => alerts.length === 0 && shipping.feeds[0].sites.length === 2,
     );
+    // Both call themselves north.
+    const { sites } = await rig.feed('its sites', () => true);
+    expect(sites.map(({ name }) => name)).toEqual(['north', expect.stringMatching(/^north#[\da-f]{8}$/)]);
   });
 
   test('downloads and imports apart, fetches a damaged segment again, and is not changed by old ones', async () => {
@@ -255,5 +258,6 @@ describe.concurrent('a site', () => {
     await rig.pipeline('a stop', ({ problem, receiving }) => problem?.code === 'state_missing' && receiving.latest);
     await site.client.resync('main', null);
     await rig.expectEqual();
+    expect((await rig.feed('its sites', () => true)).sites).toMatchObject([{ name: 'north' }]);
   });
 });

@@ -67,7 +67,7 @@ async function answerNext(exchange: Exchange): Promise<void> {
   const isAtTip = tip !== null && after === tip.hash;
   const isInLog = segment !== undefined && segment.chain === tip?.chain;
   const isGone = after !== undefined && !segment && !isAtTip;
-  feed.sites.note(site, {
+  feed.sites.note(site, question.agent, {
     keyId: key.id,
     state: isGone ? 'gone' : isAtTip || isInLog ? 'following' : 'copying',
     downloaded: isAtTip ? tip.sequence : isInLog ? segment.sequence - 1 : null,

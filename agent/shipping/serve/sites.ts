@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { Fault } from '../../../src/change/fault.ts';
 import type { Runtime } from '../../../src/change/runtime.ts';
 import type { FeedStore, SiteRecord } from '../../../src/state/shipping-store.ts';
@@ -5,6 +6,7 @@ import type { SiteStatus } from '../../control/api/shipping.ts';
 
 /** Further sites are served, and not shown. */
 const MOST_SITES = 10_000;
+const MOST_NAMESAKES = 1000;
 const FORGET_AFTER_MS = 90 * 86_400_000;
 /** A site that only polls is saved no more often than this. */
 const SAVE_IDLE_MS = 60_000;
@@ -22,13 +24,25 @@ export class Sites {
     this.#sites = store.sites();
   }
 
-  note(name: string, site: Omit<SiteRecord, 'seenMs'>): void {
+  /**
+   * A new agent takes the name over, since a site that has lost its state is still that site. If the one before it asks
+   * again, they are two, and that one is shown as NAME#AGENT from then on.
+   */
+  note(name: string, agent: string | undefined, site: Omit<SiteRecord, 'seenMs' | 'agents'>): void {
+    const agents = this.#sites.get(name)?.agents ?? [];
+    const ownName = `${name}#${agent}`;
+    if (agent === undefined || agent === agents.at(-1)) this.#put(name, { ...site, agents });
+    else if (agents.includes(agent) || this.#sites.has(ownName)) this.#put(ownName, { ...site, agents: [] });
+    else this.#put(name, { ...site, agents: [...agents, agent].slice(-MOST_NAMESAKES) });
+  }
+
+  #put(name: string, site: Omit<SiteRecord, 'seenMs'>): void {
     const known = this.#sites.get(name);
     if (!known && this.#sites.size >= MOST_SITES) return;
     const seenMs = this.#runtime.nowMs();
-    const gist = (one: SiteRecord) => JSON.stringify({ ...one, seenMs: Math.floor(one.seenMs / SAVE_IDLE_MS) });
+    const gist = (one: SiteRecord) => ({ ...one, seenMs: Math.floor(one.seenMs / SAVE_IDLE_MS) });
     const record = { seenMs, ...site };
-    if (!known || gist(known) !== gist(record)) this.#unsaved.add(name);
+    if (!known || !isDeepStrictEqual(gist(known), gist(record))) this.#unsaved.add(name);
     this.#sites.set(name, record);
   }
 

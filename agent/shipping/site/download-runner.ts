@@ -28,7 +28,7 @@ export class DownloadRunner implements Runner {
 
   constructor(name: string, given: ShippedChanges, state: State, runtime: Runtime) {
     this.#name = name;
-    this.#site = new Site(given, name, state.folder, runtime);
+    this.#site = new Site(given, name, state, runtime);
     this.#store = state.pipeline(name);
     this.#runtime = runtime;
     this.#ended = this.#downloadUnlessPaused(this.#stop.signal).catch(() => {});

@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { asFault, Fault } from '../../../src/change/fault.ts';
@@ -10,13 +11,14 @@ import { type Cursor, Inbox, isSameCursor } from '../../../src/shipping/inbox.ts
 import type { KeyRing } from '../../../src/shipping/keys.ts';
 import { type Bookmark, cursorAt } from '../../../src/shipping/position.ts';
 import type { Header } from '../../../src/shipping/segment/records.ts';
+import type { State } from '../../../src/state/state.ts';
 import type { ShippedChanges } from '../../config/shipped-changes-schema.ts';
 import type { ReceivingStatus } from '../../control/api/shipping.ts';
 import { keyRingOf } from '../key-ring.ts';
 
-export function clientFor(given: ShippedChanges, pipeline: string, runtime: Runtime): FeedClient {
+export function clientFor(given: ShippedChanges, pipeline: string, runtime: Runtime, agent?: string): FeedClient {
   const { url, feed, ca, keyFile } = given;
-  const address = { url, feed, ca, site: given.site ?? `${hostname()}/${pipeline}` };
+  const address = { url, feed, ca, agent, site: given.site ?? `${hostname()}/${pipeline}` };
   return new FeedClient(address, keyRingOf(keyFile, feed), process.env, runtime);
 }
 
@@ -26,6 +28,7 @@ export class Site {
   readonly inbox: Inbox;
   readonly keys: KeyRing;
   readonly #pipeline: string;
+  readonly #agent: string;
   readonly #runtime: Runtime;
   #download: { readonly client: FeedClient; readonly downloader: Downloader } | null = null;
   /** Why there can be no download at all. */
@@ -34,11 +37,12 @@ export class Site {
   #elsewhere: Awaited<ReturnType<Inbox['readDownloading']>> = null;
   #damaged = 0;
 
-  constructor(given: ShippedChanges, pipeline: string, stateFolder: string, runtime: Runtime) {
+  constructor(given: ShippedChanges, pipeline: string, state: Pick<State, 'id' | 'folder'>, runtime: Runtime) {
     this.given = given;
-    this.inbox = new Inbox(given.folder ?? join(stateFolder, 'shipped', pipeline));
+    this.inbox = new Inbox(given.folder ?? join(state.folder, 'shipped', pipeline));
     this.keys = keyRingOf(given.keyFile, given.feed);
     this.#pipeline = pipeline;
+    this.#agent = hash('sha256', `${state.id}/${pipeline}`).slice(0, 8);
     this.#runtime = runtime;
   }
 
@@ -47,7 +51,7 @@ export class Site {
     const { given, inbox, keys } = this;
     if (given.mode === 'import') return;
     try {
-      using client = clientFor(given, this.#pipeline, this.#runtime);
+      using client = clientFor(given, this.#pipeline, this.#runtime, this.#agent);
       const downloader = new Downloader({ client, inbox, keys, first, pollMs: given.pollMs, runtime: this.#runtime });
       this.#download = { client, downloader };
       await downloader.run(signal);
@@ -133,7 +137,7 @@ export class Site {
   problems(): Problem[] {
     const code = this.downloader?.heard?.answer.trouble;
     const stalled = {
-      code: 'feed_stalled',
+      code: code === 'table_unsupported' ? 'feed_incomplete' : 'feed_stalled',
       message:
         code === 'table_unsupported'
           ? `The feed at ${this.given.url} cannot ship one of its tables, so that is missing or out of date here.`

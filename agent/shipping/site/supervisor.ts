@@ -66,7 +66,7 @@ export class SiteSupervisor extends Supervisor {
     this.#selection = selectTables(config.settings);
     this.#shard = this.shards[0] as ShardSupervisor;
     this.#origin = this.origin as ShippedOrigin;
-    this.#site = this.#origin.site = new Site(given, config.settings.name, state.folder, runtime);
+    this.#site = this.#origin.site = new Site(given, config.settings.name, state, runtime);
     this.#downloaded = this.#site.download(cursorAt(this.#saved ?? startOfRound(0, 0)), this.#stop.signal);
   }
 
