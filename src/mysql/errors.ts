@@ -82,6 +82,13 @@ const ERROR_CLASSES: readonly ErrorClass[] = [
     errnos: [1045, 1129, 1130, 1251, 1698, 1820, 1862, 3118, 3159, 4151],
   },
   {
+    // MySQL picks a random plugin for a user that does not exist, so as not to give that away.
+    kind: 'fatal',
+    code: 'login_refused',
+    next: "Check that the URL's user exists. If it does, alter it to use caching_sha2_password.",
+    errnos: [1524],
+  },
+  {
     kind: 'fatal',
     code: 'privilege_missing',
     next: 'Run `tandem check`, which prints the GRANT statement to run.',
