@@ -30,3 +30,12 @@ export const systemRuntime = (log: Logger): Runtime => ({ nowMs, sleep, random: 
 
 /** For a command whose report says all that would be logged. */
 export const SILENT: Logger = { debug() {}, info() {}, warn() {}, error() {} };
+
+/** Adds these facts to each line that it logs. */
+export function withLogFacts(runtime: Runtime, shared: object): Runtime {
+  const at =
+    (level: keyof Logger): Logger[typeof level] =>
+    (facts, message) =>
+      runtime.log[level]({ ...shared, ...facts }, message);
+  return { ...runtime, log: { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') } };
+}

@@ -11,6 +11,7 @@ import type { SyncResult } from '../control/api/force-sync.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import { inAllStores } from '../cutover/shards.ts';
 import { forceSync } from '../cutover/sync.ts';
+import { withLogFacts } from '../system-runtime.ts';
 import { type Wiring, watchBreakers, wire } from './connect.ts';
 import type { Origin } from './origin.ts';
 import type { Runner } from './runner.ts';
@@ -44,7 +45,7 @@ export class Supervisor implements Runner {
         new ShardSupervisor({
           ...wiring,
           state,
-          runtime,
+          runtime: wirings.length > 1 ? withLogFacts(runtime, { shard: at }) : runtime,
           peers: peersOf(at),
           otherWriter: otherWriterOf(wiring.target),
         }),

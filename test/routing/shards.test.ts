@@ -88,6 +88,7 @@ test('rows move with their parents, wait for them, and are spread anew when a sh
   expect(await fleet.agent.cli('verify')).toMatchObject({ code: 0 });
   const sweeps = (await fleet.agent.client.events(0)).flatMap(({ message }) => /^.*A sweep ended/.exec(message) ?? []);
   expect(sweeps.sort()).toEqual([0, 1, 2].map((shard) => `Shard ${shard}: A sweep ended`));
+  expect(fleet.agent.output).toMatch(/"shard":2,.*"Started"/);
 });
 
 test('a snapshot of merged sources into shards survives kills, under traffic', async () => {
