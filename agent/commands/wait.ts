@@ -5,6 +5,7 @@ import { sleep } from '../system-runtime.ts';
 import { formatDuration, plural } from '../text/quantities.ts';
 import { attach, hasRunAt, here, localPlaces, type Whereabouts } from './attach.ts';
 import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
+import { otherDlqsNote } from './kafka/other-dlqs.ts';
 
 const RETRY_MS = 50;
 /** For the status that explains a timeout. */
@@ -77,11 +78,13 @@ async function reportCaughtUp(options: WaitOptions, client: ControlClient, names
     name,
     dlq_open: statuses.find((found) => found.name === name)?.dlq.open ?? null,
   }));
-  await report(options, { caught_up: true, pipelines }, (page) =>
-    pipelines.map(({ name, dlq_open }) =>
+  const notes = statuses.filter(({ name }) => names.includes(name)).flatMap(otherDlqsNote);
+  await report(options, { caught_up: true, pipelines }, (page) => [
+    ...pipelines.map(({ name, dlq_open }) =>
       page.paint(null, `${name}: Caught up${dlq_open ? `, with ${plural(dlq_open, 'row')} in the DLQ` : ''}.`),
     ),
-  );
+    ...notes.map((note) => page.paragraph('', note, 'yellow')),
+  ]);
   return EXIT.fine;
 }
 

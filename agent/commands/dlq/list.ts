@@ -4,6 +4,7 @@ import { Page } from '../../text/terminal.ts';
 import { visibleJson } from '../../text/visible.ts';
 import { attach } from '../attach.ts';
 import { EXIT, type Exit, print } from '../command.ts';
+import { otherDlqsNote } from '../kafka/other-dlqs.ts';
 import { type SelectOptions, selected, selectionOf } from './selection.ts';
 import { heading, ID_WIDTH, JsonArray } from './text.ts';
 
@@ -12,7 +13,8 @@ export async function listDlq(options: SelectOptions, operands: string[]): Promi
   const page = new Page(process.stdout);
   const array = new JsonArray();
   let count = 0;
-  for await (const entries of selected(await attach(options), selection, options, dlqPage)) {
+  const client = await attach(options);
+  for await (const entries of selected(client, selection, options, dlqPage)) {
     await (options.json ? array.add(entries) : print(entries.map((entry) => renderEntry(entry, page)).join('')));
     count += entries.length;
   }
@@ -20,6 +22,9 @@ export async function listDlq(options: SelectOptions, operands: string[]): Promi
   if (options.json) await array.end();
   else if (count === 0) await print(isNarrowed ? 'No entry matches.\n' : 'The DLQ is empty.\n');
   else await print(`\n${plural(count, 'entry', 'entries')}${count === options.limit ? ' shown' : ''}.\n`);
+  const pipelines = options.json ? [] : (await client.status()).pipelines;
+  const listed = pipelines.filter(({ name }) => name === (selection.pipeline ?? name));
+  for (const note of listed.flatMap(otherDlqsNote)) await print(`${page.paragraph('', note, 'yellow')}\n`);
   return EXIT.fine;
 }
 

@@ -117,6 +117,7 @@ describe.concurrent('agents in one group', () => {
     await rig.write(range(11, 30).map((id) => [id, 2]));
     await rig.expectEqual(b);
 
+    expect((await a.cli('dlq', 'list')).stdout).toContain('main has 2 agents, and each has a DLQ');
     await a.cli('pause', 'main');
     expect((await b.status()).state).toBe('paused');
     const c = await rig.start(settings);

@@ -92,7 +92,10 @@ export function factRows(pipeline: PipelineStatus): Row[] {
   const drifting = tables.filter(({ drift }) => drift.length > 0).length;
   return [
     ...(publishing ? [topicRow(publishing), checkRow(pipeline)] : [checkRow(pipeline), labelled('Swept', [swept])]),
-    labelled('Tables', [states.join(', ') || 'none yet', drifting > 0 ? `; columns differ in ${drifting}` : '']),
+    labelled('Tables', [
+      states.join(', ') || (publishing?.role === 'standby' ? 'see the leader' : 'none yet'),
+      drifting > 0 ? `; columns differ in ${drifting}` : '',
+    ]),
     labelled('DLQ', [
       dlq.open === 0 ? 'empty' : `${plural(dlq.open, 'row')}, the oldest for ${roughly(dlq.oldest_age_ms ?? 0)}`,
     ]),
