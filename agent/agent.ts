@@ -58,6 +58,11 @@ export class Agent {
     return !serves && untouched && refusals.every((refusal) => refusal !== null);
   }
 
+  isSharded(pipeline: string): boolean {
+    const config = this.#entries.get(pipeline)?.config;
+    return config !== undefined && 'targets' in config && config.targets.length > 1;
+  }
+
   status(): AgentStatus {
     const pipelines = this.#config.pipelines.flatMap(
       ({ settings }) => this.#entries.get(settings.name)?.runner.status() ?? [],

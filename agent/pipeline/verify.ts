@@ -91,10 +91,12 @@ export function verifyReport(pipeline: string, shards: readonly PromiseSettledRe
 
 function tableReport(shares: readonly ShardTable[], shardProblem: Problem | null): TableReport {
   const sum = (shares as readonly Findings[]).reduce(addFindings);
+  // Every shard meets a row that has no shard.
+  const rejected = Math.max(...shares.map((share) => share.rejected));
   const found = {
     ...sum,
-    // Every shard meets a row that has no shard.
-    rejected: Math.max(...shares.map(({ rejected }) => rejected)),
+    rows: sum.rows - sum.rejected + rejected,
+    rejected,
     samples: distinct(shares.flatMap(({ samples }) => samples)).slice(0, SAMPLES_PER_TABLE),
     problem: sum.problem ?? shardProblem,
   };

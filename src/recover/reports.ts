@@ -14,6 +14,8 @@ export interface DlqEntry {
   readonly id: number;
   readonly pipeline: string;
   readonly shard: number;
+  /** Whether its pipeline has several shards. */
+  readonly sharded: boolean;
   readonly table: string;
   /** Empty for `unverified`, which stands for many rows. */
   readonly key: ShownRow;

@@ -63,6 +63,11 @@ test('rows move with their parents, wait for them, and are spread anew when a sh
   await fleet.source.query(`UPDATE orders SET seller = 1 WHERE id = 1; UPDATE sellers SET id = 11 WHERE id = 10;
     INSERT INTO items VALUES (81, 8, 0), (71, 7, 0); INSERT INTO orders VALUES (4, NULL, 0)`);
   expect(await fleet.parked()).toEqual(['items 71', 'items 81', 'items 91', 'orders 4']);
+  const [{ tables }] = (await fleet.agent.json('verify', '--table', 'orders')).pipelines;
+  expect(tables).toMatchObject([{ rows: 4, rejected: 1 }]);
+  const sweeps = (await fleet.agent.client.events(0)).flatMap(({ message }) => /^.*A sweep ended/.exec(message) ?? []);
+  expect(sweeps.sort()).toEqual(['Shard 0: A sweep ended', 'Shard 1: A sweep ended']);
+  expect((await fleet.agent.cli('dlq', 'list')).stdout.match(/main \(shard [01]\)/g)).toHaveLength(4);
   expect(await items()).toEqual([[], [11, 12, 21, 31]]);
   expect(await fleet.onShards('SELECT COUNT(*) FROM sellers')).toEqual([[4], [4]]);
 
@@ -86,8 +91,6 @@ test('rows move with their parents, wait for them, and are spread anew when a sh
   await fleet.expectPlaced();
   expect((await items()).map(({ length }) => length > 0)).toEqual([true, true, true]);
   expect(await fleet.agent.cli('verify')).toMatchObject({ code: 0 });
-  const sweeps = (await fleet.agent.client.events(0)).flatMap(({ message }) => /^.*A sweep ended/.exec(message) ?? []);
-  expect(sweeps.sort()).toEqual([0, 1, 2].map((shard) => `Shard ${shard}: A sweep ended`));
   expect(fleet.agent.output).toMatch(/"shard":2,.*"Started"/);
 });
 

@@ -23,7 +23,7 @@ export function heading(entry: DlqEntry, page: Page): string {
   return [
     page.paint('bold', `${id}`.padEnd(ID_WIDTH)),
     page.paint('yellow', reason),
-    page.paint(null, shard > 0 ? `${pipeline} (shard ${shard})` : pipeline),
+    page.paint(null, shard > 0 || entry.sharded ? `${pipeline} (shard ${shard})` : pipeline),
     page.paint(null, spellRow(table, key)),
     page.paint('dim', `${ago(opened_ms)}${remark ? `, ${remark}` : ''}`),
   ].join('  ');

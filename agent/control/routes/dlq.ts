@@ -82,14 +82,16 @@ export function addDlqRoutes(app: Hono, agent: Agent): void {
   };
   const named = (c: Context) => requireEntry(dlq, Number(c.req.param('id')));
 
-  app.get('/dlq', async (c) => c.json((await page(c, PAGE_LIMIT, Infinity, entryView)).entries));
-  app.get('/dlq/page', async (c) => c.json(await page(c, PAGE_LIMIT, SEARCH_MS, entryView)));
+  app.get('/dlq', async (c) =>
+    c.json((await page(c, PAGE_LIMIT, Infinity, (entry) => entryView(agent, entry))).entries),
+  );
+  app.get('/dlq/page', async (c) => c.json(await page(c, PAGE_LIMIT, SEARCH_MS, (entry) => entryView(agent, entry))));
   app.get('/dlq/records', async (c) =>
-    c.json(await page(c, RECORD_PAGE_LIMIT, SEARCH_MS, (one) => recordOf(dlq, one))),
+    c.json(await page(c, RECORD_PAGE_LIMIT, SEARCH_MS, (one) => recordOf(agent, one))),
   );
   app.get('/dlq/groups', (c) => c.json(dlq.groups(known(parse(z.strictObject(causeFilter), c.req.query())))));
   app.get('/dlq/:id{[0-9]+}', async (c) => c.json(await detailOf(agent, named(c), c.req.raw.signal)));
-  app.get('/dlq/:id{[0-9]+}/record', (c) => c.json(recordOf(dlq, named(c))));
+  app.get('/dlq/:id{[0-9]+}/record', (c) => c.json(recordOf(agent, named(c))));
 
   for (const action of ['replay', 'discard', 'restore'] satisfies DlqAction[]) {
     const body = async (c: Context) => known(parse(actionBody, await jsonBody(c)));

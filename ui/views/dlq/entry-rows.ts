@@ -114,7 +114,7 @@ export function changeRows(detail: DlqDetail, width: number): Row[] {
 
 export function entryRows(detail: DlqDetail, width: number): Row[] {
   const { id, pipeline, shard, reason, state, error, opened_ms, waits_for_operator, rows, history } = detail;
-  const where = `${pipeline}${shard > 0 ? `, shard ${shard}` : ''}, ${ago(opened_ms)}`;
+  const where = `${pipeline}${shard > 0 || detail.sharded ? `, shard ${shard}` : ''}, ${ago(opened_ms)}`;
   const waits = waits_for_operator ? ' It waits for an operator.' : '';
   const differing = rows.columns.filter(({ differs }) => differs).length;
   const isWide = rows.columns.length > MOST_COLUMNS_IN_ORDER;

@@ -4,19 +4,19 @@ import { presentPair, storedPair } from '../../../../src/recover/row-pair.ts';
 import { showRow } from '../../../../src/recover/show-row.ts';
 import { STANDINGS, waitsForOperator } from '../../../../src/state/dlq-causes.ts';
 import type { Entry } from '../../../../src/state/dlq-entries.ts';
-import type { DlqStore } from '../../../../src/state/dlq-store.ts';
 import type { Agent } from '../../../agent.ts';
 import { DLQ_STATES, type DlqDetail, type DlqEntry, type DlqRecord } from '../../api/dlq.ts';
 import { onShard } from './actions.ts';
 
 const PATIENCE_MS = 3000;
 
-export function entryView(entry: Entry): DlqEntry {
+export function entryView(agent: Agent, entry: Entry): DlqEntry {
   const { id, pipeline, shard, table, shownKey, reason, standing, error, openedMs } = entry;
   return {
     id,
     pipeline,
     shard,
+    sharded: agent.isSharded(pipeline),
     table,
     key: shownKey,
     reason,
@@ -27,11 +27,12 @@ export function entryView(entry: Entry): DlqEntry {
   };
 }
 
-export function recordOf(dlq: DlqStore, entry: Entry): DlqRecord {
+export function recordOf(agent: Agent, entry: Entry): DlqRecord {
+  const { dlq } = agent.state;
   const { rows, history } = dlq.entries.contents(entry.id);
   const kept = dlq.kept.get(entry.id);
   return {
-    ...entryView(entry),
+    ...entryView(agent, entry),
     source_row: rows.source,
     target_row: rows.target ?? null,
     kept: kept && { row: kept.row && showRow(kept.layout.columns, kept.row), time_ms: kept.timeMs },
@@ -42,7 +43,7 @@ export function recordOf(dlq: DlqStore, entry: Entry): DlqRecord {
 
 /** Falls back on the stored rows, so that an entry can be read while a server is down. */
 export async function detailOf(agent: Agent, entry: Entry, signal: AbortSignal): Promise<DlqDetail> {
-  const record = recordOf(agent.state.dlq, entry);
+  const record = recordOf(agent, entry);
   const stored = (stale: string | null): DlqDetail => {
     return {
       ...record,
