@@ -18,7 +18,7 @@ import { Server } from '../support/server.ts';
 import { Terminal } from '../support/terminal.ts';
 import { until } from '../support/until.ts';
 import { HttpProxy } from './http-proxy.ts';
-import { newKeyFile, Rig } from './rig.ts';
+import { newKeyFile, Rig, statusOf } from './rig.ts';
 
 const servers = useServers();
 const T = "CREATE TABLE t (id INT PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'plain words'), (2, 'more')";
@@ -195,6 +195,7 @@ describe.concurrent('a server', () => {
       new RegExp(`north: downloaded \\d+, imported \\d+,[^]* old\\s+key\\s+${oldKey}`),
     );
     await server.cli('keygen', rig.keyFile, '--retire');
+    await statusOf(server, 'an alert', ({ alerts }) => alerts.some(({ code }) => code === 'site_locked_out'));
     cpSync(rig.keyFile, siteKey);
     await rig.feed('the new key', ({ key_ids, sites }) => key_ids.length === 1 && sites[0].key_id === newKey);
     await site.client.resume('main');
@@ -234,6 +235,10 @@ describe.concurrent('a server', () => {
     expect((await rig.server.cli('feed', 'recopy', 'shop')).code).toBe(0);
     await rig.expectEqual();
     expect(await baseTables(rig.target)).toEqual(['t', 'u']);
+    await rig.target.query('DELETE FROM u');
+    await rig.server.client.post('/feeds/shop/recopy', { table: 'u' }, undefined);
+    await site.wait();
+    expect(await rig.target.rows('SELECT * FROM u')).toEqual([[1]]);
 
     await site.stop();
     const { log } = await rig.feed('its status', () => true);

@@ -133,7 +133,8 @@ describe.concurrent('a site', () => {
     );
     // Both call themselves north.
     const { sites } = await rig.feed('its sites', () => true);
-    expect(sites.map(({ name }) => name)).toEqual(['north', expect.stringMatching(/^north#[\da-f]{8}$/)]);
+    const { id } = (await first.status()).receiving.site;
+    expect(sites.map(({ name }) => name)).toEqual(['north', `north#${id}`]);
   });
 
   test('downloads and imports apart, fetches a damaged segment again, and is not changed by old ones', async () => {

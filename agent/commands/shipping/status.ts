@@ -84,6 +84,7 @@ export function receivingRows(status: ReceivingStatus): StatusRow[] {
     ? `${copying.tables_done} of ${plural(copying.tables_total, 'table')} done`
     : 'waiting for the feed';
   return [
+    ['Site', [mode !== 'import' && `${status.site.name}, id ${status.site.id}`]],
     ['Snapshot', [copying && (copying.table ? `${snapshot}, now ${copying.table}` : snapshot)]],
     ['Segments', [cursors.join(', '), mode !== 'both' && `This agent only ${mode}s.`]],
     ['Download', [mode !== 'import' && download.join(', ')]],

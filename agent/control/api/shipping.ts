@@ -71,6 +71,8 @@ export interface HashReport {
 /** Of a pipeline that receives one. */
 export interface ReceivingStatus {
   readonly feed: string;
+  /** Its name on the server, and the id that is added there if another site has that name too. */
+  readonly site: { readonly name: string; readonly id: string };
   readonly mode: 'both' | 'download' | 'import';
   /** Sequence numbers in the feed's log. The last two are null within a snapshot. */
   readonly latest: number | null;

@@ -102,6 +102,12 @@ export class Cutter {
       .finally(() => this.#waiters--);
   }
 
+  /** Has these tables copied again. A flush waits for that, even if the source has committed nothing since the last. */
+  recopy(tables: readonly string[]): void {
+    this.parts.sieve.owe(tables);
+    this.#level = null;
+  }
+
   async #take(batch: LogBatch, signal: AbortSignal): Promise<void> {
     const { source, sieve, runtime, onBatch } = this.parts;
     const { schemaChange, unloggedRows, position } = batch;

@@ -103,7 +103,7 @@ export class Feed {
     } else if (table !== null && !sieve.tables.includes(table)) {
       throw refuse('unknown_table', `Feed ${this.config.name} has no table ${table}.`, 'Check the name.');
     } else {
-      sieve.owe(table === null ? sieve.tables : [table]);
+      this.cutter?.recopy(table === null ? sieve.tables : [table]);
       this.store.update({ owed: [...new Set([...this.store.record.owed, ...sieve.owed])] });
     }
     this.orders.mend.hurry();

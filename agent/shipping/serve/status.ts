@@ -47,7 +47,7 @@ export function feedStatus(feed: Feed): FeedStatus {
 }
 
 /** Why a feed, or one of its sites, needs a person. */
-export function feedProblems({ name, problem, sites, log, retention_ms }: FeedStatus): Problem[] {
+export function feedProblems({ name, problem, sites, log, retention_ms, key_ids }: FeedStatus): Problem[] {
   const about = (picks: (site: SiteStatus) => boolean, code: string, what: string, next: string): Problem[] => {
     const names = sites.filter(picks).map((site) => site.name);
     return names.length === 0 ? [] : [{ code, message: `${what}: ${listNames(names)}.`, next }];
@@ -68,6 +68,12 @@ export function feedProblems({ name, problem, sites, log, retention_ms }: FeedSt
       'site_behind',
       `These sites have used over half of the retention of ${formatDuration(retention_ms)}`,
       `Bring them back in time, or raise retention. ${forget}`,
+    ),
+    ...about(
+      ({ key_id }) => key_ids.length > 0 && !key_ids.includes(key_id),
+      'site_locked_out',
+      'These sites last used a key that the feed no longer has',
+      `Give each a copy of the key file. ${forget}`,
     ),
     ...about(
       ({ hashes }) => hashes === 'mismatch',

@@ -16,9 +16,11 @@ import type { ShippedChanges } from '../../config/shipped-changes-schema.ts';
 import type { ReceivingStatus } from '../../control/api/shipping.ts';
 import { keyRingOf } from '../key-ring.ts';
 
+const nameOf = ({ site }: ShippedChanges, pipeline: string) => site ?? `${hostname()}/${pipeline}`;
+
 export function clientFor(given: ShippedChanges, pipeline: string, runtime: Runtime, agent?: string): FeedClient {
   const { url, feed, ca, keyFile } = given;
-  const address = { url, feed, ca, agent, site: given.site ?? `${hostname()}/${pipeline}` };
+  const address = { url, feed, ca, agent, site: nameOf(given, pipeline) };
   return new FeedClient(address, keyRingOf(keyFile, feed), process.env, runtime);
 }
 
@@ -156,6 +158,7 @@ export class Site {
     const tip = heard?.answer.tip;
     return {
       feed: given.url,
+      site: { name: nameOf(given, this.#pipeline), id: this.#agent },
       mode: given.mode,
       latest: tip?.sequence ?? null,
       downloaded: after && after.chain === tip?.chain ? after.sequence : null,

@@ -39,7 +39,7 @@ function mismatchOf(report: HashReport | null, pipeline: string): Problem[] {
     {
       code: 'hash_mismatch',
       message: `These tables differ from the source's: ${listNames(tables)}.`,
-      next: `Replay any parked rows first. Otherwise \`tandem resync ${pipeline}\` copies the tables again.`,
+      next: `Replay any parked rows first. Otherwise \`tandem resync ${pipeline}\` copies the tables again. This shows until the next hashes, which \`tandem feed hash\` orders on the server.`,
     },
   ];
 }
