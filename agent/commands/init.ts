@@ -86,11 +86,13 @@ function prepareUrl(side: 'source' | 'target', given: string, file: string) {
     const scheme = fieldsFor(surroundings).schemeOf(given);
     const isMongo = side === 'source' && scheme?.startsWith('mongodb') === true;
     const isTopic = side === 'target' && scheme === 'kafka';
+    const { url: rest, moved } = withPasswordVariable(given.trim(), variable, process.env);
+    // A user whose password is left to the variable is no whole login without it.
+    const isLeftOut = moved && !withPasswordVariable(given.trim(), variable, {}).moved;
     const { database, password, tls } = (isMongo ? parseMongoUrl : isTopic ? parseTopicUrl : parseMysqlUrl)(
-      given,
+      isLeftOut ? rest : given,
       surroundings,
     );
-    const { url: rest, moved } = withPasswordVariable(given.trim(), variable, process.env);
     const secrets: Record<string, string | undefined> = moved ? { [variable]: password || process.env[variable] } : {};
     const url = rest.replace(/(?<=[?&]tlsCertificateKeyFilePassword=)(?!\$\{)[^&]+/i, `\${${KEY_VARIABLE}}`);
     if (url !== rest && 'passphrase' in tls) secrets[KEY_VARIABLE] = String(tls.passphrase);

@@ -59,7 +59,7 @@ describe.concurrent('access to a replica set', () => {
     const made = await agent.json(
       'init',
       '--source',
-      login(`shop?authSource=admin&tlsCAFile=${cert}`),
+      `mongodb://cdc@${secured.host}/shop?authSource=admin&tlsCAFile=${cert}`,
       '--target',
       target,
     );
