@@ -82,7 +82,9 @@ export const heldTables = ({ tables }: Pick<PipelineStatus, 'tables'>): Problem[
     .filter(({ state }) => state === 'held')
     .map((table) => {
       const { code = 'table_held', message = '', next = "Look at the agent's log." } = table.problem ?? {};
-      return { code, message: `Table ${table.name} is held. ${message}`.trim(), next };
+      const subject = `Table ${table.name} `;
+      const cause = message.startsWith(subject) ? `It ${message.slice(subject.length)}` : message;
+      return { code, message: `Table ${table.name} is held. ${cause}`.trim(), next };
     });
 
 function recovery({ name, repair: { braked }, dlq }: PipelineStatus, limits: AlertLimits): Problem[] {

@@ -1,5 +1,5 @@
 import { heldTables } from '../alerts.ts';
-import type { AgentStatus, Problem } from '../control/api.ts';
+import type { AgentStatus, PipelineStatus, Problem } from '../control/api.ts';
 import { type ControlClient, ControlFault } from '../control/client.ts';
 import { sleep } from '../system-runtime.ts';
 import { formatDuration, plural } from '../text/quantities.ts';
@@ -78,7 +78,9 @@ async function reportCaughtUp(options: WaitOptions, client: ControlClient, names
     name,
     dlq_open: statuses.find((found) => found.name === name)?.dlq.open ?? null,
   }));
-  const notes = statuses.filter(({ name }) => names.includes(name)).flatMap(otherDlqsNote);
+  const notes = statuses
+    .filter(({ name }) => names.includes(name))
+    .flatMap((one) => [...otherDlqsNote(one), ...heldMessagesNote(one)]);
   await report(options, { caught_up: true, pipelines }, (page) => [
     ...pipelines.map(({ name, dlq_open }) =>
       page.paint(null, `${name}: Caught up${dlq_open ? `, with ${plural(dlq_open, 'row')} in the DLQ` : ''}.`),
@@ -86,6 +88,11 @@ async function reportCaughtUp(options: WaitOptions, client: ControlClient, names
     ...notes.map((note) => page.paragraph('', note, 'yellow')),
   ]);
   return EXIT.fine;
+}
+
+function heldMessagesNote({ name, publishing }: PipelineStatus): string[] {
+  const held = publishing?.ramp?.held ?? 0;
+  return held > 0 ? [`${name} holds ${plural(held, 'message')} back until earlier ones of the same key are out.`] : [];
 }
 
 /** Tables that do not flow. Their changes are neither applied nor parked, and no waiting alters that. */

@@ -69,6 +69,6 @@ export class MongoCatalog implements Catalog {
     const { schema } = this.#layouts.of(name);
     if (type !== 'timeseries') return schema;
     const known = this.tables.get(name);
-    return known?.unsupported ? known : { ...schema, unsupported: 'it is a time series, which has no change stream.' };
+    return known?.unsupported ? known : { ...schema, unsupported: 'it is a time series, which has no change stream' };
   }
 }

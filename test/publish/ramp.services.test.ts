@@ -163,6 +163,7 @@ describe.concurrent('a ramp', () => {
     expect((await first.agent.cli('status')).stdout).toMatch(
       /30% of keys \(k\)[\s\S]*3 awaited from the old path, 2 held/,
     );
+    expect((await first.agent.cli('wait')).stdout).toContain('main holds 2 messages back');
     expect((await call('', { percent: 100 })).status).toBe(404);
     expect((await call('/clear', { ids: [] })).status).toBe(400);
     expect(texts(await site.read())).toEqual(['b=b1']);

@@ -72,7 +72,10 @@ test.each(['manual', 'mirror'])(
       state: 'held',
       problem: { code: 'table_has_no_key' },
     });
-    expect(await link.agent.cli('wait')).toMatchObject({ code: 1, stderr: expect.stringContaining('loose is held') });
+    expect(await link.agent.cli('wait')).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('loose is held. It has no'),
+    });
     await link.whileStopped(() =>
       link.source.query(
         'INSERT INTO loose VALUES (2,4); DELETE FROM loose WHERE b IN (2,4); ALTER TABLE loose ADD PRIMARY KEY (a)',
