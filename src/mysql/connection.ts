@@ -28,7 +28,8 @@ const SESSION = `SET NAMES utf8mb4, character_set_results = binary, time_zone = 
   autocommit = 1, sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0,
   sql_quote_show_create = 1, completion_type = 0, lock_wait_timeout = 10, innodb_lock_wait_timeout = 10, net_write_timeout = 3600`;
 const SILENCE_MS = 30_000;
-const STREAM_CHUNK_BYTES = 512 * 1024;
+/** Small, so that rows are gone before the collector would move them. */
+const STREAM_CHUNK_BYTES = 128 * 1024;
 const COM_QUERY = '\x03';
 
 /** A session whose statements and cells are Bytes, in UTC, whatever the server's defaults. One call at a time. */
