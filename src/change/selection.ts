@@ -6,6 +6,8 @@ export const LEASE_TABLE = '_tandem_lease';
 /** The working copies of gh-ost and pt-online-schema-change. */
 const SCRATCH_TABLE = /^_+.+_(gho|ghc|ghk|del|new|old)$/;
 
+const MOST_KNOWN = 10_000;
+
 export const isScratchName = (table: string): boolean => SCRATCH_TABLE.test(table);
 
 export interface Selection {
@@ -25,8 +27,15 @@ export function selectTables({ tables, schema }: Pick<PipelineSettings, 'tables'
   // A mirror replays the whole swap. Manual mode never drops a table, so these would stay on the target for good.
   const isScratch = (table: string) =>
     schema === 'manual' && SCRATCH_TABLE.test(table) && !named.has(table) && byGlob(table) !== null;
-  return {
-    isScratch,
-    rulesFor: (table) => (table === LEASE_TABLE || isScratch(table) ? null : (named.get(table) ?? byGlob(table))),
+  // It is asked for every transaction.
+  const known = new Map<string, TableRules | null>();
+  const rulesFor = (table: string) => {
+    let rules = known.get(table);
+    if (rules !== undefined) return rules;
+    rules = table === LEASE_TABLE || isScratch(table) ? null : (named.get(table) ?? byGlob(table));
+    if (known.size >= MOST_KNOWN) known.clear();
+    known.set(table, rules);
+    return rules;
   };
+  return { isScratch, rulesFor };
 }

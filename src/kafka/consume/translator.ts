@@ -58,7 +58,6 @@ export class Translator {
   readonly #terms: TranslatorTerms;
   readonly #decoder: MessageDecoder;
   readonly #order = new RowOrder();
-  readonly #selected = new Map<string, boolean>();
   readonly #absent = new AbsentColumns((table) => this.#ignored(table));
   readonly #drifts = new Map<string, readonly [table: string, columns: readonly string[]]>();
   /** Of the message in hand. */
@@ -123,8 +122,7 @@ export class Translator {
 
   #lookUp(database: string | null, table: string): TableSchema | 'unwanted' | undefined {
     const { databases, sourceDatabase, selection, tables, meetDatabase } = this.#terms;
-    if (!this.#selected.has(table)) this.#selected.set(table, selection.rulesFor(table) !== null);
-    if (!this.#selected.get(table) || (database !== null && databases?.includes(database) === false)) return 'unwanted';
+    if (!selection.rulesFor(table) || (database !== null && databases?.includes(database) === false)) return 'unwanted';
     this.#database = database;
     const schema = tables().get(table);
     if (!schema && !databases && (database ?? sourceDatabase) !== (sourceDatabase ?? database)) return 'unwanted';
