@@ -86,6 +86,11 @@ test("a member of the socket's group attaches with a bare `tandem` to the unit's
     const [program, ...rest] = host.as(SERVICE, ['--mount'], start);
     return spawn(program, rest, { env: { PATH: '/usr/bin:/bin', SECRET_URL: source.url }, stdio: 'ignore' });
   };
+  if (isRoot) {
+    const [program, ...rest] = host.as(ME, ['--mount', '--net'], [seen(PROGRAM), 'verify', '-c', seen(CONFIG)]);
+    const { status, stderr } = spawnSync(program, rest, { env: { PATH: '/usr/bin:/bin', SECRET_URL: source.url } });
+    expect([status, `${stderr}`]).toEqual([2, expect.stringContaining('not to root')]);
+  }
   const agent = asService(unit.ExecStart);
   const ended = once(agent, 'exit');
   using _ = { [Symbol.dispose]: () => agent.kill('SIGKILL') };
