@@ -1,4 +1,5 @@
 import { Fault } from '../../src/change/fault.ts';
+import { listNames } from '../../src/change/list-names.ts';
 import type { Part } from '../../src/kafka/consume/position.ts';
 import type { Problem } from '../../src/replicate/status.ts';
 
@@ -48,4 +49,10 @@ export const columnsLeftOut = (table: string, columns: string): Problem => ({
   code: 'columns_left_out',
   message: `The messages of table ${table} have columns that the target lacks, which are not written: ${columns}.`,
   next: 'Add them to the target, or name them in `ignore_columns`. Values that have been passed over are not written later.',
+});
+
+export const valuesDoubtful = (pipeline: string, tables: readonly string[]): Problem => ({
+  code: 'values_doubtful',
+  message: `Rows of ${listNames(tables)} are parked and not written, as their messages can be read in two ways.`,
+  next: `\`tandem dlq list ${pipeline}\` gives each cause, and the setting that settles it.`,
 });

@@ -4,7 +4,7 @@ import { selectTables } from '../../src/change/selection.ts';
 import type { Sink } from '../../src/change/sink.ts';
 import { abortable } from '../../src/change/waiting.ts';
 import { Brokers } from '../../src/kafka/consume/brokers.ts';
-import { Doubts } from '../../src/kafka/consume/doubts.ts';
+import { Doubts, isDoubt } from '../../src/kafka/consume/doubts.ts';
 import { databasesMixed } from '../../src/kafka/consume/faults.ts';
 import { NotesTopic } from '../../src/kafka/consume/notes-topic.ts';
 import { placeOf, positionAt, TOPIC_POSITIONS } from '../../src/kafka/consume/position.ts';
@@ -13,13 +13,14 @@ import { GroupWriter, type Writing } from '../../src/mysql/group/group-writer.ts
 import { PartitionRows } from '../../src/mysql/group/partition-rows.ts';
 import { SharedMarks } from '../../src/mysql/group/shared-marks.ts';
 import type { Team, TeamParts } from '../../src/replicate/group-ports.ts';
+import type { Problem } from '../../src/replicate/status.ts';
 import type { Group, Run, TargetSide } from '../pipeline/origin.ts';
 import { arrive } from './arrival.ts';
 import { Board } from './board.ts';
 import { CheckLogs } from './check-logs.ts';
 import { Claims } from './claims.ts';
 import { Custody } from './custody.ts';
-import { columnsLeftOut } from './faults.ts';
+import { columnsLeftOut, valuesDoubtful } from './faults.ts';
 import { GroupRefresher } from './group-refresher.ts';
 import { announcing, guardApply, onlyOwnImages } from './guards.ts';
 import { Holdings } from './holdings.ts';
@@ -68,7 +69,7 @@ export class GroupRun implements Group {
     this.kit = kit;
     this.signal = signal;
     this.#terms = terms;
-    this.#doubts = new Doubts(given.trust);
+    this.#doubts = new Doubts(given.trust, given.options);
     this.#topics = { control: topic(controlTopicOf(kit.group)), dlq: topic(dlqTopicOf(kit.group)) };
     this.board = new Board(kit, this.#topics.control, signal);
     this.#rows = new PartitionRows(address, settings.name, kit.fail, signal);
@@ -150,8 +151,18 @@ export class GroupRun implements Group {
       settled: (signal) => teamwork.settled(signal),
       commit: (signal) => teamwork.commit(signal),
       leave: () => teamwork.leave(),
-      notices: () => (source ? [] : translator.drift().map(([table, columns]) => columnsLeftOut(table, columns))),
+      notices: () => (source ? [] : this.#unaidedNotices()),
     };
+  }
+
+  #unaidedNotices(): Problem[] {
+    const { run, settings } = this.#terms;
+    const parked = run.state.dlq.groups({ pipeline: settings.name, reason: 'rejected' });
+    const doubted = parked.filter(({ error }) => isDoubt(error)).map(({ table }) => table);
+    return [
+      ...this.translator.drift().map(([table, columns]) => columnsLeftOut(table, columns)),
+      ...(doubted.length > 0 ? [valuesDoubtful(settings.name, doubted.sort())] : []),
+    ];
   }
 
   get #run() {

@@ -1,15 +1,30 @@
 import picomatch from 'picomatch';
 import type { Write } from '../../change/sink.ts';
 import { guessedCell, guessIn, unfitCause } from '../../change/value.ts';
-import type { Doubt, MessageChange } from '../formats/message.ts';
+import {
+  DEFAULT_OR_NULL,
+  DEFAULT_OR_ZERO_DATE,
+  type Doubt,
+  type FormatOptions,
+  type MessageChange,
+  NULL_OR_ZERO_DATE,
+} from '../formats/message.ts';
+
+const ZERO_DATE_CAUSES = [NULL_OR_ZERO_DATE, DEFAULT_OR_ZERO_DATE];
+const TRUST = 'under `changes.trust`';
+
+/** Whether a parked row's error is a doubt, which no retry ends. */
+export const isDoubt = (error: string): boolean => error.includes(TRUST);
 
 /** Decides what becomes of values that are only the likeliest reading of a message. */
 export class Doubts {
   readonly #isListed: (name: string) => boolean;
+  readonly #hasZeroDates: boolean;
   readonly #trusted = new Map<string, boolean>();
 
   /** `trust` has globs of TABLE.COLUMN, whose likeliest readings the operator vouches for. */
-  constructor(trust: readonly string[]) {
+  constructor(trust: readonly string[], { zeroDates = true }: FormatOptions = {}) {
+    this.#hasZeroDates = zeroDates;
     this.#isListed = picomatch([...trust], { dot: true, bash: true, nonegate: true, nocase: true });
   }
 
@@ -21,7 +36,7 @@ export class Doubts {
   ofKey(change: MessageChange, key: readonly string[]): string | null {
     const doubt = this.open(change).find(({ column }) => key.includes(column));
     return doubt
-      ? `Its key column ${doubt.column} ${doubt.cause}. ${advice(change, doubt)}, and read the message again.`
+      ? `Its key column ${doubt.column} ${doubt.cause}. ${advice(change, doubt)} Then read the message again.`
       : null;
   }
 
@@ -32,17 +47,23 @@ export class Doubts {
     const after = change.after.map((cell, at) => {
       const doubt = open.find(({ column }) => column === change.shape.columns[at]?.name);
       if (!doubt || (cell !== null && unfitCause(cell) !== null)) return cell;
-      return guessedCell(`it ${doubt.cause}. ${advice(change, doubt)}, reload, and replay the entry.`, cell);
+      return guessedCell(`it ${doubt.cause}. ${advice(change, doubt)} Then reload, and replay the entry.`, cell);
     });
     return { ...change, after };
   }
 
-  /** A parked row, with its likeliest values back in the columns that are trusted now. */
+  /**
+   * A parked row, with its likeliest values back where the config now settles the doubt. `replacedNulls` settles none:
+   * the row may have been sent before the producer's setting changed.
+   */
   released(write: Write): Write {
     const { shape, row } = write;
     const cells = row?.map((cell, at) => {
       const guess = guessIn(cell);
-      return guess !== undefined && this.#trusts(shape.name, shape.columns[at]?.name ?? '') ? guess : cell;
+      if (cell === null || guess === undefined) return cell;
+      const isRuledOut =
+        !this.#hasZeroDates && ZERO_DATE_CAUSES.some((cause) => unfitCause(cell)?.startsWith(`it ${cause}.`));
+      return isRuledOut || this.#trusts(shape.name, shape.columns[at]?.name ?? '') ? guess : cell;
     });
     return cells ? { ...write, row: cells } : write;
   }
@@ -54,5 +75,13 @@ export class Doubts {
   }
 }
 
-const advice = ({ shape }: MessageChange, { column }: Doubt) =>
-  `If this column's likeliest readings are right, list ${shape.name}.${column} under \`changes.trust\``;
+function advice({ shape }: MessageChange, { column, cause }: Doubt): string {
+  const list = `list ${shape.name}.${column} ${TRUST}`;
+  if (ZERO_DATE_CAUSES.includes(cause)) {
+    return `If no column holds a zero date, set \`changes.zero_dates: false\`; if just this one holds none, ${list}.`;
+  }
+  if (cause !== DEFAULT_OR_NULL) return `If this column's likeliest readings are right, ${list}.`;
+  const exact =
+    'have Debezium send the row again with replace.null.with.default=false, and set `changes.replaced_nulls: false`';
+  return `If the column ever holds NULL, ${exact}. Only if it never does, ${list}.`;
+}

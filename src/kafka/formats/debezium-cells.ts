@@ -8,7 +8,7 @@ import type { ConnectSchema, FieldSchema } from './connect-schema.ts';
 import { decimalReader, integerReader, readBits } from './debezium-numbers.ts';
 import { momentReader, readYear, timeReader } from './debezium-times.ts';
 import { JsonNumber, JsonObject } from './json.ts';
-import type { FormatOptions } from './message.ts';
+import { DEFAULT_OR_NULL, DEFAULT_OR_ZERO_DATE, type FormatOptions } from './message.ts';
 import type { Dialect } from './table-reader.ts';
 
 const PLACEHOLDER = '__debezium_unavailable_value';
@@ -25,7 +25,7 @@ export const debeziumCells =
     // A default takes the place of NULL, and of a zero date where NULL cannot.
     const standsIn = column.nullable ? replacedNulls : zeroDates && DATED.includes(column.kind);
     const defaults = standsIn ? defaultCells(column, field, read) : [];
-    const doubt = `has its default, which may stand for ${column.nullable ? 'NULL' : 'a zero date'}`;
+    const doubt = column.nullable ? DEFAULT_OR_NULL : DEFAULT_OR_ZERO_DATE;
     return (value, reading) => {
       const cell = value === PLACEHOLDER ? value : read(value, reading);
       if (cell === PLACEHOLDER) return UNAVAILABLE;

@@ -5,6 +5,7 @@ import { type CellReader, doubtful, type Reading } from './cells/reading.ts';
 import { DAY_MS, momentAt, momentOfCount, momentOfText, timeOfCount, timeOfText } from './cells/times.ts';
 import type { FieldSchema } from './connect-schema.ts';
 import { JsonNumber } from './json.ts';
+import { NULL_OR_ZERO_DATE } from './message.ts';
 
 const DAYS = 0;
 /** How many decimals of a second each logical type counts. */
@@ -39,7 +40,7 @@ export function momentReader(column: SchemaColumn, field: FieldSchema | null, ze
   }
 
   return (value, reading) => {
-    if (value === null) return zeroDates ? doubtful(reading, 'is NULL, as a zero date is', null) : null;
+    if (value === null) return zeroDates ? doubtful(reading, NULL_OR_ZERO_DATE, null) : null;
     const count = value instanceof JsonNumber ? readInteger(value) : undefined;
     const cell = count ? ofCount(count, reading) : typeof value === 'string' ? momentOfText(column, value) : undefined;
     if (column.kind !== 'timestamp' && cell?.startsWith(FIRST_DAY)) reading.doubt = 'may be in the year 0 or 1';

@@ -30,6 +30,11 @@ export interface FormatOptions {
   readonly timeZone?: string;
 }
 
+/** The causes of doubt that `zeroDates` and `replacedNulls` rule out. Parked rows hold these very words. */
+export const NULL_OR_ZERO_DATE = 'is NULL, as a zero date is';
+export const DEFAULT_OR_ZERO_DATE = 'has its default, which may stand for a zero date';
+export const DEFAULT_OR_NULL = 'has its default, which may stand for NULL';
+
 /** A cell that is only the likeliest reading. `cause` is a predicate: "is NULL, as a zero date is". */
 export interface Doubt {
   readonly column: string;

@@ -171,35 +171,39 @@ describe.concurrent('with no source', () => {
     expect(await agent.dlq()).toMatchObject([{ key: { id: '6' } }]);
   });
 
-  test('a doubtful value is parked, follows its row, and is written once its column is trusted', async () => {
-    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, day DATE, flag TINYINT)' });
-    const rows = () => rig.target.rows('SELECT id, CAST(day AS CHAR), flag FROM t ORDER BY id');
-    const put = (id, day, flag) => rig.change(null, { id, day, flag });
-    await rig.send([put(1, null, 0), put(2, 1, true), put(3, 1, 0), put(4, null, 0), put(1, null, 7), put(4, 2, 0)]);
-    const agent = await rig.start();
-    await agent.wait();
-    const sure = [
-      [3, '1970-01-02', 0],
-      [4, '1970-01-03', 0],
-    ];
-    const entries = await agent.dlq();
-    expect(entries.map(({ key, error }) => [key.id, /list (\S+) under/.exec(error)[1]]).sort()).toEqual([
-      ['1', 't.day'],
-      ['2', 't.flag'],
-    ]);
-    const { id } = entries.find(({ key }) => key.id === '1');
-    expect((await agent.cli('dlq', 'show', `${id}`)).stdout).toContain('(likeliest: NULL)');
-    await agent.cli('dlq', 'replay', '--all', '--yes');
-    expect(await rows()).toEqual(sure);
+  test.for([{ trust: 't.day' }, { zero_dates: false }])(
+    'a doubtful value is parked, follows its row, and is written under %o',
+    async (changes) => {
+      await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, day DATE, flag TINYINT)' });
+      const rows = () => rig.target.rows('SELECT id, CAST(day AS CHAR), flag FROM t ORDER BY id');
+      const put = (id, day, flag) => rig.change(null, { id, day, flag });
+      await rig.send([put(1, null, 0), put(2, 1, true), put(3, 1, 0), put(4, null, 0), put(1, null, 7), put(4, 2, 0)]);
+      const agent = await rig.start();
+      await agent.wait();
+      const sure = [
+        [3, '1970-01-02', 0],
+        [4, '1970-01-03', 0],
+      ];
+      const entries = await agent.dlq();
+      expect(entries.map(({ key, error }) => [key.id, /list (\S+) under/.exec(error)[1]]).sort()).toEqual([
+        ['1', 't.day'],
+        ['2', 't.flag'],
+      ]);
+      const { id } = entries.find(({ key }) => key.id === '1');
+      expect((await agent.cli('dlq', 'show', `${id}`)).stdout).toContain('(likeliest: NULL)');
+      await agent.cli('dlq', 'replay', '--all', '--yes');
+      expect(await rows()).toEqual(sure);
+      expect((await agent.cli('status')).stdout).toContain('Rows of t are parked and not written');
 
-    agent.rewrite(rig.config({ changes: { trust: 't.day' } }));
-    await agent.cli('reload');
-    await rig.send(put(5, null, 0));
-    await agent.wait();
-    await agent.cli('dlq', 'replay', '--all', '--yes');
-    expect(await rows()).toEqual([[1, null, 7], ...sure, [5, null, 0]]);
-    expect(await agent.dlq()).toMatchObject([{ key: { id: '2' } }]);
-  });
+      agent.rewrite(rig.config({ changes }));
+      await agent.cli('reload');
+      await rig.send(put(5, null, 0));
+      await agent.wait();
+      await agent.cli('dlq', 'replay', '--all', '--yes');
+      expect(await rows()).toEqual([[1, null, 7], ...sure, [5, null, 0]]);
+      expect(await agent.dlq()).toMatchObject([{ key: { id: '2' } }]);
+    },
+  );
 
   test('Canal: what is in no order across partitions is parked or stopped at', async () => {
     await using rig = await newRig({ partitions: 2 });
