@@ -158,7 +158,7 @@ export class GroupRun implements Group {
   #unaidedNotices(): Problem[] {
     const { run, settings } = this.#terms;
     const parked = run.state.dlq.groups({ pipeline: settings.name, reason: 'rejected' });
-    const doubted = parked.filter(({ error }) => isDoubt(error)).map(({ table }) => table);
+    const doubted = parked.filter(({ error }) => isDoubt(error ?? '')).map(({ table }) => table);
     return [
       ...this.translator.drift().map(([table, columns]) => columnsLeftOut(table, columns)),
       ...(doubted.length > 0 ? [valuesDoubtful(settings.name, doubted.sort())] : []),

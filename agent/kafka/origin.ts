@@ -5,6 +5,7 @@ import { Scope } from '../../src/change/waiting.ts';
 import { describeKafka } from '../../src/kafka/address.ts';
 import { Brokers } from '../../src/kafka/consume/brokers.ts';
 import { readCommits } from '../../src/kafka/consume/commits.ts';
+import { Doubts } from '../../src/kafka/consume/doubts.ts';
 import type { MysqlAddress } from '../../src/mysql/address.ts';
 import { Pool } from '../../src/mysql/pool.ts';
 import { inspectPairs } from '../../src/mysql/preflight/preflight.ts';
@@ -59,11 +60,13 @@ export function kafkaOrigin(config: SourceConfig, changes: KafkaChanges, context
 
 function withoutSource(config: SourceConfig, terms: KitTerms, runs: Runs): Origin {
   const name = 'Kafka';
+  const doubts = new Doubts(terms.given.trust, terms.given.options);
   const origin = unaidedOrigin(config, {
     label: describeKafka(terms.given.cluster),
     name,
     isTotallyOrdered: false,
     startOver: START_OVER,
+    settled: (table, column, cell) => doubts.settled(table, column, cell),
     openLog(run, target, catalog) {
       const group = new GroupRun({ ...terms, run, target, catalog, sourceName: name, source: null });
       runs.set(run.shard.index, group);

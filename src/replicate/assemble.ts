@@ -70,7 +70,7 @@ export type Parts = ReturnType<typeof assemble>;
 export function assemble(inputs: PipelineInputs) {
   const { settings, shard, store, dlq, runtime } = inputs;
   const parking = new Parking(dlq, settings, shard.index, runtime);
-  const owing = inputs.ports.unaided ? new Owing(store, parking) : null;
+  const owing = inputs.ports.unaided ? new Owing(store, parking, inputs.ports.unaided.settled) : null;
   const { check } = inputs.ports;
   const ports = owing ? { ...inputs.ports, check: { ...check, source: owing.over(check.target) } } : inputs.ports;
   const changeLog = ports.source.log;

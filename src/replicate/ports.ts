@@ -5,6 +5,7 @@ import type { OldToolStamps } from '../change/old-tool.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Sink } from '../change/sink.ts';
 import type { SnapshotSource } from '../change/snapshot-source.ts';
+import type { Value } from '../change/value.ts';
 import type { Breakers } from '../verify/breaker.ts';
 import type { GroupPorts } from './group-ports.ts';
 import type { Problem } from './status.ts';
@@ -55,6 +56,8 @@ export interface UnaidedPorts {
   /** Whether every reading from a position gives the same changes, in the order in which the source made them. */
   readonly isTotallyOrdered: boolean;
   readonly statements: StatementRunner;
+  /** What a replay would write for a parked cell, if the config can change that. */
+  readonly settled?: ((table: string, column: string, cell: Value) => Value) | undefined;
   notices(): readonly Problem[];
 }
 

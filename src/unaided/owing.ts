@@ -5,6 +5,7 @@ import type { Write } from '../change/sink.ts';
 import { columnIndex, type KeyedShape } from '../change/table.ts';
 import type { Row } from '../change/value.ts';
 import type { Parking } from '../recover/parking.ts';
+import type { UnaidedPorts } from '../replicate/ports.ts';
 import type { Image } from '../state/image-codec.ts';
 import { type Owed, OwedStore } from '../state/owed-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
@@ -22,8 +23,10 @@ export class Owing {
   readonly rows: OwedStore;
   readonly #store: PipelineStore;
   readonly #parking: Parking;
+  readonly #settled: UnaidedPorts['settled'];
 
-  constructor(store: PipelineStore, parking: Parking) {
+  constructor(store: PipelineStore, parking: Parking, settled?: UnaidedPorts['settled']) {
+    this.#settled = settled;
     this.rows = new OwedStore(store.database, store.name);
     this.#store = store;
     this.#parking = parking;
@@ -88,7 +91,7 @@ export class Owing {
         const stored = await target.read(shape, keys);
         const rows = new Map(stored.map((row) => [keyId(shape.key.map((at) => row[at] ?? null)), row]));
         for (const [id, { image }] of owed) {
-          const [{ row }, under] = [image, rows.get(id)];
+          const [row, under] = [this.#rowOf(image), rows.get(id)];
           const indexes = shape.columns.map(({ name }) => columnIndex(image.shape, name));
           if (row)
             rows.set(
@@ -100,6 +103,11 @@ export class Owing {
         return [...rows.values()];
       },
     };
+  }
+
+  #rowOf({ shape, row }: Image): Row | null {
+    const settled = this.#settled;
+    return settled && row ? row.map((cell, at) => settled(shape.name, shape.columns[at]?.name ?? '', cell)) : row;
   }
 
   /** For when the rows are gone. */

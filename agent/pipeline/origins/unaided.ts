@@ -11,6 +11,7 @@ import { inspectPairs } from '../../../src/mysql/preflight/preflight.ts';
 import { ensureDatabase } from '../../../src/mysql/schema/ensure-database.ts';
 import { MysqlCatalog } from '../../../src/mysql/schema/mysql-catalog.ts';
 import { MysqlStatementRunner } from '../../../src/mysql/schema/mysql-statement-runner.ts';
+import type { UnaidedPorts } from '../../../src/replicate/ports.ts';
 import { Renames } from '../../../src/replicate/renames.ts';
 import { type Problem, problemOf } from '../../../src/replicate/status.ts';
 import { actingKeys } from '../../../src/unaided/cascade-rules.ts';
@@ -36,6 +37,7 @@ export interface UnaidedLog {
   inspect?(targets: readonly MysqlAddress[], signal: AbortSignal): Promise<Finding[]>;
   /** What needs a person though replication goes on. */
   notices?(): readonly Problem[];
+  readonly settled?: UnaidedPorts['settled'];
 }
 
 /**
@@ -92,7 +94,12 @@ function connect({ settings }: SourceConfig, given: UnaidedLog, run: Run): Origi
     source: { name: given.name, log, rows, catalog, snapshots, members: [{ log, rows, catalog }] },
     check: { delayedLog: log, spareLog: log, source: rows, sourceDigests: [] },
     editorFor: () => statements.editor,
-    unaided: { isTotallyOrdered: given.isTotallyOrdered, statements, notices: () => given.notices?.() ?? [] },
+    unaided: {
+      isTotallyOrdered: given.isTotallyOrdered,
+      statements,
+      settled: given.settled,
+      notices: () => given.notices?.() ?? [],
+    },
   };
 }
 

@@ -1,6 +1,6 @@
 import picomatch from 'picomatch';
 import type { Write } from '../../change/sink.ts';
-import { guessedCell, guessIn, unfitCause } from '../../change/value.ts';
+import { guessedCell, guessIn, unfitCause, type Value } from '../../change/value.ts';
 import {
   DEFAULT_OR_NULL,
   DEFAULT_OR_ZERO_DATE,
@@ -52,20 +52,19 @@ export class Doubts {
     return { ...change, after };
   }
 
-  /**
-   * A parked row, with its likeliest values back where the config now settles the doubt. `replacedNulls` settles none:
-   * the row may have been sent before the producer's setting changed.
-   */
+  /** A parked row, with its likeliest values back where the config now settles the doubt. */
   released(write: Write): Write {
     const { shape, row } = write;
-    const cells = row?.map((cell, at) => {
-      const guess = guessIn(cell);
-      if (cell === null || guess === undefined) return cell;
-      const isRuledOut =
-        !this.#hasZeroDates && ZERO_DATE_CAUSES.some((cause) => unfitCause(cell)?.startsWith(`it ${cause}.`));
-      return isRuledOut || this.#trusts(shape.name, shape.columns[at]?.name ?? '') ? guess : cell;
-    });
+    const cells = row?.map((cell, at) => this.settled(shape.name, shape.columns[at]?.name ?? '', cell));
     return cells ? { ...write, row: cells } : write;
+  }
+
+  /** `replacedNulls` settles no parked cell, which may have been sent before the producer's setting changed. */
+  settled(table: string, column: string, cell: Value): Value {
+    const guess = guessIn(cell);
+    if (cell === null || guess === undefined) return cell;
+    const isZeroDate = ZERO_DATE_CAUSES.some((cause) => unfitCause(cell)?.startsWith(`it ${cause}.`));
+    return (isZeroDate && !this.#hasZeroDates) || this.#trusts(table, column) ? guess : cell;
   }
 
   #trusts(table: string, column: string): boolean {

@@ -199,6 +199,8 @@ describe.concurrent('with no source', () => {
       await agent.cli('reload');
       await rig.send(put(5, null, 0));
       await agent.wait();
+      const dryRun = await agent.cli('dlq', 'replay', '--all', '--dry-run');
+      expect(dryRun.stdout).toMatch(/to insert +t id=1/);
       await agent.cli('dlq', 'replay', '--all', '--yes');
       expect(await rows()).toEqual([[1, null, 7], ...sure, [5, null, 0]]);
       expect(await agent.dlq()).toMatchObject([{ key: { id: '2' } }]);

@@ -4,6 +4,7 @@ import { selectTables } from '../../../src/change/selection.ts';
 import { DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { Doubts } from '../../../src/kafka/consume/doubts.ts';
 import { Translator } from '../../../src/kafka/consume/translator.ts';
+import { DEFAULT_OR_NULL } from '../../../src/kafka/formats/message.ts';
 
 const column = (name: string) => ({ name, kind: 'integer', type: 'int', labels: [], scale: 0, nullable: false });
 const SCHEMA = { name: 't', columns: [column('id'), column('v')], primaryKey: ['id'] };
@@ -80,6 +81,15 @@ test('a doubtful value is read from the source, and a doubtful key is never gues
   expect(read(0, messages, 'shop', trusting('T.V', 'u.id'))).toEqual(['write', 'reread']);
   expect(read(0, messages)).toEqual(['write', 'unreadable']);
   expect(read(0, messages, null, trusting('*.*'))).toEqual(['write', 'delete 1']);
+});
+
+test('a parked default is not released by replaced_nulls, which may be newer than its message', () => {
+  const shape = { name: 't', primaryKey: [], columns: [{ name: 'v' }] };
+  const change = { shape, after: ['US'], doubts: [{ column: 'v', cause: DEFAULT_OR_NULL }] };
+  const [cell] = new Doubts([]).withheld(change).after;
+  expect(cell).toContain('replace.null.with.default=false');
+  expect(new Doubts([], { replacedNulls: false, zeroDates: false }).settled('t', 'v', cell)).toBe(cell);
+  expect(new Doubts(['t.v']).settled('t', 'v', cell)).toBe('US');
 });
 
 test("after a restart, another database's statement is still not taken for the copied one's", () => {
