@@ -137,13 +137,19 @@ export class Mender {
 
   /** Entries that have changed since the look began may know more than it does. */
   #noteLook(table: string, matched: Entry[], staying: Entry[], wrong: ReadonlyMap<string, Mismatch>): void {
-    const { dlq, parking } = this.#parts;
+    const { dlq, parking, owing } = this.#parts;
     const unchanged = (entries: Entry[]) => {
       const revisions = new Map(entries.map(({ id, revision }) => [id, revision]));
       const now = dlq.entries.byIds([...revisions.keys()]);
       return now.filter((entry) => isUnresolved(entry) && revisions.get(entry.id) === entry.revision);
     };
-    parking.close(unchanged(matched));
+    const right = unchanged(matched);
+    parking.close(right);
+    // An image with no entry does not leave with its partition, and would go stale.
+    owing?.rows.remove(
+      table,
+      right.map(({ keyId: id }) => id),
+    );
     const news = unchanged(staying).flatMap((entry) => {
       const seen = revised(entry, sightingOf(wrong.get(entry.keyId) as Mismatch, false));
       return seen.reason !== entry.reason || (seen.detail !== entry.detail && entry.detail !== 'restored') ? seen : [];

@@ -207,6 +207,25 @@ describe.concurrent('with no source', () => {
     },
   );
 
+  test('a parked row that the target turns out to have leaves no image behind', async () => {
+    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, day DATE, v INT, w INT)' });
+    await rig.send(rig.change(null, { id: 1, day: null, v: 1, w: 1 }));
+    const agent = await rig.start();
+    await agent.wait();
+    await rig.target.query('INSERT INTO t VALUES (1, NULL, 1, 1)');
+    agent.rewrite(rig.config({ changes: { zero_dates: false } }));
+    await agent.cli('reload');
+    await rig.send(rig.change(null, { id: 2, day: null, v: 1, w: 1 }));
+    await agent.wait();
+    expect((await agent.cli('dlq', 'replay', '--all', '--yes')).stdout).toContain('already right');
+
+    // As another agent would, while it had the partition.
+    await rig.target.query('UPDATE t SET w = 2 WHERE id = 1');
+    await rig.send(rig.change({ id: 1, day: null, v: 1 }, { id: 1, day: null, v: 3 }));
+    await agent.wait();
+    expect(await rig.target.rows('SELECT v, w FROM t WHERE id = 1')).toEqual([[3, 2]]);
+  });
+
   test('Canal: what is in no order across partitions is parked or stopped at', async () => {
     await using rig = await newRig({ partitions: 2 });
     const message = (partition, type, data, rest = {}) => ({
