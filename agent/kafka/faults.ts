@@ -54,5 +54,5 @@ export const columnsLeftOut = (table: string, columns: string): Problem => ({
 export const valuesDoubtful = (pipeline: string, tables: readonly string[]): Problem => ({
   code: 'values_doubtful',
   message: `Rows of ${listNames(tables)} are parked and not written, as their messages can be read in two ways.`,
-  next: `\`tandem dlq list ${pipeline}\` gives each cause, and the setting that settles it.`,
+  next: `\`tandem dlq list --pipeline ${pipeline}\` gives each cause, and the setting that settles it.`,
 });

@@ -51,7 +51,6 @@ export class GroupRun implements Group {
   readonly translator: Translator;
   readonly signal: AbortSignal;
   readonly #terms: GroupRunTerms;
-  readonly #doubts: Doubts;
   readonly #failed = new AbortController();
   readonly #rows: PartitionRows;
   readonly #marks: SharedMarks | null;
@@ -69,7 +68,6 @@ export class GroupRun implements Group {
     this.kit = kit;
     this.signal = signal;
     this.#terms = terms;
-    this.#doubts = new Doubts(given.trust, given.options);
     this.#topics = { control: topic(controlTopicOf(kit.group)), dlq: topic(dlqTopicOf(kit.group)) };
     this.board = new Board(kit, this.#topics.control, signal);
     this.#rows = new PartitionRows(address, settings.name, kit.fail, signal);
@@ -144,7 +142,7 @@ export class GroupRun implements Group {
       failed: this.#failed.signal,
     });
     return {
-      refresher: announcing(refresher ?? onlyOwnImages(parts.loneRefresher, dlq, this.#doubts), board),
+      refresher: announcing(refresher ?? onlyOwnImages(parts.loneRefresher, dlq), board),
       guard: (apply) => guardApply(apply, parts, board, refresher),
       run: (steer, signal) => teamwork.run(steer, signal),
       caughtUp: (signal) => teamwork.caughtUp(signal),
@@ -195,7 +193,7 @@ export class GroupRun implements Group {
       tables: () => catalog.tables,
       keyOf: (table) => store.tables.get(table)?.key ?? catalog.tables.get(table)?.primaryKey ?? [],
       hasSiblings: topics.hasSiblings,
-      doubts: this.#doubts,
+      doubts: new Doubts(given.trust, given.options),
       ...(!source && !given.databases && { meetDatabase, metDatabase: record.value.database }),
     });
   }

@@ -1,6 +1,5 @@
 import { keyId } from '../../src/change/key.ts';
 import type { Write } from '../../src/change/sink.ts';
-import type { Doubts } from '../../src/kafka/consume/doubts.ts';
 import { CONTENDED } from '../../src/mysql/group/shared-marks.ts';
 import type { Apply, Refreshing, TeamParts } from '../../src/replicate/group-ports.ts';
 import type { Board } from './board.ts';
@@ -34,12 +33,10 @@ export const announcing = (refresher: Refreshing, board: Board): Refreshing => (
 });
 
 /** With no source, only a partition's owner knows that no later change has come to a parked row. */
-export const onlyOwnImages = (refresher: Refreshing, dlq: SharedDlq, doubts: Doubts): Refreshing => ({
+export const onlyOwnImages = (refresher: Refreshing, dlq: SharedDlq): Refreshing => ({
   refresh(writer, request, signal) {
     const review = async (writes: readonly Write[]) => {
-      const own = writes
-        .filter(({ shape, key }) => dlq.mayWrite({ table: shape.name, keyId: keyId(key) }))
-        .map((write) => doubts.released(write));
+      const own = writes.filter(({ shape, key }) => dlq.mayWrite({ table: shape.name, keyId: keyId(key) }));
       return request.review && own.length > 0 ? request.review(own) : own;
     };
     return refresher.refresh(writer, { ...request, review }, signal);

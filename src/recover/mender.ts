@@ -144,12 +144,14 @@ export class Mender {
       return now.filter((entry) => isUnresolved(entry) && revisions.get(entry.id) === entry.revision);
     };
     const right = unchanged(matched);
-    parking.close(right);
-    // An image with no entry does not leave with its partition, and would go stale.
-    owing?.rows.remove(
-      table,
-      right.map(({ keyId: id }) => id),
-    );
+    dlq.transaction(() => {
+      parking.close(right);
+      // An image with no entry does not leave with its partition, and would go stale.
+      owing?.rows.remove(
+        table,
+        right.map(({ keyId: id }) => id),
+      );
+    });
     const news = unchanged(staying).flatMap((entry) => {
       const seen = revised(entry, sightingOf(wrong.get(entry.keyId) as Mismatch, false));
       return seen.reason !== entry.reason || (seen.detail !== entry.detail && entry.detail !== 'restored') ? seen : [];

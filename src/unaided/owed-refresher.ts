@@ -56,7 +56,9 @@ export class OwedRefresher {
   async #read(keys: readonly Key[], { table, review }: RefreshRequest): Promise<Write[]> {
     const { tables, owing } = this.#parts;
     const owed = [...owing.rows.find(table, keys.map(keyId)).values()];
-    const writes = owed.flatMap(({ image, unusable }) => (unusable ? null : writeOf(tables, image)) ?? []);
+    const writes = owed.flatMap(
+      ({ image, unusable }) => (unusable ? null : writeOf(tables, { ...image, row: owing.rowOf(image) })) ?? [],
+    );
     const allowed: Write[] = [];
     for (const some of Map.groupBy(writes, ({ shape }) => shape).values())
       allowed.push(...(review ? await review(some) : some));

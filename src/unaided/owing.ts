@@ -91,7 +91,7 @@ export class Owing {
         const stored = await target.read(shape, keys);
         const rows = new Map(stored.map((row) => [keyId(shape.key.map((at) => row[at] ?? null)), row]));
         for (const [id, { image }] of owed) {
-          const [row, under] = [this.#rowOf(image), rows.get(id)];
+          const [row, under] = [this.rowOf(image), rows.get(id)];
           const indexes = shape.columns.map(({ name }) => columnIndex(image.shape, name));
           if (row)
             rows.set(
@@ -105,7 +105,8 @@ export class Owing {
     };
   }
 
-  #rowOf({ shape, row }: Image): Row | null {
+  /** What a replay writes for an image. */
+  rowOf({ shape, row }: Image): Row | null {
     const settled = this.#settled;
     return settled && row ? row.map((cell, at) => settled(shape.name, shape.columns[at]?.name ?? '', cell)) : row;
   }

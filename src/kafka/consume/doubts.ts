@@ -1,5 +1,4 @@
 import picomatch from 'picomatch';
-import type { Write } from '../../change/sink.ts';
 import { guessedCell, guessIn, unfitCause, type Value } from '../../change/value.ts';
 import {
   DEFAULT_OR_NULL,
@@ -52,14 +51,10 @@ export class Doubts {
     return { ...change, after };
   }
 
-  /** A parked row, with its likeliest values back where the config now settles the doubt. */
-  released(write: Write): Write {
-    const { shape, row } = write;
-    const cells = row?.map((cell, at) => this.settled(shape.name, shape.columns[at]?.name ?? '', cell));
-    return cells ? { ...write, row: cells } : write;
-  }
-
-  /** `replacedNulls` settles no parked cell, which may have been sent before the producer's setting changed. */
+  /**
+   * A parked cell, or its likeliest value where the config now settles the doubt. `replacedNulls` settles none, as the
+   * cell may have been sent before the producer's setting changed.
+   */
   settled(table: string, column: string, cell: Value): Value {
     const guess = guessIn(cell);
     if (cell === null || guess === undefined) return cell;

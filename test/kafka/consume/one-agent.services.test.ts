@@ -194,6 +194,8 @@ describe.concurrent('with no source', () => {
       await agent.cli('dlq', 'replay', '--all', '--yes');
       expect(await rows()).toEqual(sure);
       expect((await agent.cli('status')).stdout).toContain('Rows of t are parked and not written');
+      const [, advised] = /`tandem (.*)`/.exec((await agent.status()).notices[0].next);
+      expect((await agent.cli(...advised.split(' '))).stdout).toContain('id=2');
 
       agent.rewrite(rig.config({ changes }));
       await agent.cli('reload');
