@@ -62,10 +62,10 @@ test('a silent connection is given up, a paused one is not, and a stale dump thr
     message: expect.stringContaining('sent nothing'),
   });
   // The other has now gone unpulled for longer than that silence, and the server is still waiting to send.
-  const states = await server.admin.rows(
-    "SELECT STATE FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog%'",
-  );
-  expect(states.flat().filter((state) => /Writing to net|Sending (to client|binlog)/.test(state))).toHaveLength(1);
+  // A thread that sends a heartbeat shows the same state for a moment.
+  const sending = `SELECT COUNT(*) FROM information_schema.PROCESSLIST
+    WHERE COMMAND LIKE 'Binlog%' AND STATE REGEXP 'Writing to net|Sending (to client|binlog)'`;
+  await until('one blocked dump thread', async () => (await server.admin.value(sending)) === 1);
   const batches = await paused.batches();
   expect(lines(batches)).toHaveLength(400);
   expect(batches.find(({ changes }) => changes.length > 0).ageMs).toBeGreaterThan(3000);
