@@ -19,6 +19,8 @@ export interface PublisherConfig extends SourceConfig {
   readonly topic: string;
   readonly transactionalId: string;
   readonly positionTopic: string;
+  /** Null if it keeps no ledger. */
+  readonly ledgerTopic: string | null;
   /** Starts the names of Debezium's schemas. */
   readonly serverName: string;
   readonly schemas: boolean;
@@ -46,6 +48,7 @@ function fieldsOfPublisher(field: Fields) {
       name: field.text.optional(),
       schemas: field.flag.default(true),
       tombstones: field.flag.default(true),
+      ledger: field.flag.default(true),
       partition_by: byForm<PartitionBy>((input) => (isPlainMap(input) ? byTable : field.text)).default([]),
       partitions: field.integer(1, 100_000).optional(),
       compression: field.choice(COMPRESSIONS).default('gzip'),
@@ -107,7 +110,7 @@ function conflicts(given: Given, input: Record<string, unknown>): Mistake[] {
     return found;
   }
   refuse(NOT_FOR_OUTBOX, [], stated('tables', 'force_sync'));
-  const ofEnvelope = ['name', 'schemas', 'tombstones', 'partition_by'];
+  const ofEnvelope = ['name', 'schemas', 'tombstones', 'partition_by', 'ledger'];
   refuse(
     NOT_FOR_OUTBOX,
     ['publish'],
@@ -136,6 +139,7 @@ function complete(name: string, given: Given, input: Record<string, unknown>): P
     topic,
     transactionalId: id,
     positionTopic: `${id}.position`,
+    ledgerTopic: publish.ledger && !outbox ? `${id}.ledger` : null,
     serverName: publish.name ?? name,
     schemas: publish.schemas,
     tombstones: publish.tombstones,

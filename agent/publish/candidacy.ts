@@ -1,4 +1,5 @@
 import { hostname } from 'node:os';
+import { join } from 'node:path';
 import { z } from 'zod';
 import { Fault } from '../../src/change/fault.ts';
 import type { Outlet } from '../../src/change/outlet.ts';
@@ -7,16 +8,18 @@ import { KafkaOutlet } from '../../src/kafka/publish/kafka-outlet.ts';
 import type { Controls } from '../../src/messages/publish/controls.ts';
 import { awaitTurn } from '../../src/messages/publish/election.ts';
 import type { TermInputs } from '../../src/messages/publish/kit.ts';
+import { LedgerIndex } from '../../src/messages/publish/ledger/ledger-index.ts';
 import { Notebook } from '../../src/messages/publish/notebook.ts';
 import type { Outage } from '../../src/mysql/outage.ts';
 import { Parking } from '../../src/recover/parking.ts';
 import { refusalFor } from '../../src/replicate/admission.ts';
+import { LedgerStore } from '../../src/state/ledger-store.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { PublishStore } from '../../src/state/publish-store.ts';
 import type { State } from '../../src/state/state.ts';
 import type { PublisherConfig } from '../config/publisher-schema.ts';
 import type { Origin } from '../pipeline/origin.ts';
-import { inspectSource, positionTopicProblem } from './inspect.ts';
+import { inspectSource, ownTopicProblem } from './inspect.ts';
 
 /** What a publisher keeps from one run to the next. */
 export interface Standing {
@@ -57,7 +60,7 @@ interface Attempt {
 /** Checks both sides, waits for the lead to be free, and takes it. */
 export async function becomeLeader(standing: Standing, attempt: Attempt, life: AbortSignal): Promise<TermInputs> {
   const { config, state, origin, pipelineStore, store, controls, tally, outages, runtime } = standing;
-  const { settings, topic, positionTopic, partitionBy, takeoverMs } = config;
+  const { settings, topic, positionTopic, ledgerTopic, partitionBy, takeoverMs } = config;
   const run = { shard: { index: 0, count: 1 }, state, store: pipelineStore, signal: life, targetPool: null };
   const { source, check } = origin.connect(run);
   const admit = (findings: Parameters<typeof refusalFor>[0]) => {
@@ -76,7 +79,7 @@ export async function becomeLeader(standing: Standing, attempt: Attempt, life: A
   if (!notes || config.outbox) admit((await inspectSource(config, source.catalog, !notes, life)).findings);
   if (!notes && hasPublished(standing) && !attempt.startsOver) throw positionMissing(config);
   notes ??= await outlet.create(positionTopic, 1, 'notes');
-  const unfit = positionTopicProblem(positionTopic, notes);
+  const unfit = ownTopicProblem('position', positionTopic, notes);
   if (unfit) throw new Fault({ kind: 'fatal', ...unfit });
 
   const { dlq } = state;
@@ -84,7 +87,13 @@ export async function becomeLeader(standing: Standing, attempt: Attempt, life: A
   const shared = { settings, outlet, positionTopic, store, controls, dlq, parking, runtime };
   const notebook = new Notebook(shared);
   const lead = { holder: state.id, label: `process ${process.pid} on ${hostname()}, with state in ${state.folder}` };
-  const inputs = { ...shared, topic, partitionBy, tally, life, lead, source, spareLog: check.spareLog, notebook };
+  const path = join(state.folder, `ledger-${settings.name}.db`);
+  if (ledgerTopic === null) LedgerStore.remove(path);
+  const ledgerIndex =
+    ledgerTopic === null ? null : new LedgerIndex({ outlet, topic: ledgerTopic, path, notebook, runtime, life });
+  void ledgerIndex?.follow();
+  const { spareLog } = check;
+  const inputs = { ...shared, topic, partitionBy, tally, life, lead, source, spareLog, notebook, ledgerIndex };
   const requireSameSource = () => {
     const { place } = notebook;
     if (place && place.source !== source.name && !attempt.startsOver)
@@ -105,7 +114,21 @@ export async function becomeLeader(standing: Standing, attempt: Attempt, life: A
     admit((await inspectSource(config, source.catalog, true, life)).findings);
   }
   await provideTopic(config, outlet, notebook.place !== null && !attempt.startsOver);
+  if (ledgerTopic !== null) await provideLedger(ledgerTopic, outlet, notebook, attempt.startsOver);
   return inputs;
+}
+
+async function provideLedger(topic: string, outlet: Outlet, notebook: Notebook, startsOver: boolean) {
+  const facts = await outlet.describe(topic);
+  const unfit = facts && ownTopicProblem('ledger', topic, facts);
+  if (unfit) throw new Fault({ kind: 'fatal', ...unfit });
+  const [last = 0] = facts ? await outlet.offsets(topic, 'last') : [];
+  if (last === 0 && notebook.ledger && !startsOver) {
+    const message = `Topic ${topic} is gone or empty, and with it the record of which rows have been published.`;
+    throw gap('ledger_missing', message, 'Restore it');
+  }
+  if (last === 0) notebook.ledger = null;
+  if (!facts) await outlet.create(topic, 1, 'ledger');
 }
 
 async function provideTopic({ topic, partitions }: PublisherConfig, outlet: Outlet, hasMessages: boolean) {

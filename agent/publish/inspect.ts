@@ -44,8 +44,8 @@ export async function inspectPublisher(config: PublisherConfig, signal: AbortSig
 
 /** The catalog must have been described. */
 export async function inspectSource(config: PublisherConfig, catalog: Catalog, isFirst: boolean, signal: AbortSignal) {
-  const { settings, partitionBy, outbox } = config;
-  const report = inspectPublished(settings, partitionBy, catalog.tables);
+  const { settings, partitionBy, ledgerTopic, outbox } = config;
+  const report = inspectPublished(settings, partitionBy, ledgerTopic !== null, catalog.tables);
   if (outbox) {
     const findings = report.findings.filter(({ level }) => level === 'error');
     const skipsRows = isFirst && settings.snapshot.mode === 'never' && report.tables.length > 0;
@@ -89,24 +89,29 @@ async function inspectOutbox(config: PublisherConfig, catalog: Catalog, signal: 
   return [];
 }
 
-export const positionTopicProblem = (topic: string, facts: TopicFacts): Problem | null =>
+export const ownTopicProblem = (role: 'position' | 'ledger', topic: string, facts: TopicFacts): Problem | null =>
   facts.compacts && !facts.expires
     ? null
     : {
-        code: 'position_topic_unfit',
-        message: `Topic ${topic} holds the publisher's position, but its cleanup.policy is not just compact.`,
+        code: role === 'position' ? 'position_topic_unfit' : 'ledger_topic_unfit',
+        message: `Topic ${topic} holds the publisher's ${role}, but its cleanup.policy is not just compact.`,
         next: 'Set cleanup.policy=compact on it.',
       };
 
 async function inspectCluster(config: PublisherConfig, signal: AbortSignal) {
-  const { cluster, topic, positionTopic, partitions } = config;
+  const { cluster, topic, positionTopic, ledgerTopic, partitions } = config;
   const outlet = new KafkaOutlet(cluster, config, SILENT, signal);
   const [data, position] = [await outlet.describe(topic), await outlet.describe(positionTopic)];
   await outlet.probe();
   const findings: Finding[] = [];
-  const unfit = position && positionTopicProblem(positionTopic, position);
-  if (unfit) findings.push(finding('error', unfit));
+  const ledger = ledgerTopic === null ? null : await outlet.describe(ledgerTopic);
+  const problems = [
+    position && ownTopicProblem('position', positionTopic, position),
+    ledgerTopic !== null && ledger && ownTopicProblem('ledger', ledgerTopic, ledger),
+  ];
+  for (const problem of problems) if (problem) findings.push(finding('error', problem));
   if (!position) await outlet.mayCreate(positionTopic, 1, 'notes');
+  if (ledgerTopic !== null && !ledger) await outlet.mayCreate(ledgerTopic, 1, 'ledger');
   if (!data) {
     await outlet.mayCreate(topic, partitions, 'messages');
     const message = `Topic ${topic} does not exist. Tandem will create it, with ${partitions ?? "the cluster's default number of"} partitions.`;

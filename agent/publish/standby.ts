@@ -1,22 +1,22 @@
 import { abortable, type Wakeup } from '../../src/change/waiting.ts';
 import type { TermInputs } from '../../src/messages/publish/kit.ts';
+import { awaitDebts } from '../../src/messages/publish/ledger/debts.ts';
 
 /** Gives what `read` finds once the position topic covers the source's log. `looked` is told of each look at it. */
 export async function readAsStandby<T>(
-  { source, notebook }: TermInputs,
+  { source, notebook, store }: TermInputs,
   looked: Wakeup,
   read: () => T,
   signal: AbortSignal,
 ): Promise<T> {
   const head = await abortable(source.log.head(), signal);
-  const isCopying = () => [...notebook.tables].some(([table, { copy }]) => copy && source.catalog.tables.has(table));
+  const until = (condition: () => boolean) => looked.until(() => notebook.isWhole && condition(), signal);
+  await until(() => notebook.place !== null && source.log.covers(notebook.place.position, head));
+  await awaitDebts({ notes: notebook.tables, store, canRead: (table) => source.catalog.tables.has(table), until });
   let answer: { readonly value: T } | undefined;
-  const answers = () => {
-    if (!notebook.isWhole || !notebook.place || !source.log.covers(notebook.place.position, head) || isCopying())
-      return false;
+  await until(() => {
     answer = { value: read() };
     return true;
-  };
-  await looked.until(answers, signal);
+  });
   return answer?.value as T;
 }

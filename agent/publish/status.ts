@@ -2,6 +2,7 @@ import { utf8Text } from '../../src/change/value.ts';
 import { forceSyncRecord } from '../../src/cutover/force-sync.ts';
 import { describeKafka } from '../../src/kafka/address.ts';
 import { keyOfFamily } from '../../src/messages/outbox/drafts.ts';
+import { oldestOrigin } from '../../src/messages/publish/ledger/suspects.ts';
 import type { LeadNote } from '../../src/messages/publish/notes.ts';
 import { cascadingKeys } from '../../src/messages/publish/table-rules.ts';
 import type { Term } from '../../src/messages/publish/term.ts';
@@ -128,8 +129,10 @@ function runStatus({ phase, currentMs, standing: { controls, runtime, config } }
 }
 
 function termStatus({ kit, phase, copier, rate, retentionMs }: Term, showsDrift: boolean): RunStatus {
-  const { source, tables, progress, journal, timings, controls, settings } = kit;
-  const lag = phase === 'first_copy' ? null : progress.lagMs();
+  const { source, tables, progress, journal, timings, controls, settings, ledger, store, runtime } = kit;
+  const streamLag = phase === 'first_copy' ? null : progress.lagMs();
+  const cascadeLag = Math.round(runtime.nowMs() - (oldestOrigin(store)?.timeMs ?? Infinity));
+  const lag = streamLag === null ? null : Math.max(streamLag, cascadeLag);
   const { large, applied } = progress;
   const doing = { opening: 'starting', first_copy: 'copying', streaming: 'streaming', paused: 'paused' } as const;
   return {
@@ -139,17 +142,18 @@ function termStatus({ kit, phase, copier, rate, retentionMs }: Term, showsDrift:
     changes_per_s: rate.perSecond,
     queued_bytes: journal.queuedBytes,
     position: applied && source.log.describe(applied.position),
-    log_left_ms: retentionMs === null ? null : Math.max(0, retentionMs - (lag ?? 0)),
+    log_left_ms: retentionMs === null ? null : Math.max(0, retentionMs - (streamLag ?? 0)),
     snapshot: copier.progress,
     large_transaction: large && { done_bytes: large.doneBytes, total_bytes: large.totalBytes },
     lag_by_stage: timings.read(),
     tables: tables.present().map((name): TableStatus => {
       const [problem, schema] = [tables.heldFor(name), source.catalog.tables.get(name)];
-      const cascades = (schema ? cascadingKeys(schema) : []).map(
+      const cascades = (schema && !ledger ? cascadingKeys(schema) : []).map(
         ({ parent }) => `Cascades from ${parent} are not published.`,
       );
       const drift = showsDrift ? [...(tables.notes.get(name)?.flaws ?? []), ...cascades] : [];
-      const state = problem ? 'held' : tables.copies.has(name) ? 'copying' : 'streaming';
+      const owed = tables.copies.has(name) ? 'copying' : tables.notes.get(name)?.prune ? 'backfilling' : null;
+      const state = problem ? 'held' : (owed ?? 'streaming');
       return { name, state, stage: settings.stage ?? 'live', wave: 1, problem, drift };
     }),
   };

@@ -28,8 +28,8 @@ export interface Received {
   readonly headers: Readonly<Record<string, Buffer | null | (Buffer | null)[] | undefined>>;
 }
 
-/** A topic for `notes` keeps each key's last message for good. */
-export type Purpose = 'messages' | 'notes';
+/** A topic for `notes` or a `ledger` keeps each key's last message for good. */
+export type Purpose = 'messages' | 'notes' | 'ledger';
 
 export interface TopicFacts {
   readonly partitions: number;

@@ -1,13 +1,12 @@
 import type { TableEffect } from '../change/change-log.ts';
 import { lowerCased } from '../replicate/table-fit.ts';
-import type { Tables } from '../replicate/tables.ts';
-import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { ForeignKeys } from './foreign-keys.ts';
 
 interface Parts {
   readonly foreignKeys: ForeignKeys;
-  readonly store: PipelineStore;
-  readonly tables: Tables;
+  /** Whether some cascade has yet to be followed. */
+  readonly isQueued: boolean;
+  missed(table: string): void;
 }
 
 /**
@@ -15,14 +14,13 @@ interface Parts {
  * levels the tables that it may have reached. `wasSurveyed` says that the keys were last learnt after the statement.
  */
 export function levelAroundForeignKeys(
-  { foreignKeys, store, tables }: Parts,
+  { foreignKeys, isQueued, missed }: Parts,
   effects: readonly TableEffect[],
   wasSurveyed: boolean,
 ): void {
   const level = (table: string) => {
-    for (const name of [table, ...foreignKeys.descendants(table)]) tables.missed(name);
+    for (const name of [table, ...foreignKeys.descendants(table)]) missed(name);
   };
-  const isQueued = store.cascadeIds() !== null;
   const vacated = effects.flatMap((effect) => (effect.action === 'rename' ? [effect.from] : []));
   for (const effect of effects) {
     if (effect.action === 'alter') {

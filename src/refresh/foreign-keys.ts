@@ -10,7 +10,7 @@ const NONE: readonly ForeignKey[] = [];
 export class ForeignKeys {
   readonly #known = new Map<string, ForeignKey>();
   #byParent = new Map<string, ForeignKey[]>();
-  #children = new Set<string>();
+  #byChild = new Map<string, ForeignKey[]>();
 
   /** `lookups` are the children that take their shard from a parent, which moves them as a cascade would. */
   learn(catalogs: readonly Schemas[], lookups: readonly ForeignKey[], isSelected: (table: string) => boolean): void {
@@ -26,7 +26,7 @@ export class ForeignKeys {
     for (const table of reaching) for (const { parent } of byChild.get(table) ?? NONE) reaching.add(parent);
     const relevant = acting.filter(({ child }) => reaching.has(child));
     this.#byParent = Map.groupBy(relevant, ({ parent }) => parent);
-    this.#children = new Set(relevant.map(({ child }) => child));
+    this.#byChild = Map.groupBy(relevant, ({ child }) => child);
   }
 
   /** Says whether the constraint was a known foreign key. */
@@ -43,25 +43,29 @@ export class ForeignKeys {
   }
 
   get hasRelays(): boolean {
-    return this.#byParent.keys().some((table) => this.#children.has(table));
+    return this.#byParent.keys().some((table) => this.#byChild.has(table));
   }
 
   from(parent: string): readonly ForeignKey[] {
     return this.#byParent.get(parent) ?? NONE;
   }
 
+  into(child: string): readonly ForeignKey[] {
+    return this.#byChild.get(child) ?? NONE;
+  }
+
   /** The columns by which cascades reach this table. */
   referringColumns(table: string): string[] {
-    return [...this.#byParent.values()].flat().flatMap(({ child, columns }) => (child === table ? columns : []));
+    return this.into(table).flatMap(({ columns }) => columns);
   }
 
   isChild(table: string): boolean {
-    return this.#children.has(table);
+    return this.#byChild.has(table);
   }
 
   /** Whether a cascade can pass through this table to another level. */
   relays(table: string): boolean {
-    return this.#children.has(table) && this.#byParent.has(table);
+    return this.#byChild.has(table) && this.#byParent.has(table);
   }
 
   descendants(table: string): Set<string> {

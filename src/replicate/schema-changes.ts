@@ -42,7 +42,7 @@ export class SchemaChanges {
   }
 
   async follow(change: SchemaChange, position: Position, signal: AbortSignal): Promise<void> {
-    const { store, survey, ports, log } = this.#parts;
+    const { store, survey, ports, log, foreignKeys, tables } = this.#parts;
     const dropped = change.database === 'dropped' ? [...store.tables.keys()] : [];
     const effects = [...change.effects, ...dropped.map((table): TableEffect => ({ action: 'drop', table }))];
     const touched = new Set(effects.flatMap(tablesOf));
@@ -51,7 +51,12 @@ export class SchemaChanges {
       log.info({ statement: change.summary }, 'Schema change');
     await survey.after(
       async () => {
-        levelAroundForeignKeys(this.#parts, effects, this.#isWithin(position, survey.head));
+        const around = {
+          foreignKeys,
+          isQueued: store.cascadeIds() !== null,
+          missed: (table: string) => tables.missed(table),
+        };
+        levelAroundForeignKeys(around, effects, this.#isWithin(position, survey.head));
         this.#rerouteChildren(effects);
         if (mirrors && change.database === 'altered') await ports.target.editor.mirrorDefaults();
         if (mirrors && effects.some(({ action }) => action !== 'truncate'))

@@ -8,17 +8,24 @@ const APPLICATION_ID = 0x544e444d;
 
 type Parameter = string | number | Buffer | null;
 
+interface Options {
+  readonly readonly?: boolean;
+  readonly migrations?: readonly string[];
+  /** It is not read through as it is opened, so damage shows only where it is met. */
+  readonly isLarge?: boolean;
+}
+
 /** The state file. Every commit is on disk when it returns, and every failure is a fault that names the file. */
 export class Database {
   readonly #path: string;
   readonly #sqlite: Sqlite.Database;
   readonly #statements = new Map<string, Sqlite.Statement<Parameter[]>>();
 
-  constructor(path: string, options: { readonly: boolean } = { readonly: false }) {
+  constructor(path: string, { readonly = false, migrations = MIGRATIONS, isLarge = false }: Options = {}) {
     this.#path = path;
-    this.#sqlite = this.#guard(() => new Sqlite(path, options));
+    this.#sqlite = this.#guard(() => new Sqlite(path, { readonly }));
     try {
-      if (!options.readonly) this.#guard(() => this.#migrate());
+      if (!readonly) this.#guard(() => this.#migrate(migrations, isLarge));
     } catch (error) {
       this.#sqlite.close();
       throw error;
@@ -70,26 +77,26 @@ export class Database {
     return statement;
   }
 
-  #migrate(): void {
+  #migrate(migrations: readonly string[], isLarge: boolean): void {
     const read = (pragma: string) => this.#sqlite.pragma(pragma, { simple: true });
     const version = Number(read('user_version'));
     const ours = read('application_id') === APPLICATION_ID || read('schema_version') === 0;
     if (!ours) throw this.#damaged('it belongs to another program');
-    if (version > MIGRATIONS.length) {
+    if (version > migrations.length) {
       throw new Fault({
         kind: 'fatal',
         code: 'state_too_new',
-        message: `${this.#path} has format ${version}, and this Tandem knows formats up to ${MIGRATIONS.length}.`,
+        message: `${this.#path} has format ${version}, and this Tandem knows formats up to ${migrations.length}.`,
         next: 'Run the newer Tandem that wrote it.',
       });
     }
-    const verdict = read('quick_check(1)');
+    const verdict = isLarge ? 'ok' : read('quick_check(1)');
     if (verdict !== 'ok') throw this.#damaged(String(verdict).replaceAll('\n', ' '));
     this.#sqlite.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216');
-    if (version === MIGRATIONS.length) return;
+    if (version === migrations.length) return;
     this.transaction(() => {
-      for (const migration of MIGRATIONS.slice(version)) this.#sqlite.exec(migration);
-      this.#sqlite.exec(`PRAGMA user_version = ${MIGRATIONS.length}; PRAGMA application_id = ${APPLICATION_ID}`);
+      for (const migration of migrations.slice(version)) this.#sqlite.exec(migration);
+      this.#sqlite.exec(`PRAGMA user_version = ${migrations.length}; PRAGMA application_id = ${APPLICATION_ID}`);
     });
   }
 

@@ -63,6 +63,12 @@ export class PublishStore {
     return this.#database.get(sql, this.#pipeline, name);
   }
 
+  /** The first by name. */
+  firstBetween(low: string, high: string): EntryHead | undefined {
+    const sql = `${HEAD} INDEXED BY publish_entries_by_name WHERE pipeline = ? AND name BETWEEN ? AND ? ORDER BY name LIMIT 1`;
+    return this.#database.get(sql, this.#pipeline, low, high);
+  }
+
   /** The earliest after `afterSeq`, by rising seq. */
   where(column: 'family' | 'kind', value: string, limit: number, afterSeq = 0): EntryHead[] {
     if (this.size === 0) return [];

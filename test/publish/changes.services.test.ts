@@ -23,12 +23,14 @@ describe.concurrent('a pipeline that publishes', () => {
     await agent.wait();
     await other.query(`${T}; INSERT INTO t VALUES (9, 9); TRUNCATE t`);
     await site.db.query(`INSERT INTO t VALUES (2, 20); UPDATE t SET v = 11 WHERE id = 1; UPDATE t SET id = 3 WHERE id = 2;
-      DELETE FROM t WHERE id = 1; TRUNCATE t; CREATE TABLE \`a.b\` (id INT PRIMARY KEY, v INT) SELECT 4 AS id, 40 AS v`);
+      DELETE FROM t WHERE id = 1; TRUNCATE t`);
+    await agent.wait();
+    await site.db.query(`CREATE TABLE \`a.b\` (id INT PRIMARY KEY, v INT) SELECT 4 AS id, 40 AS v`);
     expect((await agent.cli('wait')).code).toBe(0);
 
     const events = await site.events();
     expect(events.map(brief).join()).toMatch(
-      /^r 1 10,c 2 20,u 1 11,d 2,tombstone 2,c 3 20,d 1,tombstone 1,t,[cr] 4 40$/,
+      /^r 1 10,c 2 20,u 1 11,d 2,tombstone 2,c 3 20,d 1,tombstone 1,t,d 3,tombstone 3,[cr] 4 40$/,
     );
     expect(events[0].source).toMatchObject({
       connector: 'mysql',
@@ -44,7 +46,7 @@ describe.concurrent('a pipeline that publishes', () => {
       { '__debezium.oldkey': '{"id":2}' },
     ]);
     const { stdout } = await agent.cli('status');
-    expect(stdout).toMatch(/main +streaming[\s\S]*Role +leader\n +Published 10 messages, over 1 partition/);
+    expect(stdout).toMatch(/main +streaming[\s\S]*Role +leader\n +Published 12 messages, over 1 partition/);
     const refusal = { code: 2, stderr: expect.stringContaining('cannot be read back') };
     expect(await agent.cli('verify', 'main')).toMatchObject(refusal);
     await agent.kill();
@@ -204,12 +206,11 @@ describe.concurrent('a pipeline that publishes', () => {
   });
 
   test('names what stands in its way', async () => {
-    const child = 'CREATE TABLE c (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE)';
-    await using site = await sites.site(`${T}; ${child}; CREATE TABLE keyless (v INT); INSERT INTO t VALUES (1, 1)`, 1);
+    await using site = await sites.site(`${T}; CREATE TABLE keyless (v INT); INSERT INTO t VALUES (1, 1)`, 1);
     const agent = await site.prepare({ publish: { partition_by: { t: 'nope' } } });
     const { pipelines } = await agent.json('check');
     const codes = pipelines[0].findings.map(({ level, code }) => `${level} ${code}`).sort();
-    expect(codes).toEqual(['error partition_column_missing', 'error table_has_no_key', 'warning cascade_unpublished']);
+    expect(codes).toEqual(['error partition_column_missing', 'error table_has_no_key']);
     expect((await agent.cli('run')).code).not.toBe(0);
 
     agent.rewrite(site.config({ tables: ['t'] }));

@@ -107,8 +107,8 @@ describe.concurrent('faults that similar tools shipped', () => {
     expect(await stopped(agent)).toMatchObject({ code: 'log_purged', next: expect.stringContaining('resync main') });
     await agent.client.resync('main', null);
     await agent.wait();
-    expect(await published()).toMatch(/c 4 0,r 2 1,r 4 1$/);
-    expect((await agent.status()).tables[0].drift).toEqual([expect.stringContaining('deleted in a gap')]);
+    expect(await published()).toMatch(/c 4 0,r 2 1,r 4 1,d 1,tombstone 1$/);
+    expect((await agent.status()).tables[0].drift).toEqual([]);
 
     await site.db.query('SET binlog_format = STATEMENT; UPDATE t SET v = 2');
     expect((await stopped(agent)).code).toBe('statement_logged');

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll } from 'vitest';
+import { afterAll, beforeAll, expect } from 'vitest';
 import { SILENT } from '../../agent/system-runtime.ts';
 import { Scope } from '../../src/change/waiting.ts';
 import { KafkaOutlet } from '../../src/kafka/publish/kafka-outlet.ts';
@@ -193,3 +193,14 @@ export function latest(events) {
 }
 
 export const brief = ({ op, key, after }) => `${op ?? 'tombstone'} ${key?.id ?? ''} ${after?.v ?? ''}`.trim();
+
+/** Follows the topic as a consumer that knows no foreign key and no truncation would, and compares that with the source. */
+export async function expectLevel(site: Site, tables: readonly string[], context = '') {
+  const events = (await site.events()).filter(({ op }) => op && op !== 't');
+  const spelt = (rows: object[]) => rows.map((row) => JSON.stringify(row)).sort();
+  for (const table of tables) {
+    const held = latest(events.filter(({ source }) => source.table === table));
+    expect(spelt(held), `${table} ${context}`).toEqual(spelt(await site.db.query('SELECT * FROM ??', [table])));
+  }
+  return events;
+}

@@ -37,6 +37,12 @@ export async function patiently<T>(work: () => Promise<T>, signal: AbortSignal, 
 const ROOMY = { 'max.message.bytes': 64 * 2 ** 20 };
 /** Only a closed segment is compacted. Closing them often keeps what a new leader has to read short. */
 const COMPACTED_SOON = { 'segment.ms': 60_000, 'min.cleanable.dirty.ratio': 0.1, 'delete.retention.ms': 600_000 };
+const WISHES = { messages: {}, notes: COMPACTED_SOON, ledger: { 'segment.ms': 3_600_000 } };
+const MADE_BY_HAND = {
+  messages: '',
+  notes: ' with one partition, cleanup.policy=compact and a short segment.ms',
+  ledger: ' with one partition and cleanup.policy=compact',
+};
 
 export interface Topic extends TopicFacts {
   /** By partition. */
@@ -75,8 +81,8 @@ export class Topics {
   }
 
   async request(name: string, partitions: number | null, purpose: Purpose, isDryRun: boolean): Promise<void> {
-    const needed = purpose === 'notes' ? { 'cleanup.policy': 'compact' } : {};
-    const wished = { ...needed, ...ROOMY, ...(purpose === 'notes' && COMPACTED_SOON) };
+    const needed = purpose === 'messages' ? {} : { 'cleanup.policy': 'compact' };
+    const wished = { ...needed, ...ROOMY, ...WISHES[purpose] };
     const attempt = (settings: object) => this.#attempt(name, partitions, settings, isDryRun);
     // A managed cluster may allow only some settings.
     const refusal = (await attempt(wished)) && (await attempt(needed));
@@ -85,7 +91,7 @@ export class Topics {
       kind: 'fatal',
       code: 'topic_missing',
       message: `Topic ${name} does not exist, and the cluster refuses to create it: ${refusal.replace(/\.$/, '')}.`,
-      next: `Create it${purpose === 'notes' ? ' with one partition, cleanup.policy=compact and a short segment.ms' : ''}, then run \`tandem resume\`.`,
+      next: `Create it${MADE_BY_HAND[purpose]}, then run \`tandem resume\`.`,
     });
   }
 

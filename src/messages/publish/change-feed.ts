@@ -4,9 +4,12 @@ import { type Key, keyId } from '../../change/key.ts';
 import { type KeyedShape, pick, type TableShape } from '../../change/table.ts';
 import type { Row } from '../../change/value.ts';
 import type { Composer, Kit, Replayed } from './kit.ts';
+import { Checker } from './ledger/checker.ts';
+import { LedgerWorker } from './ledger/worker.ts';
 import { type Mark, Marks } from './marks.ts';
 import { Refresher, type Wanted } from './refresher.ts';
 import { keyCells, keyOfEvent, RowSender } from './row-sender.ts';
+import { loseRows } from './table-changes.ts';
 
 const NO_ROUTE =
   'A change was logged without the old value of its partition column, so the row may also be under an old key.';
@@ -30,6 +33,7 @@ export class ChangeFeed implements Composer {
   readonly #sender: RowSender;
   readonly #marks: Marks;
   readonly #refresher: Refresher;
+  readonly #worker: LedgerWorker | null;
 
   constructor(kit: Kit, envelope: Envelope) {
     this.#kit = kit;
@@ -37,11 +41,18 @@ export class ChangeFeed implements Composer {
     this.#sender = new RowSender(kit, envelope);
     this.#marks = new Marks(kit);
     this.#refresher = new Refresher(kit, this.#sender, this.#marks);
+    const { ledger } = kit;
+    this.#worker = ledger && new LedgerWorker(kit, ledger, new Checker(kit, ledger, this.#sender, this.#marks));
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    await this.#worker?.run(signal);
   }
 
   async changes(changes: readonly Change[], batch: LogBatch, firstIndex: number): Promise<void> {
-    const { tables } = this.#kit;
+    const { tables, ledger } = this.#kit;
     const { position } = batch;
+    ledger?.noteChanges(changes);
     const left: Leftovers = { kept: new Map(), partial: new Map(), missed: new Set() };
     let last: { logged: TableShape; shape: KeyedShape | null } | undefined;
     let index = firstIndex;
@@ -67,6 +78,7 @@ export class ChangeFeed implements Composer {
 
   doubt(table: string): void {
     this.#marks.doubtAll(table);
+    this.#kit.ledger?.doubt(table);
   }
 
   unlogged(cause: string): void {
@@ -133,7 +145,7 @@ export class ChangeFeed implements Composer {
   #namesRow(shape: KeyedShape, before: Cells | null, after: Cells | null): boolean {
     const [routed = -1] = shape.routing;
     if (routed >= 0 && before && before[routed] === undefined && (!after || after[routed] !== undefined))
-      this.#kit.tables.flag(shape.name, NO_ROUTE);
+      loseRows(this.#kit, shape.name, NO_ROUTE);
     return [before, after].every((row) => !row || !pick(row, shape.key).includes(undefined));
   }
 
@@ -174,7 +186,7 @@ export class ChangeFeed implements Composer {
       else missed.add(logged.name);
     }
     for (const table of missed) {
-      tables.flag(table, 'Some changes named no row by its key, and the deletes among them are not published.');
+      loseRows(this.#kit, table, 'Some changes named no row by its key, and the deletes among them are not published.');
       tables.orderCopy(table, bookmark.position);
     }
   }

@@ -3,6 +3,7 @@ import { isFault } from '../../change/fault.ts';
 import { keyOf } from '../../change/key.ts';
 import type { Snapshot } from '../../change/snapshot-source.ts';
 import { columnIndex } from '../../change/table.ts';
+import type { Row } from '../../change/value.ts';
 import { abortable } from '../../change/waiting.ts';
 import type { CopyProgress } from '../../replicate/status.ts';
 import type { Composer, Kit } from './kit.ts';
@@ -56,7 +57,7 @@ export class Copier {
   /** Copies what the snapshot shows exactly as it was where the stream will start. */
   async runFirst(snapshot: Snapshot, tables: readonly string[], signal: AbortSignal): Promise<void> {
     const due = this.due().filter((table) => tables.includes(table) && this.#isExact(snapshot, table));
-    await this.#copyAll(snapshot, this.#numbered(due), signal);
+    await this.#copyAll(snapshot, this.#numbered(due), signal, true);
   }
 
   /**
@@ -102,17 +103,28 @@ export class Copier {
     await progress.reached(await abortable(source.log.head(), signal), signal);
   }
 
-  async #copyAll(snapshot: Snapshot, copies: ReadonlyMap<string, number>, signal: AbortSignal): Promise<void> {
+  async #copyAll(
+    snapshot: Snapshot,
+    copies: ReadonlyMap<string, number>,
+    signal: AbortSignal,
+    isFirst = false,
+  ): Promise<void> {
     const { source, runtime } = this.#kit;
     const estimates = await source.catalog.estimateRows();
     this.#meter = { startMs: runtime.nowMs(), rows: 0, done: new Map(), ...this.#meter, estimates };
     // A scan that is left early takes the snapshot's connection with it.
-    for (const [table, number] of copies) if (!(await this.#copy(snapshot, table, number, signal))) return;
+    for (const [table, number] of copies) if (!(await this.#copy(snapshot, table, number, isFirst, signal))) return;
   }
 
   /** False if the copy was called off or ordered anew while it was being read. */
-  async #copy(snapshot: Snapshot, table: string, number: number, signal: AbortSignal): Promise<boolean> {
-    const { tables, journal, touches, bookmark, tally, runtime } = this.#kit;
+  async #copy(
+    snapshot: Snapshot,
+    table: string,
+    number: number,
+    isFirst: boolean,
+    signal: AbortSignal,
+  ): Promise<boolean> {
+    const { tables, journal, touches, ledger, bookmark, tally, runtime } = this.#kit;
     const isDue = () => tables.copies.get(table) === number;
     const shape = tables.current(table);
     let copy = tables.notes.get(table)?.copy;
@@ -126,8 +138,11 @@ export class Copier {
       copy = reached;
       await journal.turn(async () => {
         if (!isDue() || signal.aborted) return;
-        const candidates = wanted ? rows.filter((row) => wanted.some((index) => (row[index] ?? null) !== null)) : rows;
-        const fresh = touches.untouched(number, shape, candidates);
+        const isWanted = (row: Row) => wanted?.some((index) => (row[index] ?? null) !== null) ?? true;
+        const fills = tables.notes.get(table)?.ledger?.filled === false;
+        const recorded = touches.untouched(number, shape, fills ? rows : rows.filter(isWanted));
+        const fresh = recorded.filter(isWanted);
+        ledger?.noteCopied(shape, recorded);
         const provenance = {
           timeUs: snapshot.timeUs,
           from: 'snapshot',
@@ -143,7 +158,11 @@ export class Copier {
       if (!isDue()) return false;
     }
     signal.throwIfAborted();
-    await journal.turn(() => isDue() && tables.update(table, { copy: null }));
+    await journal.turn(() => {
+      if (!isDue()) return;
+      tables.update(table, { copy: null });
+      ledger?.upkeep.copied(table, isFirst);
+    });
     this.#meter?.done.set(table, copy.rows);
     runtime.log.info({ table, rows: copy.rows }, 'Copied a table');
     return true;

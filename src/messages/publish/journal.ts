@@ -1,6 +1,6 @@
 import { Fault } from '../../change/fault.ts';
 import { Gate } from '../../change/gate.ts';
-import { content, type Message, type Outlet } from '../../change/outlet.ts';
+import { type Content, content, type Message, type Outlet } from '../../change/outlet.ts';
 import type { Runtime } from '../../change/runtime.ts';
 import { utf8Bytes } from '../../change/value.ts';
 import { together, Wakeup } from '../../change/waiting.ts';
@@ -11,6 +11,7 @@ import type { LeadNote } from './notes.ts';
 interface JournalParts {
   readonly outlet: Outlet;
   readonly positionTopic: string;
+  readonly ledgerIndex: { readonly topic: string } | null;
   readonly store: PublishStore;
   readonly lead: LeadNote;
   readonly timings: Timings;
@@ -23,10 +24,13 @@ const BEAT_MS = 500;
 const SPACING_MS = 15;
 const QUEUE_BYTES = 8 * 2 ** 20;
 const MESSAGE_OVERHEAD_BYTES = 200;
+const LIVE = content('1');
 
 class Bundle {
   readonly messages: Message[] = [];
   readonly notes = new Map<string, string | null>();
+  /** The ledger's. True adds one, and false removes it. */
+  readonly records = new Map<string, boolean>();
   readonly afterwards: (() => void)[] = [];
   readonly committed = Promise.withResolvers<void>();
   bytes = 0;
@@ -90,6 +94,11 @@ export class Journal {
     if (name.startsWith('entry/')) this.#staged.bytes += MESSAGE_OVERHEAD_BYTES + (json?.length ?? 0);
   }
 
+  record(name: string, isLive: boolean): void {
+    this.#staged.records.set(name, isLive);
+    this.#staged.bytes += MESSAGE_OVERHEAD_BYTES + name.length;
+  }
+
   /** Without a `seq` it is a new one. */
   putEntry({ seq, ...entry }: Omit<PublishEntry, 'seq'> & { readonly seq?: number }): void {
     const { store } = this.#parts;
@@ -148,22 +157,22 @@ export class Journal {
   }
 
   async #commitWhenDue(signal: AbortSignal): Promise<never> {
-    const { outlet, positionTopic, runtime, timings, tally } = this.#parts;
+    const { outlet, positionTopic, ledgerIndex, runtime, timings, tally } = this.#parts;
     for (;;) {
       await this.#changed.until(() => this.#ready.dueSinceMs !== null || this.#failure !== null, signal);
       const beganMs = runtime.nowMs();
       await outlet.prepare();
       if (this.#failure) throw this.#failure.error;
-      const { messages, notes, afterwards, committed, dueSinceMs } = this.#ready;
+      const { messages, notes, records, afterwards, committed, dueSinceMs } = this.#ready;
       this.#ready = new Bundle();
       this.#changed.notify();
       const [startMs, count] = [runtime.nowMs(), messages.length];
       for (const [name, json] of notes.set('lead', JSON.stringify(this.#lead))) {
         const value = json === null ? null : content(utf8Bytes(json));
-        const message = { topic: positionTopic, key: content(utf8Bytes(name)), value, headers: [], route: 0 };
-        if (!outlet.fits(message)) throw noteTooLarge(positionTopic);
-        messages.push(message);
+        messages.push(this.#own(positionTopic, name, value));
       }
+      if (ledgerIndex)
+        for (const [name, isLive] of records) messages.push(this.#own(ledgerIndex.topic, name, isLive ? LIVE : null));
       await outlet.commit(messages);
       const tookMs = runtime.nowMs() - startMs;
       tally.messages += count;
@@ -176,6 +185,12 @@ export class Journal {
     }
   }
 
+  #own(topic: string, name: string, value: Content | null): Message {
+    const message = { topic, key: content(utf8Bytes(name)), value, headers: [], route: 0 };
+    if (!this.#parts.outlet.fits(message)) throw noteTooLarge(topic);
+    return message;
+  }
+
   #seal(): void {
     const [staged, ready] = [this.#staged, this.#ready];
     this.#staged = new Bundle();
@@ -183,6 +198,7 @@ export class Journal {
     for (const message of staged.messages) ready.messages.push(message);
     for (const action of staged.afterwards) ready.afterwards.push(action);
     for (const [name, json] of staged.notes) ready.notes.set(name, json);
+    for (const [name, isLive] of staged.records) ready.records.set(name, isLive);
     ready.bytes += staged.bytes;
     if (staged.messages.length > 0 || ready.bytes >= QUEUE_BYTES / 8) void this.flush();
   }
@@ -192,6 +208,6 @@ const noteTooLarge = (topic: string) =>
   new Fault({
     kind: 'fatal',
     code: 'position_topic_unfit',
-    message: `A message that must be held back is larger than topic ${topic} allows.`,
+    message: `A message that must be held back, or a row's key, is larger than topic ${topic} allows.`,
     next: "Raise that topic's max.message.bytes, then run `tandem resume`. Nothing is lost.",
   });

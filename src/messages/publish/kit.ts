@@ -17,6 +17,8 @@ import type { PublishStore } from '../../state/publish-store.ts';
 import type { Bookmark } from './bookmark.ts';
 import type { Controls } from './controls.ts';
 import type { Journal } from './journal.ts';
+import type { Ledger } from './ledger/ledger.ts';
+import type { LedgerIndex } from './ledger/ledger-index.ts';
 import type { Notebook } from './notebook.ts';
 import type { LeadNote } from './notes.ts';
 import type { PublishedTables } from './published-tables.ts';
@@ -35,6 +37,8 @@ export interface TermInputs {
   readonly spareLog: ChangeLog;
   readonly outlet: Outlet;
   readonly notebook: Notebook;
+  /** Null if it keeps no ledger. */
+  readonly ledgerIndex: LedgerIndex | null;
   readonly store: PublishStore;
   readonly dlq: DlqStore;
   readonly parking: Parking;
@@ -52,6 +56,7 @@ export interface Kit extends TermInputs {
   readonly bookmark: Bookmark;
   readonly tables: PublishedTables;
   readonly touches: Touches;
+  readonly ledger: Ledger | null;
   readonly progress: Progress;
   readonly visibility: Visibility;
   readonly timings: Timings;

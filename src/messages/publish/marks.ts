@@ -19,6 +19,7 @@ export interface Mark extends MarkBody {
   readonly entry: EntryHead;
 }
 
+const KINDS = ['mark', 'doubted'];
 const AT_ONCE = 500;
 
 const nameOf = (table: string, key: Key) => JSON.stringify([table, keyId(key)]);
@@ -32,11 +33,11 @@ export class Marks {
   }
 
   get isEmpty(): boolean {
-    return this.#kit.store.size === 0;
+    return KINDS.every((kind) => this.#kit.store.count(kind) === 0);
   }
 
   find(table: string, key: Key): Mark | null {
-    const entry = this.#kit.store.named(nameOf(table, key));
+    const entry = !this.isEmpty && this.#kit.store.named(nameOf(table, key));
     return entry ? this.#read(entry) : null;
   }
 
@@ -69,15 +70,17 @@ export class Marks {
   doubtAll(table: string): void {
     const { store } = this.#kit;
     const page = (afterSeq = 0) => store.where('family', table, AT_ONCE, afterSeq);
+    const isMark = ({ kind }: EntryHead) => KINDS.includes(kind);
     for (let some = page(); some.length > 0; some = page(some.at(-1)?.seq))
-      store.batch(() => some.map((entry) => this.doubt(entry)));
+      store.batch(() => some.filter(isMark).map((entry) => this.doubt(entry)));
   }
 
   /** Some of those that the stream has passed. They are made in the order of their `until`. */
   passed(position: Position, most = AT_ONCE): Mark[] {
     const { store, source } = this.#kit;
     const passed: Mark[] = [];
-    for (const entry of store.earliest(most)) {
+    const entries = this.isEmpty ? [] : KINDS.flatMap((kind) => store.where('kind', kind, most));
+    for (const entry of entries.sort((a, b) => a.seq - b.seq).slice(0, most)) {
       const mark = this.#read(entry);
       if (!source.log.covers(position, mark.until)) break;
       passed.push(mark);

@@ -5,7 +5,9 @@ import {
   controlsNote,
   entryNote,
   type LeadNote,
+  type LedgerNote,
   leadNote,
+  ledgerNote,
   type MirrorNote,
   mirrorNote,
   type PlaceNote,
@@ -29,6 +31,7 @@ const FRESH_MS = 300_000;
 export class Notebook {
   lead: LeadNote | null = null;
   place: PlaceNote | null = null;
+  ledger: LedgerNote | null = null;
   mirror: MirrorNote = [];
   readonly tables = new Map<string, TableNote>();
   /** It moves whenever a leader commits. */
@@ -64,7 +67,7 @@ export class Notebook {
 
   async #forget(signal: AbortSignal): Promise<void> {
     const { outlet, positionTopic, store, runtime } = this.#parts;
-    this.lead = this.place = null;
+    this.lead = this.place = this.ledger = null;
     this.mirror = [];
     this.tables.clear();
     while (store.dropSomeEntries() || store.dropSomeTouched(Number.MAX_SAFE_INTEGER)) await runtime.sleep(0, signal);
@@ -78,6 +81,7 @@ export class Notebook {
       const note: unknown = value && JSON.parse(value.toString());
       if (kind === 'lead') this.lead = leadNote.parse(note);
       else if (kind === 'place') this.place = placeNote.parse(note);
+      else if (kind === 'ledger') this.ledger = ledgerNote.nullable().parse(note);
       else if (kind === 'mirror') this.mirror = mirrorNote.parse(note);
       else if (kind === 'controls') controls.learn(controlsNote.parse(note));
       else if (kind === 'table' && note === null) this.tables.delete(id);

@@ -27,6 +27,10 @@ export const placeNote = z.object({
 });
 export type PlaceNote = z.infer<typeof placeNote>;
 
+/** `ledger`: there is one. `forgotten` are tables that the config has lost, whose records it still holds. */
+export const ledgerNote = z.object({ id: z.string(), forgotten: names });
+export type LedgerNote = z.infer<typeof ledgerNote>;
+
 /** `table/NAME` */
 export const tableNote = z.object({
   key: names.default([]),
@@ -42,11 +46,30 @@ export const tableNote = z.object({
       since: z.string(),
       after: z.array(z.string().nullable()).readonly().nullable(),
       rows: z.number(),
-      /** Only rows with a value in one of these new columns are wanted. Null wants all. */
+      /** Only rows with a value in one of these new columns are wanted. Null wants all, and none only fills the ledger. */
       having: names.nullable(),
     })
     .nullable()
     .default(null),
+  ledger: z
+    .object({
+      layout: z.string(),
+      /** Whether a cascade can reach its rows. */
+      linked: z.boolean(),
+      /** Whether every row has a record in this layout. */
+      filled: z.boolean(),
+      /** Whether consumers may hold rows that have no record at all. */
+      lacking: z.boolean(),
+    })
+    .nullable()
+    .default(null),
+  /** Its records are being checked against the source. `after` is null until that has begun. */
+  prune: z
+    .object({ after: z.tuple([z.string(), z.string()]).readonly().nullable(), again: z.boolean() })
+    .nullable()
+    .default(null),
+  /** How many have ended. */
+  prunes: z.number().default(0),
 });
 export type TableNote = z.infer<typeof tableNote>;
 

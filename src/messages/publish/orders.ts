@@ -1,5 +1,6 @@
 import { Fault } from '../../change/fault.ts';
 import { abortable } from '../../change/waiting.ts';
+import { awaitDebts } from './ledger/debts.ts';
 import type { Term } from './term.ts';
 
 /** Resolves once all that the source has committed by now is on the topic or parked. */
@@ -9,16 +10,21 @@ export async function awaitPublished(term: Term, signal: AbortSignal): Promise<v
   await abortable(term.survey(), signal);
   // A mark may have kept a change back until the stream has passed its read.
   if (store.count('doubted') > 0) await term.caughtUp(signal);
-  await tables.changed.until(() => term.copier.due().length === 0, signal);
+  await awaitDebts({
+    notes: tables.notes,
+    store,
+    canRead: (table) => tables.current(table) !== null,
+    until: (condition) => tables.changed.until(condition, signal),
+  });
   await abortable(
     journal.turn(() => {}).then(() => journal.flush()),
     signal,
   );
 }
 
-/** Has the table, or every table, copied again. */
+/** Has the table, or every table, copied again, and pruned. */
 export async function orderResync(term: Term, table: string | null, signal: AbortSignal): Promise<void> {
-  const { source, tables, journal, bookmark, settings } = term.kit;
+  const { source, tables, journal, bookmark, ledger, settings } = term.kit;
   await term.opened(signal);
   await source.catalog.describe();
   const names = tables.present().filter((name) => table === null || name === table);
@@ -27,6 +33,7 @@ export async function orderResync(term: Term, table: string | null, signal: Abor
     for (const name of names) {
       tables.orderCopy(name, bookmark.position);
       tables.update(name, { flaws: [] });
+      ledger?.upkeep.prune(name);
     }
   });
   await abortable(journal.flush(), signal);

@@ -1,12 +1,12 @@
 import type { Position } from '../../change/change-log.ts';
-import type { Cells, RowEvent } from '../../change/envelope.ts';
+import type { RowEvent } from '../../change/envelope.ts';
 import { type Key, keyId, keyOf } from '../../change/key.ts';
 import { ReadSize } from '../../change/read-size.ts';
 import type { KeyedShape } from '../../change/table.ts';
-import type { Row, Value } from '../../change/value.ts';
+import type { Row } from '../../change/value.ts';
 import type { Kit, Replayed } from './kit.ts';
 import type { Mark, Marks } from './marks.ts';
-import type { RowSender } from './row-sender.ts';
+import { cellsOf, type RowSender } from './row-sender.ts';
 
 export interface Wanted {
   readonly key: Key;
@@ -58,7 +58,7 @@ export class Refresher {
   }
 
   publish({ shape, wanted, rows, seen, until }: Reading): Replayed[] {
-    const { source, bookmark, touches, runtime } = this.#kit;
+    const { source, bookmark, touches, ledger, runtime } = this.#kit;
     const isBehind = !source.log.covers(bookmark.position, until);
     const provenance = {
       timeUs: runtime.nowMs() * 1000,
@@ -76,6 +76,7 @@ export class Refresher {
         ? { action, before: null, after, twin: null, provenance }
         : { action: 'delete' as const, before: cellsOf(shape, key, undefined), after, twin: null, provenance };
       const error = this.replace(shape, this.#marks.find(shape.name, key), event);
+      ledger?.noteRead(shape, key, after);
       if (isBehind) this.#marks.add(shape.name, { key, seen, until, route: after?.[shape.routing[0] ?? -1] });
       return error === null ? { outcome: after ? 'written' : 'deleted' } : { outcome: 'parked', error };
     });
@@ -98,8 +99,3 @@ export class Refresher {
     return this.#sender.send(shape, event);
   }
 }
-
-const cellsOf = ({ columns, key, routing }: KeyedShape, values: Key, route: Value | undefined): Cells =>
-  columns.map((_, index) =>
-    key.includes(index) ? values[key.indexOf(index)] : index === routing[0] ? route : undefined,
-  );

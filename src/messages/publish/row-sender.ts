@@ -2,7 +2,7 @@ import type { Cells, Envelope, RowEncoder, RowEvent } from '../../change/envelop
 import type { Key } from '../../change/key.ts';
 import type { Message } from '../../change/outlet.ts';
 import { findColumn, type KeyedShape, pick } from '../../change/table.ts';
-import { type Row, unfitCause, unfitCell } from '../../change/value.ts';
+import { type Row, unfitCause, unfitCell, type Value } from '../../change/value.ts';
 import type { Kit } from './kit.ts';
 import { ParkedRows } from './parked-rows.ts';
 
@@ -16,6 +16,12 @@ export const keyOfEvent = (shape: KeyedShape, { before, after }: RowEvent): Key 
 /** Only the cells that make the message's key. */
 export const keyCells = ({ key, routing }: KeyedShape, row: Cells): Cells =>
   row.map((cell, index) => (key.includes(index) || routing.includes(index) ? cell : undefined));
+
+/** The same, for a row of which nothing else is known. */
+export const cellsOf = ({ columns, key, routing }: KeyedShape, values: Key, route: Value | undefined): Cells =>
+  columns.map((_, index) =>
+    key.includes(index) ? values[key.indexOf(index)] : index === routing[0] ? route : undefined,
+  );
 
 /** Sends rows' events, and parks the rows that cannot go whole. */
 export class RowSender {

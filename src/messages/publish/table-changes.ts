@@ -14,7 +14,13 @@ const kindOfType = (type: string) =>
     .replace(/^((var)?char|enum).*/, 'text')
     .replace(/^varbinary.*/, 'bytes');
 
-type Parts = Pick<Kit, 'source' | 'tables' | 'settings' | 'selection'>;
+type Parts = Pick<Kit, 'source' | 'tables' | 'settings' | 'selection' | 'ledger'>;
+
+/** For when rows may have gone with no row event. `flaw` tells of those that the ledger cannot name. */
+export function loseRows({ ledger, tables }: Pick<Kit, 'ledger' | 'tables'>, table: string, flaw: string): void {
+  if (tables.notes.get(table)?.ledger?.lacking !== false) tables.flag(table, flaw);
+  ledger?.upkeep.prune(table);
+}
 
 /** Orders the copies that changes to tables call for. Every call must be in a turn of the journal. */
 export class TableChanges {
@@ -49,8 +55,8 @@ export class TableChanges {
     const { tables } = this.#parts;
     this.#composer.startOver?.();
     for (const table of tables.present()) {
-      tables.flag(table, 'What was deleted in a gap of the log is not published.');
       tables.orderCopy(table, position);
+      loseRows(this.#parts, table, 'What was deleted in a gap of the log is not published.');
     }
   }
 
@@ -58,8 +64,8 @@ export class TableChanges {
     const { tables } = this.#parts;
     this.#composer.unlogged(cause);
     for (const table of tables.present()) {
-      tables.flag(table, UNLOGGED);
       tables.orderCopy(table, position);
+      loseRows(this.#parts, table, UNLOGGED);
     }
   }
 
@@ -85,7 +91,7 @@ export class TableChanges {
   }
 
   #apply(effect: TableEffect, position: Position): void {
-    const { tables } = this.#parts;
+    const { tables, ledger } = this.#parts;
     const { table } = effect;
     const { dropped = false, copy = null } = tables.notes.get(table) ?? {};
     this.#composer.doubt?.(table);
@@ -94,18 +100,26 @@ export class TableChanges {
       // Every row that it has from here on comes through the log.
       this.#composer.truncate?.(table, position);
       tables.update(table, { ...this.#layoutOf(table), dropped: false, copy: null, flaws: [] });
+      ledger?.upkeep.emptied(table);
+      // Most consumers pass over a truncation, and compaction does.
+      ledger?.upkeep.prune(table);
     } else if (effect.action === 'create') {
-      if (!tables.notes.has(table)) tables.update(table, this.#layoutOf(table));
+      if (tables.notes.has(table)) return;
+      tables.update(table, this.#layoutOf(table));
+      ledger?.upkeep.emptied(table);
     } else if (effect.action === 'rename') {
-      if (dropped && !SAME_ROWS.test(effect.from)) tables.flag(table, UNLOGGED);
       tables.update(table, { dropped: false });
+      if (dropped && !SAME_ROWS.test(effect.from)) loseRows(this.#parts, table, UNLOGGED);
+      else if (dropped) ledger?.upkeep.prune(table);
       this.#review(table, position, true);
     } else if (effect.action === 'alter') {
-      if (effect.changes === 'rows') tables.flag(table, UNLOGGED);
+      const changed = effect.changes !== 'nothing' && !this.#onlyAdds(effect);
+      if (effect.changes === 'rows') loseRows(this.#parts, table, UNLOGGED);
+      else if (changed && this.#retypesKey(effect)) ledger?.upkeep.prune(table);
       // A copy that is under way has passed over rows that were logged without the table's new columns.
       if (copy) tables.orderCopy(table, position, copy.having);
       this.#reviewKeyTypes(table);
-      this.#review(table, position, effect.changes !== 'nothing' && !this.#onlyAdds(effect));
+      this.#review(table, position, changed);
     }
   }
 
@@ -114,6 +128,12 @@ export class TableChanges {
     const known = this.#parts.tables.notes.get(table)?.columns ?? [];
     if (changes !== 'values' || retyped === 'all' || known.length === 0) return false;
     return lowerCased(retyped).every((name) => !known.includes(name));
+  }
+
+  /** Whether rows may now have other message keys. */
+  #retypesKey({ table, retyped }: Extract<TableEffect, { action: 'alter' }>): boolean {
+    const keyed = Object.keys(this.#parts.tables.notes.get(table)?.keyTypes ?? {});
+    return retyped === 'all' || lowerCased(retyped).some((name) => keyed.includes(name));
   }
 
   /** A key column that is only widened keeps its bytes. One that gets another kind of type cannot. */
@@ -131,7 +151,7 @@ export class TableChanges {
   }
 
   #drop(table: string): void {
-    this.#parts.tables.update(table, { dropped: true, copy: null });
+    this.#parts.tables.update(table, { dropped: true, copy: null, prune: null });
   }
 
   /** Copies the table if it is `changed` or has another key, and else the rows that have a value in a new column. */

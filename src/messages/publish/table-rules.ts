@@ -43,11 +43,11 @@ export function publishedKey(schema: TableSchema, rules: TableRules, by: Partiti
   };
 }
 
-export const cascadingKeys = ({ foreignKeys }: TableSchema) =>
+export const cascadingKeys = ({ foreignKeys }: Pick<TableSchema, 'foreignKeys'>) =>
   foreignKeys.filter(({ actsOnDelete, actsOnUpdate }) => actsOnDelete || actsOnUpdate);
 
 /** What stands in the way of publishing the selected tables. */
-export function inspectPublished(settings: PipelineSettings, by: PartitionBy, schemas: Schemas) {
+export function inspectPublished(settings: PipelineSettings, by: PartitionBy, keepsLedger: boolean, schemas: Schemas) {
   const selection = selectTables(settings);
   const findings: Finding[] = [];
   const find = (level: Finding['level'], problem: Problem) => findings.push({ level, ...problem, sql: null });
@@ -60,11 +60,11 @@ export function inspectPublished(settings: PipelineSettings, by: PartitionBy, sc
       const message = `Table ${schema.name} has no column ${column} to ignore.`;
       find('warning', { code: 'column_unknown', message, next: 'Correct `ignore_columns`.' });
     }
-    for (const { name, parent } of cascadingKeys(schema)) {
+    for (const { name, parent } of keepsLedger ? [] : cascadingKeys(schema)) {
       find('warning', {
         code: 'cascade_unpublished',
-        message: `Foreign key ${name} changes rows of table ${schema.name} when ${parent} changes. The log leaves such changes out, so they are not published.`,
-        next: `Publish ${parent} too and have consumers apply the rule, or have the application change the rows itself.`,
+        message: `Foreign key ${name} changes rows of table ${schema.name} when ${parent} changes. The log leaves such changes out, so with no ledger they are not published.`,
+        next: `Remove \`publish.ledger: false\`, or publish ${parent} too and have consumers apply the rule.`,
       });
     }
   }

@@ -6,7 +6,9 @@ import { assemble } from './assemble.ts';
 import { slices } from './bookmark.ts';
 import { Copier } from './copier.ts';
 import type { Composer, Kit, TermInputs } from './kit.ts';
+import { openLedger } from './ledger/opening.ts';
 import { TableChanges } from './table-changes.ts';
+import { cascadingKeys } from './table-rules.ts';
 
 const SURVEY_EVERY_MS = 5000;
 const SAMPLE_EVERY_MS = 500;
@@ -130,21 +132,41 @@ export class Term {
   async #begin(startsOver: boolean, signal: AbortSignal): Promise<void> {
     const { settings, source, tables } = this.kit;
     const { mode, lockTimeoutMs } = settings.snapshot;
-    if (mode === 'never' && !startsOver)
+    const copied = mode === 'never' && !startsOver ? this.#reachedByCascades() : tables.present();
+    if (mode === 'never' && !startsOver && copied.length === 0)
       return this.#open((await source.snapshots.start(lockTimeoutMs, signal)).position, false);
     this.#enter('first_copy');
-    const request = { ...settings.snapshot, tables: tables.present(), readers: 1 };
+    const request = { ...settings.snapshot, tables: copied, readers: 1 };
     await using snapshot: Snapshot = await source.snapshots.open(request, signal);
     await this.#open(snapshot.position, startsOver);
     await this.copier.runFirst(snapshot, request.tables, signal);
   }
 
+  /** Their rows must be in the ledger from the start, even if none is to be published. */
+  #reachedByCascades(): string[] {
+    const { ledger, tables, source } = this.kit;
+    const isReached = (table: string) =>
+      cascadingKeys(source.catalog.tables.get(table) ?? { foreignKeys: [] }).length > 0;
+    return ledger ? tables.present().filter(isReached) : [];
+  }
+
+  /** Describes the source's tables, and gives the work of a turn that follows from that. */
+  async #describe(): Promise<() => void> {
+    const { source, ledger } = this.kit;
+    const schemas = await source.catalog.describe();
+    const head = ledger && (await source.log.head());
+    return () => void (head !== null && ledger?.upkeep.review(schemas, head));
+  }
+
   async #open(position: string, startsOver: boolean): Promise<void> {
     const { journal, bookmark, progress, notebook, source } = this.kit;
+    const review = await this.#describe();
     await journal.turn(() => {
       if (startsOver || !notebook.place) bookmark.restartAt(position, source.name);
+      openLedger(this.kit);
       if (startsOver) this.#tableChanges.startOver(position);
       this.#tableChanges.adopt(position);
+      review();
       journal.note('place', bookmark.note);
     });
     await abortable(journal.flush(), this.kit.life);
@@ -154,9 +176,10 @@ export class Term {
   }
 
   async #stream(signal: AbortSignal): Promise<void> {
-    const { source, bookmark, tables, journal, progress, timings } = this.kit;
+    const { source, bookmark, tables, ledger, journal, progress, timings } = this.kit;
+    const wants = (table: string) => tables.wants(table) || ledger?.isParent(table) === true;
     bookmark.rewind();
-    for await (const batch of source.log.read(bookmark.position, tables.wants, signal)) {
+    for await (const batch of source.log.read(bookmark.position, wants, signal)) {
       progress.hear(batch);
       if (batch.changes.length > 0) timings.note('capture', batch.ageMs);
       for (const slice of slices(batch, this.composer.mostChanges)) {
@@ -169,12 +192,17 @@ export class Term {
   }
 
   async #publish(batch: LogBatch): Promise<void> {
-    const { source, bookmark, touches, journal, tally } = this.kit;
-    const { changes, schemaChange, firstIndex } = bookmark.take(batch);
+    const { bookmark, tables, touches, ledger, journal, tally } = this.kit;
+    const { changes: logged, schemaChange, firstIndex } = bookmark.take(batch);
     if (schemaChange) {
-      await source.catalog.describe();
+      const review = await this.#describe();
+      ledger?.upkeep.follow(schemaChange, bookmark.position);
       this.#tableChanges.follow(schemaChange, bookmark.position);
+      review();
     }
+    ledger?.cascades.noteChanges(logged);
+    // A parent is read for its cascades, even if it is left out.
+    const changes = logged.filter(({ shape }) => tables.wants(shape.name));
     if (batch.unloggedRows !== null) this.#tableChanges.unlogged(batch.unloggedRows, bookmark.position);
     this.#tableChanges.noteRows(changes, bookmark.position);
     touches.noteChanges(batch.changes);
@@ -194,9 +222,14 @@ export class Term {
   }
 
   async survey(): Promise<void> {
-    const { source, journal, bookmark, tables } = this.kit;
-    await source.catalog.describe();
-    if (this.#isOpen) await journal.turn(() => this.#tableChanges.survey(bookmark.position));
+    const { journal, bookmark, tables } = this.kit;
+    const review = await this.#describe();
+    if (this.#isOpen) {
+      await journal.turn(() => {
+        this.#tableChanges.survey(bookmark.position);
+        review();
+      });
+    }
     tables.changed.notify();
   }
 

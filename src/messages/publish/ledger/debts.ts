@@ -1,0 +1,32 @@
+import type { PublishStore } from '../../../state/publish-store.ts';
+import type { TableNote } from '../notes.ts';
+import { oldestOrigin } from './suspects.ts';
+
+interface Debtor {
+  readonly notes: ReadonlyMap<string, TableNote>;
+  readonly store: PublishStore;
+  /** Whether a copy or prune of the table can run. */
+  canRead(table: string): boolean;
+  until(condition: () => boolean): Promise<void>;
+}
+
+/** A cascade can order a copy, that a prune, and that find cascades further down. Under traffic there are always more. */
+const MOST_ROUNDS = 3;
+
+/** Waits for the cascades, copies and prunes that are due now, and for those that they lead to. */
+export async function awaitDebts({ notes, store, canRead, until }: Debtor): Promise<void> {
+  const due = (work: 'copy' | 'prune') => [...notes].filter(([table, note]) => note[work] && canRead(table));
+  for (let round = 0; round < MOST_ROUNDS; round++) {
+    const { lastSeq } = store;
+    await until(() => !oldestOrigin(store, lastSeq));
+    await until(() => due('copy').length === 0);
+    const goals = due('prune').map(([table, { prune, prunes }]) => [table, prunes + (prune?.again ? 2 : 1)] as const);
+    if (goals.length === 0) return;
+    await until(() =>
+      goals.every(([table, goal]) => {
+        const note = notes.get(table);
+        return !note?.prune || note.prunes >= goal || !canRead(table);
+      }),
+    );
+  }
+}

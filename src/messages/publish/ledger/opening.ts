@@ -1,0 +1,28 @@
+import { randomUUID } from 'node:crypto';
+import type { Kit } from '../kit.ts';
+import type { LedgerNote } from '../notes.ts';
+import { earliestSuspects, hasSuspects } from './suspects.ts';
+
+const AT_ONCE = 500;
+
+export function noteLedger({ notebook, journal }: Pick<Kit, 'notebook' | 'journal'>, note: LedgerNote | null): void {
+  notebook.ledger = note;
+  journal.note('ledger', note);
+}
+
+/** In a term's first turn, before the config's tables are taken on. It starts a ledger, or ends one that is turned off. */
+export function openLedger(kit: Kit): void {
+  const { ledger, notebook, journal, tables, store, selection } = kit;
+  if (!ledger || !notebook.ledger) {
+    for (const [table, note] of tables.notes)
+      if (note.ledger || note.prune) tables.update(table, { ledger: null, prune: null });
+    while (hasSuspects(store))
+      store.batch(() => earliestSuspects(store, AT_ONCE).map(({ entry }) => journal.removeEntry(entry)));
+  }
+  if (!ledger) return void (notebook.ledger && noteLedger(kit, null));
+  // With this, a topic that has been made anew is known by being empty.
+  if (!notebook.ledger) journal.record('ledger', true);
+  const { id = randomUUID(), forgotten = [] } = notebook.ledger ?? {};
+  const leaving = [...tables.notes.keys()].filter((table) => !selection.rulesFor(table));
+  noteLedger(kit, { id, forgotten: [...new Set([...forgotten, ...leaving])] });
+}
