@@ -36,7 +36,7 @@ export const rowUnnamed = (table: string): Fault =>
 export const cascadeUnfollowed = ({ child, parent }: ForeignKey): Problem => ({
   code: 'cascade_needs_source',
   message: `Rows of table ${child} change with their parent in ${parent}, which no log shows. With no source, Tandem can follow that only from a log in one order, with the parent's values, onto a target that is not sharded.`,
-  next: NAME_A_SOURCE,
+  next: `${NAME_A_SOURCE} A topic that Tandem publishes has those changes, so for one, drop the foreign key on the target.`,
 });
 
 export const cascadeHidden = ({ child, parent }: ForeignKey): Fault =>
