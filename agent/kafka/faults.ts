@@ -51,6 +51,18 @@ export const columnsLeftOut = (table: string, columns: string): Problem => ({
   next: 'Add them to the target, or name them in `ignore_columns`. Values that have been passed over are not written later.',
 });
 
+export const zeroDatesExpected = (columns: readonly string[]): Problem => ({
+  code: 'doubts_expected',
+  message: `Debezium sends a zero date as NULL, so with no source its rows with a NULL in ${listNames(columns)} will be parked.`,
+  next: 'If no column holds a zero date, or Tandem publishes the topic, set `changes.zero_dates: false`.',
+});
+
+export const replacedNullsExpected = (columns: readonly string[]): Problem => ({
+  code: 'doubts_expected',
+  message: `Debezium sends NULL as the column's default, so with no source its rows with the default in ${listNames(columns)} will be parked.`,
+  next: "Give Debezium's converter replace.null.with.default=false before it fills the topic, and set `changes.replaced_nulls: false`. If Tandem publishes the topic, set just that.",
+});
+
 export const valuesDoubtful = (pipeline: string, tables: readonly string[]): Problem => ({
   code: 'values_doubtful',
   message: `Rows of ${listNames(tables)} are parked and not written, as their messages can be read in two ways.`,

@@ -9,6 +9,7 @@ import { databasesMixed } from '../../src/kafka/consume/faults.ts';
 import { NotesTopic } from '../../src/kafka/consume/notes-topic.ts';
 import { placeOf, positionAt, TOPIC_POSITIONS } from '../../src/kafka/consume/position.ts';
 import { Translator } from '../../src/kafka/consume/translator.ts';
+import { VacatedKeys } from '../../src/kafka/consume/vacated-keys.ts';
 import { GroupWriter, type Writing } from '../../src/mysql/group/group-writer.ts';
 import { PartitionRows } from '../../src/mysql/group/partition-rows.ts';
 import { SharedMarks } from '../../src/mysql/group/shared-marks.ts';
@@ -125,7 +126,15 @@ export class GroupRun implements Group {
     });
     this.#joined = {
       parts,
-      stream: new TopicStream({ ...shared, dlq, translator, interruptions, brokers: brokers() }),
+      stream: new TopicStream({
+        ...shared,
+        dlq,
+        translator,
+        interruptions,
+        brokers: brokers(),
+        vacated: source ? null : new VacatedKeys(this.#keyOf),
+        commit: (signal) => teamwork.commit(signal),
+      }),
       checks: new CheckLogs({
         ...shared,
         translator: () => this.#newTranslator(),
@@ -178,9 +187,12 @@ export class GroupRun implements Group {
     return { ...TOPIC_POSITIONS, read, head, visible };
   }
 
+  readonly #keyOf = (table: string): readonly string[] =>
+    this.kit.store.tables.get(table)?.key ?? this.#terms.catalog.tables.get(table)?.primaryKey ?? [];
+
   #newTranslator(): Translator {
     const { given, catalog, source, settings } = this.#terms;
-    const { record, topics, store } = this.kit;
+    const { record, topics } = this.kit;
     const meetDatabase = (database: string, table: string) => {
       const known = record.value.database;
       if (known === null) record.update({ database });
@@ -191,7 +203,8 @@ export class GroupRun implements Group {
       sourceDatabase: source?.database ?? null,
       selection: selectTables(settings),
       tables: () => catalog.tables,
-      keyOf: (table) => store.tables.get(table)?.key ?? catalog.tables.get(table)?.primaryKey ?? [],
+      keyOf: this.#keyOf,
+      parkedShape: (table, id) => this.#run.parts.owing?.rows.find(table, [id]).get(id)?.image.shape,
       hasSiblings: topics.hasSiblings,
       doubts: new Doubts(given.trust, given.options),
       ...(!source && !given.databases && { meetDatabase, metDatabase: record.value.database }),

@@ -1,6 +1,7 @@
 import { Fault, isFault } from '../../src/change/fault.ts';
-import type { Finding } from '../../src/change/finding.ts';
+import { type Finding, finding } from '../../src/change/finding.ts';
 import { noSource } from '../../src/change/no-source.ts';
+import type { TableSchema } from '../../src/change/table.ts';
 import { Scope } from '../../src/change/waiting.ts';
 import { describeKafka } from '../../src/kafka/address.ts';
 import { Brokers } from '../../src/kafka/consume/brokers.ts';
@@ -16,7 +17,7 @@ import type { Origin, OriginContext, Run } from '../pipeline/origin.ts';
 import { mysqlOrigin } from '../pipeline/origins/mysql.ts';
 import { unaidedOrigin } from '../pipeline/origins/unaided.ts';
 import { agree } from './agreement.ts';
-import { START_OVER } from './faults.ts';
+import { replacedNullsExpected, START_OVER, zeroDatesExpected } from './faults.ts';
 import { GroupRun } from './group-run.ts';
 import { groupName } from './kit.ts';
 import type { KitTerms } from './open-kit.ts';
@@ -67,6 +68,7 @@ function withoutSource(config: SourceConfig, terms: KitTerms, runs: Runs): Origi
     isTotallyOrdered: false,
     startOver: START_OVER,
     settled: (table, column, cell) => doubts.settled(table, column, cell),
+    inspectTables: (tables) => (terms.given.format === 'debezium' ? doubtFindings(doubts, tables) : []),
     openLog(run, target, catalog) {
       const group = new GroupRun({ ...terms, run, target, catalog, sourceName: name, source: null });
       runs.set(run.shard.index, group);
@@ -75,6 +77,14 @@ function withoutSource(config: SourceConfig, terms: KitTerms, runs: Runs): Origi
     start: () => Promise.reject(new Error('a group always has a checkpoint')),
   });
   return { ...origin, connect: (run) => ({ ...origin.connect(run), group: runs.get(run.shard.index) }) };
+}
+
+function doubtFindings(doubts: Doubts, tables: readonly TableSchema[]): Finding[] {
+  const { zeroDates, replacedNulls } = doubts.expected(tables);
+  return [
+    ...(zeroDates.length > 0 ? [zeroDatesExpected(zeroDates)] : []),
+    ...(replacedNulls.length > 0 ? [replacedNullsExpected(replacedNulls)] : []),
+  ].map((problem) => finding('warning', problem));
 }
 
 function withSource(config: SourceConfig, source: MysqlAddress, context: OriginContext, terms: KitTerms, runs: Runs) {

@@ -3,6 +3,7 @@ import type { Brokers } from '../../src/kafka/consume/brokers.ts';
 import type { Fetched } from '../../src/kafka/consume/fetcher.ts';
 import { placeOf } from '../../src/kafka/consume/position.ts';
 import type { Translator } from '../../src/kafka/consume/translator.ts';
+import type { VacatedKeys } from '../../src/kafka/consume/vacated-keys.ts';
 import type { TeamParts } from '../../src/replicate/group-ports.ts';
 import { batchAt, ClaimCursor } from './claim-cursor.ts';
 import type { Claims } from './claims.ts';
@@ -23,6 +24,10 @@ interface StreamParts {
   readonly producer: ProducerWatch | null;
   /** The stream's own. */
   readonly brokers: Brokers;
+  /** Null with a source. */
+  readonly vacated: VacatedKeys | null;
+  /** Commits the offsets of what has been saved. */
+  commit(signal: AbortSignal): Promise<void>;
 }
 
 /** What has been read since the last batch. */
@@ -56,7 +61,7 @@ export class TopicStream {
       const draft: Draft = { changes: [], oldestMs: Infinity, version, counted: 0, isFresh: false };
       try {
         for (const { claim } of all) claim.isInHand = true;
-        for (const { fetched } of all) yield* this.#decode(fetched, cursor, draft);
+        for (const { fetched } of all) yield* this.#decode(fetched, cursor, draft, signal);
         yield this.#batch(cursor, draft);
       } finally {
         for (const { claim } of all) claim.isInHand = false;
@@ -64,8 +69,8 @@ export class TopicStream {
     }
   }
 
-  async *#decode(fetched: Fetched, cursor: ClaimCursor, draft: Draft): AsyncGenerator<LogBatch> {
-    const { parts, translator, interruptions, producer } = this.#parts;
+  async *#decode(fetched: Fetched, cursor: ClaimCursor, draft: Draft, signal: AbortSignal): AsyncGenerator<LogBatch> {
+    const { parts, translator, interruptions, producer, vacated } = this.#parts;
     const { part, records, next } = fetched;
     translator.expect(fetched);
     const cut = (offset: number, rest?: Partial<LogBatch>) => {
@@ -77,13 +82,20 @@ export class TopicStream {
       if (draft.changes.length >= BATCH_CHANGES) yield cut(Number(record.offset));
       if (draft.changes.length === 0 || record === records[0])
         draft.oldestMs = Math.min(draft.oldestMs, Number(record.timestamp));
-      let found = translator.translate(part, record, draft.changes, draft.isFresh);
-      if (found === null) continue;
-      if (!draft.isFresh && (found.kind === 'stale' || found.kind === 'unknown_table')) {
+      const changes: Change[] = [];
+      let found = translator.translate(part, record, changes, draft.isFresh);
+      if (!draft.isFresh && (found?.kind === 'stale' || found?.kind === 'unknown_table')) {
         await parts.survey.run();
         draft.isFresh = true;
-        found = translator.translate(part, record, draft.changes, true);
+        found = translator.translate(part, record, changes, true);
       }
+      if (vacated?.mustCommitBefore(changes)) {
+        yield cut(Number(record.offset));
+        await this.#commitAll(signal);
+        vacated.committed();
+      }
+      vacated?.note(changes);
+      for (const change of changes) draft.changes.push(change);
       // What came before is applied, even if this message stops the stream.
       if (found?.kind === 'statement' || found?.kind === 'unknown_table') yield cut(Number(record.offset));
       const statement = found && interruptions.deal(part, record, found);
@@ -92,6 +104,13 @@ export class TopicStream {
     cursor.offsets.set(part, next);
     this.#count(part, draft);
     producer?.hear(records.at(-1), draft.changes.at(-1));
+  }
+
+  async #commitAll(signal: AbortSignal): Promise<void> {
+    const { parts, commit } = this.#parts;
+    await parts.progress.drained(signal);
+    await parts.retries.run(signal, () => parts.checkpoints.save());
+    await commit(signal);
   }
 
   /** A parked image has only its version to tell which partition it came from. */

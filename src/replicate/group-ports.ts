@@ -8,6 +8,7 @@ import type { Marks } from '../refresh/marks.ts';
 import type { Refresher } from '../refresh/refresher.ts';
 import type { Owing } from '../unaided/owing.ts';
 import type { Watches } from '../verify/watches.ts';
+import type { Checkpoints } from './checkpoints.ts';
 import type { Lanes } from './lanes.ts';
 import type { Progress } from './progress.ts';
 import type { QueuedWrite } from './queued-write.ts';
@@ -24,6 +25,7 @@ export interface TeamParts {
   readonly survey: Survey;
   readonly lanes: Lanes;
   readonly progress: Progress;
+  readonly checkpoints: Checkpoints;
   readonly parking: Parking;
   readonly owing: Owing | null;
   readonly cascades: Cascades;

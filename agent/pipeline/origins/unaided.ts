@@ -1,9 +1,10 @@
 import type { Catalog } from '../../../src/change/catalog.ts';
 import type { ChangeLog, Position } from '../../../src/change/change-log.ts';
 import { Fault } from '../../../src/change/fault.ts';
-import type { Finding } from '../../../src/change/finding.ts';
+import { type Finding, finding } from '../../../src/change/finding.ts';
 import { noSource } from '../../../src/change/no-source.ts';
 import { selectTables } from '../../../src/change/selection.ts';
+import type { TableSchema } from '../../../src/change/table.ts';
 import { Scope } from '../../../src/change/waiting.ts';
 import type { MysqlAddress } from '../../../src/mysql/address.ts';
 import { Pool } from '../../../src/mysql/pool.ts';
@@ -14,6 +15,7 @@ import { MysqlStatementRunner } from '../../../src/mysql/schema/mysql-statement-
 import type { UnaidedPorts } from '../../../src/replicate/ports.ts';
 import { Renames } from '../../../src/replicate/renames.ts';
 import { type Problem, problemOf } from '../../../src/replicate/status.ts';
+import { lowerCased } from '../../../src/replicate/table-fit.ts';
 import { actingKeys } from '../../../src/unaided/cascade-rules.ts';
 import { cascadeUnfollowed } from '../../../src/unaided/faults.ts';
 import { unstamped } from '../../../src/unaided/unstamped.ts';
@@ -35,6 +37,8 @@ export interface UnaidedLog {
   readonly startOver: string;
   /** What stands in the way on the log's side. The target is inspected here. */
   inspect?(targets: readonly MysqlAddress[], signal: AbortSignal): Promise<Finding[]>;
+  /** For a log in no total order: what the target's selected tables, less their ignored columns, mean for it. */
+  inspectTables?(tables: readonly TableSchema[]): Finding[];
   /** What needs a person though replication goes on. */
   notices?(): readonly Problem[];
   readonly settled?: UnaidedPorts['settled'];
@@ -70,7 +74,7 @@ export function unaidedOrigin(config: SourceConfig, log: UnaidedLog): Origin {
     watch() {},
     async inspect(targets, writes, signal) {
       const ofServers = await inspectPairs({ settings: config.settings, sources: [], targets, writes }, signal);
-      const own = await inspectUnaided(config, log.isTotallyOrdered, targets, signal);
+      const own = await inspectUnaided(config, log, targets, signal);
       return [...((await log.inspect?.(targets, signal)) ?? []), ...ofServers, ...own];
     },
     look: () => [],
@@ -106,7 +110,7 @@ function connect({ settings }: SourceConfig, given: UnaidedLog, run: Run): Origi
 /** What the config or the target's tables ask for that only a source can give. */
 async function inspectUnaided(
   { settings }: SourceConfig,
-  isTotallyOrdered: boolean,
+  { isTotallyOrdered, inspectTables }: UnaidedLog,
   targets: readonly MysqlAddress[],
   signal: AbortSignal,
 ): Promise<Finding[]> {
@@ -117,13 +121,23 @@ async function inspectUnaided(
     targets.length > 1 && tables.some(({ rules }) => rules.shardBy?.parent) && "Taking a row's shard from its parent",
   ].filter((what) => what !== false);
   const problems = asked.map((what) => ({ ...problemOf(noSource(what)), next: 'Take that out of the config.' }));
+  const warnings: Finding[] = [];
   const [first] = targets;
   if (first && (!isTotallyOrdered || targets.length > 1)) {
     using scope = new Scope(signal);
     const catalog = new Renames(settings).catalog(new MysqlCatalog(new Pool(first, 1, scope.signal)));
     // A target that cannot be described is a finding already.
     await catalog.describe().catch((error: unknown) => (error instanceof Fault ? null : Promise.reject(error)));
-    problems.push(...actingKeys(catalog.tables, selectTables(settings)).map(cascadeUnfollowed));
+    const selection = selectTables(settings);
+    problems.push(...actingKeys(catalog.tables, selection).map(cascadeUnfollowed));
+    const written = [...catalog.tables.values()].flatMap((schema) => {
+      const rules = selection.rulesFor(schema.name);
+      const ignored = lowerCased(rules?.ignoreColumns ?? []);
+      return rules
+        ? [{ ...schema, columns: schema.columns.filter(({ name }) => !ignored.includes(name.toLowerCase())) }]
+        : [];
+    });
+    warnings.push(...(inspectTables?.(written) ?? []));
   }
-  return problems.map((problem) => ({ level: 'error', ...problem, sql: null }));
+  return [...problems.map((problem) => finding('error', problem)), ...warnings];
 }

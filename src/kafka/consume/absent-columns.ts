@@ -1,4 +1,5 @@
 import type { Change, WholeChange } from '../../change/change-log.ts';
+import { keyId } from '../../change/key.ts';
 import { columnIndex, type SchemaColumn, type TableSchema, type TableShape } from '../../change/table.ts';
 import type { Row } from '../../change/value.ts';
 import { changesKey } from './row-order.ts';
@@ -12,15 +13,19 @@ interface Layout {
   readonly sent: ReadonlySet<string>;
 }
 
+type ParkedShape = (table: string, keyId: string) => TableShape | undefined;
+
 /** Tells a column that the producer never sends from one that it leaves out of some messages. */
 export class AbsentColumns {
   readonly #ignored: (table: string) => readonly string[];
+  readonly #parkedShape: ParkedShape;
   readonly #layouts = new WeakMap<TableShape, Layout>();
   readonly #sent = new Map<string, Set<string>>();
 
   /** `ignored` gives names in lower case. */
-  constructor(ignored: (table: string) => readonly string[]) {
+  constructor(ignored: (table: string) => readonly string[], parkedShape: ParkedShape) {
     this.#ignored = ignored;
+    this.#parkedShape = parkedShape;
   }
 
   lacksAny(shape: TableShape, schema: TableSchema): boolean {
@@ -35,7 +40,11 @@ export class AbsentColumns {
     const { shape, before, after, timeUs } = change;
     const { absent, indexes, sent } = this.#layoutOf(shape, schema);
     if (after === null || absent.length === 0) return change;
-    const isMissed = ({ name, optional }: SchemaColumn) => sent.has(name) || (before !== null && !optional);
+    // An earlier run, or another agent, may have parked the row with columns that this one has yet to see.
+    const parked =
+      before && this.#parkedShape(shape.name, keyId(key.map((name) => after[columnIndex(shape, name)] ?? null)));
+    const isMissed = ({ name, optional }: SchemaColumn) =>
+      sent.has(name) || (before !== null && (!optional || (parked ? columnIndex(parked, name) >= 0 : false)));
     if (!absent.some(isMissed) && !changesKey(change, key)) return change;
     const spread = (row: Row) => indexes.map((index) => row[index]);
     return { whole: false, shape: schema, before: before && spread(before), after: spread(after), timeUs };

@@ -1,5 +1,7 @@
 import picomatch from 'picomatch';
+import type { SchemaColumn, TableSchema } from '../../change/table.ts';
 import { guessedCell, guessIn, unfitCause, type Value } from '../../change/value.ts';
+import { DATED } from '../formats/debezium-cells.ts';
 import {
   DEFAULT_OR_NULL,
   DEFAULT_OR_ZERO_DATE,
@@ -19,16 +21,32 @@ export const isDoubt = (error: string): boolean => error.includes(TRUST);
 export class Doubts {
   readonly #isListed: (name: string) => boolean;
   readonly #hasZeroDates: boolean;
+  readonly #replacesNulls: boolean;
   readonly #trusted = new Map<string, boolean>();
 
   /** `trust` has globs of TABLE.COLUMN, whose likeliest readings the operator vouches for. */
-  constructor(trust: readonly string[], { zeroDates = true }: FormatOptions = {}) {
+  constructor(trust: readonly string[], { zeroDates = true, replacedNulls = true }: FormatOptions = {}) {
+    this.#replacesNulls = replacedNulls;
     this.#hasZeroDates = zeroDates;
     this.#isListed = picomatch([...trust], { dot: true, bash: true, nonegate: true, nocase: true });
   }
 
   open({ shape, doubts }: MessageChange): readonly Doubt[] {
     return doubts.length === 0 ? doubts : doubts.filter(({ column }) => !this.#trusts(shape.name, column));
+  }
+
+  /** The columns in which Debezium's defaults make everyday values doubtful. */
+  expected(tables: readonly TableSchema[]): { zeroDates: string[]; replacedNulls: string[] } {
+    const where = (test: (column: SchemaColumn) => boolean) =>
+      tables.flatMap(({ name: table, columns }) =>
+        columns
+          .filter((column) => column.nullable && !column.generated && test(column) && !this.#trusts(table, column.name))
+          .map(({ name }) => `${table}.${name}`),
+      );
+    return {
+      zeroDates: where(({ kind }) => this.#hasZeroDates && DATED.includes(kind)),
+      replacedNulls: where(({ defaultText = 'NULL' }) => this.#replacesNulls && defaultText !== 'NULL'),
+    };
   }
 
   /** Why the change names no row for sure, if so. */

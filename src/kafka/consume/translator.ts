@@ -1,7 +1,7 @@
 import type { Schemas } from '../../change/catalog.ts';
 import type { Change, SchemaChange } from '../../change/change-log.ts';
 import type { Selection } from '../../change/selection.ts';
-import { columnIndex, type TableSchema } from '../../change/table.ts';
+import { columnIndex, type TableSchema, type TableShape } from '../../change/table.ts';
 import { type Row, unfitCause } from '../../change/value.ts';
 import { type MessageDecoder, messageDecoder } from '../formats/decoder.ts';
 import type { Decoded, FormatOptions, MessageChange, MessageFormat, RowChanges } from '../formats/message.ts';
@@ -26,6 +26,8 @@ export interface TranslatorTerms {
   tables(): Schemas;
   /** The columns by which the table's rows are written. */
   keyOf(table: string): readonly string[];
+  /** With no source: the columns of a row that is parked, by its key id. */
+  parkedShape?(table: string, keyId: string): TableShape | undefined;
   /** Whether the partition's topic has others. */
   hasSiblings(part: Part): boolean;
   /** With no source and no `databases`: hears each change of database, and may throw. */
@@ -58,7 +60,10 @@ export class Translator {
   readonly #terms: TranslatorTerms;
   readonly #decoder: MessageDecoder;
   readonly #order = new RowOrder();
-  readonly #absent = new AbsentColumns((table) => this.#ignored(table));
+  readonly #absent = new AbsentColumns(
+    (table) => this.#ignored(table),
+    (table, id) => this.#terms.parkedShape?.(table, id),
+  );
   readonly #drifts = new Map<string, readonly [table: string, columns: readonly string[]]>();
   /** Of the message in hand. */
   #database: string | null = null;

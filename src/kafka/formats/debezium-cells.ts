@@ -12,7 +12,7 @@ import { DEFAULT_OR_NULL, DEFAULT_OR_ZERO_DATE, type FormatOptions } from './mes
 import type { Dialect } from './table-reader.ts';
 
 const PLACEHOLDER = '__debezium_unavailable_value';
-const DATED: readonly ColumnKind[] = ['date', 'datetime', 'timestamp'];
+export const DATED: readonly ColumnKind[] = ['date', 'datetime', 'timestamp'];
 const UNAVAILABLE = unfitCell('Debezium says that the value is unavailable.');
 /** Text of this length is too seldom hex and base64 at once for that to be chance. */
 const SURE_HEX_LENGTH = 24;

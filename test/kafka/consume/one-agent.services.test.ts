@@ -1,10 +1,12 @@
 import kafkajs from 'kafkajs';
 import { describe, expect, test } from 'vitest';
+import { Agent } from '../../support/agent.ts';
 import { uniqueName } from '../../support/kafka.ts';
 import { until } from '../../support/until.ts';
 import { range, TABLE, useRigs } from './rig.ts';
 
 const newRig = useRigs();
+const maxwell = (type, data, old?) => ({ value: JSON.stringify({ database: 'shop', table: 't', type, data, old }) });
 
 describe.concurrent('with no source', () => {
   test('a new group reads every topic from its start, and only what was committed', async () => {
@@ -142,23 +144,20 @@ describe.concurrent('with no source', () => {
 
   test('a column that only some messages have is kept by an update, and not by a delete', async () => {
     await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)' });
-    const message = (type, data, old?) => ({
-      value: JSON.stringify({ database: 'shop', table: 't', type, data, old }),
-    });
-    await rig.send(range(1, 5).map((id) => message('insert', { id, a: 1, b: 1 })));
+    await rig.send(range(1, 5).map((id) => maxwell('insert', { id, a: 1, b: 1 })));
     const agent = await rig.start({ changes: { format: 'maxwell' } });
     await agent.wait();
     await rig.send([
       // With output_nulls=false.
-      message('update', { id: 1, b: 1 }, { a: 1 }),
-      message('update', { id: 1, b: 2 }, { b: 1 }),
-      message('delete', { id: 2, a: 1, b: 1 }),
-      message('insert', { id: 2, b: 2 }),
+      maxwell('update', { id: 1, b: 1 }, { a: 1 }),
+      maxwell('update', { id: 1, b: 2 }, { b: 1 }),
+      maxwell('delete', { id: 2, a: 1, b: 1 }),
+      maxwell('insert', { id: 2, b: 2 }),
       // With binlog_row_image=MINIMAL.
-      message('update', { id: 3, a: 2 }, {}),
-      message('update', { id: 3, b: 2 }, {}),
-      message('update', { id: 40 }, { id: 4 }),
-      message('update', { id: 6, a: 2 }, {}),
+      maxwell('update', { id: 3, a: 2 }, {}),
+      maxwell('update', { id: 3, b: 2 }, {}),
+      maxwell('update', { id: 40 }, { id: 4 }),
+      maxwell('update', { id: 6, a: 2 }, {}),
     ]);
     await agent.wait();
     expect(await rig.target.rows('SELECT id, a, b FROM t ORDER BY id')).toEqual([
@@ -169,6 +168,50 @@ describe.concurrent('with no source', () => {
       [40, 1, 1],
     ]);
     expect(await agent.dlq()).toMatchObject([{ key: { id: '6' } }]);
+  });
+
+  test('a row that moved with only some of its columns keeps the rest through a crash, although its key is used again', async () => {
+    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)' });
+    await rig.send([maxwell('insert', { id: 1, a: 1, b: 1 })]);
+    const agent = await rig.start({ changes: { format: 'maxwell' } });
+    await agent.wait();
+    await rig.send([maxwell('update', { id: 2 }, { id: 1 }), maxwell('insert', { id: 1, a: 9, b: 9 })]);
+    await until('the key to be used again', () => rig.target.value('SELECT a = 9 FROM t WHERE id = 1'));
+    await agent.kill();
+    await agent.launch();
+    await agent.wait();
+    expect(await rig.target.rows('SELECT * FROM t ORDER BY id')).toEqual([
+      [1, 9, 9],
+      [2, 1, 1],
+    ]);
+    expect(await agent.dlq()).toEqual([]);
+  });
+
+  test('the first partial change after a restart keeps the other columns of its parked row', async () => {
+    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, a INT CHECK (a > 0), b INT)' });
+    await rig.send([maxwell('insert', { id: 1, a: 0, b: 7 })]);
+    const agent = await rig.start({ changes: { format: 'maxwell' } });
+    await agent.wait();
+    await agent.stop();
+    await rig.send([maxwell('update', { id: 1, a: 2 }, {})]);
+    await agent.launch();
+    await agent.wait();
+    expect(await rig.target.rows('SELECT * FROM t')).toEqual([[1, 2, 7]]);
+  });
+
+  test("check names the columns that Debezium's defaults would make doubtful, until the config settles them", async () => {
+    const columns =
+      'paid DATE, due DATE, made DATE NOT NULL, n INT DEFAULT 0, sure INT NOT NULL DEFAULT 0, plain INT, aside DATE';
+    await using rig = await newRig({ sql: `CREATE TABLE t (id INT PRIMARY KEY, ${columns})` });
+    const tables = { t: { ignore_columns: ['aside'] } };
+    await using agent = await Agent.prepare(rig.config({ tables, changes: { trust: 't.due' } }));
+    const findings = async () => (await agent.json('check')).pipelines[0].findings;
+    expect(await findings()).toMatchObject([
+      { level: 'warning', code: 'doubts_expected', message: expect.stringContaining('a NULL in t.paid will') },
+      { level: 'warning', code: 'doubts_expected', message: expect.stringContaining('the default in t.n will') },
+    ]);
+    agent.rewrite(rig.config({ tables, changes: { zero_dates: false, replaced_nulls: false } }));
+    expect(await findings()).toEqual([]);
   });
 
   test.for([{ trust: 't.day' }, { zero_dates: false }])(
