@@ -22,14 +22,17 @@ export function errorType(error: unknown): string | null {
   return cause instanceof Error && 'type' in cause && typeof cause.type === 'string' ? cause.type : null;
 }
 
-/** Any error that is not kafkajs's is passed on as it is, and so is a fault that kafkajs has wrapped. */
-export function kafkaFault(error: unknown, address: KafkaAddress): unknown {
+/**
+ * Any error that is not kafkajs's is passed on as it is, and so is a fault that kafkajs has wrapped. A broker does not
+ * say what it refuses, so `subject` does.
+ */
+export function kafkaFault(error: unknown, address: KafkaAddress, subject?: string): unknown {
   if (!(error instanceof Error) || !error.name.startsWith('KafkaJS')) return error;
   const cause = rootCause(error) as NodeJS.ErrnoException;
   if (cause instanceof Fault) return cause;
   const cluster = describeKafka(address);
   const reason = cause.message.replace(/^Connection error: /, '').replace(/\.$/, '');
-  const refused = refusal(cause, reason, cluster) ?? tlsFault(`${cause.code}`, reason, cluster);
+  const refused = refusal(cause, reason, cluster, subject) ?? tlsFault(`${cause.code}`, reason, cluster);
   if (refused) return refused;
   return new Fault({
     kind: 'transient',
@@ -40,7 +43,7 @@ export function kafkaFault(error: unknown, address: KafkaAddress): unknown {
   });
 }
 
-function refusal(cause: Error, reason: string, cluster: string): Fault | null {
+function refusal(cause: Error, reason: string, cluster: string, subject?: string): Fault | null {
   const type = errorType(cause);
   const login = (why: string, next: string) =>
     new Fault({ kind: 'fatal', code: 'login_refused', message: `${cluster} refused the login: ${why}.`, next });
@@ -55,7 +58,12 @@ function refusal(cause: Error, reason: string, cluster: string): Fault | null {
   }
   if (!type?.endsWith('AUTHORIZATION_FAILED')) return null;
   const next = 'Grant the ACLs that the docs list for Kafka, then run `tandem resume`.';
-  return new Fault({ kind: 'fatal', code: 'privilege_missing', message: `${cluster} refused: ${reason}.`, next });
+  return new Fault({
+    kind: 'fatal',
+    code: 'privilege_missing',
+    message: `${cluster} refused${subject ? ` the use of ${subject}` : ''}: ${reason}.`,
+    next,
+  });
 }
 
 function tlsFault(code: string, reason: string, cluster: string): Fault | null {

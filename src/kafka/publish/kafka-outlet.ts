@@ -49,7 +49,7 @@ export class KafkaOutlet implements Outlet {
   }
 
   describe(topic: string): Promise<TopicFacts | null> {
-    return this.#call(() => this.#topics.describe(topic));
+    return this.#call(() => this.#topics.describe(topic), `topic ${topic}`);
   }
 
   known(topic: string): TopicFacts {
@@ -112,7 +112,7 @@ export class KafkaOutlet implements Outlet {
       findCoordinator(this.#brokers, this.#options.transactionalId).catch((error: unknown) => {
         if (errorType(error) !== 'GROUP_COORDINATOR_NOT_AVAILABLE') throw error;
       });
-    await this.#call(ask);
+    await this.#call(ask, `transactional id ${this.#options.transactionalId}`);
   }
 
   async seize(): Promise<void> {
@@ -156,12 +156,12 @@ export class KafkaOutlet implements Outlet {
     });
   }
 
-  async #call<T>(work: () => Promise<T>): Promise<T> {
+  async #call<T>(work: () => Promise<T>, subject?: string): Promise<T> {
     try {
       this.#connected ??= this.#brokers.connect().then(() => this.#brokers.refreshMetadata());
       return await abortable(this.#connected.then(work), this.#signal);
     } catch (error) {
-      throw FENCED.includes(errorType(error) ?? '') ? fenced(this.#options) : kafkaFault(error, this.#address);
+      throw FENCED.includes(errorType(error) ?? '') ? fenced(this.#options) : kafkaFault(error, this.#address, subject);
     }
   }
 }
