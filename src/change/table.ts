@@ -89,6 +89,13 @@ export interface ForeignKey {
   readonly shardColumn?: string;
 }
 
+/** What lies above a table's parents in other databases. */
+export interface Upstream {
+  readonly keys: readonly ForeignKey[];
+  /** Tables on the way whose own foreign keys this user cannot see. */
+  readonly hidden: readonly string[];
+}
+
 /** A table as its server describes it now. */
 export interface TableSchema extends TableShape {
   readonly columns: readonly SchemaColumn[];
@@ -97,6 +104,7 @@ export interface TableSchema extends TableShape {
   /** The first column of each index. Absent where that is not known. */
   readonly indexedColumns?: readonly string[];
   readonly foreignKeys: readonly ForeignKey[];
+  readonly upstream?: Upstream;
   /** Whether a transaction can read it as of one moment. */
   readonly transactional: boolean;
   /** Why its rows cannot be copied faithfully, or null. */

@@ -1,4 +1,4 @@
-import type { TableEffect } from '../change/change-log.ts';
+import type { Position, TableEffect } from '../change/change-log.ts';
 import { lowerCased } from '../replicate/table-fit.ts';
 import type { ForeignKeys } from './foreign-keys.ts';
 
@@ -11,13 +11,14 @@ interface Parts {
 
 /**
  * Cascades are found and queued by name, so a statement that changes names or drops a foreign key can hide one. This
- * levels the tables that it may have reached. `wasSurveyed` says that the keys were last learnt after the statement.
+ * levels the tables that it may have reached. `isAfter` says whether a position covers the statement.
  */
 export function levelAroundForeignKeys(
   { foreignKeys, isQueued, missed }: Parts,
   effects: readonly TableEffect[],
-  wasSurveyed: boolean,
+  isAfter: (head: Position) => boolean,
 ): void {
+  const wasSurveyed = foreignKeys.learntAt !== null && isAfter(foreignKeys.learntAt);
   const level = (table: string) => {
     for (const name of [table, ...foreignKeys.descendants(table)]) missed(name);
   };
@@ -27,8 +28,13 @@ export function levelAroundForeignKeys(
       const { table, retyped, droppedConstraints } = effect;
       const isRetyped = (name: string) => retyped === 'all' || lowerCased(retyped).includes(name);
       if (isQueued && lowerCased(foreignKeys.referringColumns(table)).some(isRetyped)) level(table);
-      for (const name of droppedConstraints) if (!foreignKeys.forget(table, name) && wasSurveyed) level(table);
+      // A key of that name that was first seen after the statement may be a later one, with other rules.
+      const wasUnknown = (seen: readonly Position[]) => seen.length === 0 || seen.some(isAfter);
+      for (const name of droppedConstraints)
+        if (wasUnknown(foreignKeys.forget(table, name)) && wasSurveyed) level(table);
     }
+    // Its own keys went with it.
+    if (effect.action === 'drop' && wasSurveyed) for (const name of foreignKeys.descendants(effect.table)) missed(name);
     if (effect.action !== 'rename') continue;
     if (isQueued && foreignKeys.isChild(effect.from)) level(effect.from);
     // In a swap the keys that name the table were there under that name before.

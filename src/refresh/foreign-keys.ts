@@ -1,4 +1,5 @@
 import type { Schemas } from '../change/catalog.ts';
+import type { Position } from '../change/change-log.ts';
 import type { ForeignKey } from '../change/table.ts';
 
 const NONE: readonly ForeignKey[] = [];
@@ -8,19 +9,34 @@ const NONE: readonly ForeignKey[] = [];
  * since dropped, so one is kept until the stream passes its DROP. A stale one only costs a needless refresh.
  */
 export class ForeignKeys {
-  readonly #known = new Map<string, ForeignKey>();
+  /** Covers every statement whose outcome the keys may show. */
+  learntAt: Position | null = null;
+  /** `owner` is the table that it was described with, and `since` the `learntAt` when it was first seen. */
+  readonly #known = new Map<string, { key: ForeignKey; owner: string; since: Position }>();
   #byParent = new Map<string, ForeignKey[]>();
   #byChild = new Map<string, ForeignKey[]>();
 
   /** `lookups` are the children that take their shard from a parent, which moves them as a cascade would. */
-  learn(catalogs: readonly Schemas[], lookups: readonly ForeignKey[], isSelected: (table: string) => boolean): void {
+  learn(
+    catalogs: readonly Schemas[],
+    lookups: readonly ForeignKey[],
+    isSelected: (table: string) => boolean,
+    head: Position,
+  ): void {
+    this.learntAt = head;
+    for (const [id, { owner }] of this.#known)
+      if (!catalogs.some((schemas) => schemas.has(owner))) this.#known.delete(id);
     for (const schemas of catalogs) {
-      for (const { foreignKeys } of schemas.values())
-        for (const key of foreignKeys) this.#known.set(JSON.stringify(key), key);
+      for (const { name: owner, foreignKeys, upstream } of schemas.values()) {
+        for (const key of [...foreignKeys, ...(upstream?.keys ?? [])]) {
+          const id = JSON.stringify(key);
+          if (!this.#known.has(id)) this.#known.set(id, { key, owner, since: head });
+        }
+      }
     }
-    for (const [id, { child }] of this.#known)
-      if (!catalogs.some((schemas) => schemas.has(child))) this.#known.delete(id);
-    const acting = [...this.#known.values(), ...lookups].filter((key) => key.actsOnDelete || key.actsOnUpdate);
+    const acting = [...this.#known.values().map(({ key }) => key), ...lookups].filter(
+      (key) => key.actsOnDelete || key.actsOnUpdate,
+    );
     const byChild = Map.groupBy(acting, ({ child }) => child);
     const reaching = new Set([...byChild.keys()].filter(isSelected));
     for (const table of reaching) for (const { parent } of byChild.get(table) ?? NONE) reaching.add(parent);
@@ -29,13 +45,13 @@ export class ForeignKeys {
     this.#byChild = Map.groupBy(relevant, ({ child }) => child);
   }
 
-  /** Says whether the constraint was a known foreign key. */
-  forget(child: string, name: string): boolean {
+  /** Gives the position since which each known foreign key of that name has been known. */
+  forget(child: string, name: string): Position[] {
     const matches = [...this.#known].filter(
-      ([, key]) => key.child === child && key.name.toLowerCase() === name.toLowerCase(),
+      ([, { key }]) => key.child === child && key.name.toLowerCase() === name.toLowerCase(),
     );
     for (const [id] of matches) this.#known.delete(id);
-    return matches.length > 0;
+    return matches.map(([, { since }]) => since);
   }
 
   get isEmpty(): boolean {

@@ -56,7 +56,7 @@ export class SchemaChanges {
           isQueued: store.cascadeIds() !== null,
           missed: (table: string) => tables.missed(table),
         };
-        levelAroundForeignKeys(around, effects, this.#isWithin(position, survey.head));
+        levelAroundForeignKeys(around, effects, (head) => this.#isWithin(position, head));
         this.#rerouteChildren(effects);
         if (mirrors && change.database === 'altered') await ports.target.editor.mirrorDefaults();
         if (mirrors && effects.some(({ action }) => action !== 'truncate'))

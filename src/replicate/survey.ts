@@ -127,6 +127,7 @@ export class Survey {
       ports.unaided ? [] : [source.catalog.tables, target.catalog.tables],
       lookups,
       (name) => chosen.has(name) || this.selection.rulesFor(name) !== null,
+      head,
     );
     tables.decide(verdicts);
     if (!writes) await checkpoints.holdLease(false);

@@ -1,4 +1,4 @@
-import type { Catalog } from '../change/catalog.ts';
+import type { Catalog, Schemas } from '../change/catalog.ts';
 import type { Finding } from '../change/finding.ts';
 import { selectTables } from '../change/selection.ts';
 import type { PipelineSettings } from '../change/settings.ts';
@@ -26,6 +26,13 @@ interface Circumstances {
   /** Without one, `source` is the target's own catalog, and the log may yet bring more tables. */
   readonly hasSource?: boolean;
 }
+
+export const hiddenParents = (schemas: Schemas): Problem[] =>
+  [...new Set(schemas.values().flatMap(({ upstream }) => upstream?.hidden ?? []))].map((parent) => ({
+    code: 'parent_hidden',
+    message: `Cascades come from table ${parent}, whose own foreign keys this user cannot see. One that starts above it would be missed.`,
+    next: "Grant the source's user SELECT on that table's database.",
+  }));
 
 /** What stands in the way of copying the selected tables. Both catalogs must have been described. */
 export async function inspectTables(
@@ -83,6 +90,7 @@ export async function inspectTables(
     }
   }
 
+  for (const problem of hasSource ? hiddenParents(source.tables) : []) find('warning', problem);
   report.findings.push(...inspectRoutes(settings, shards, source, report.tables));
   for (const { pattern, rules } of hasSource ? settings.tables : []) {
     const matching = selectTables({ schema: settings.schema, tables: [{ pattern, rules }] });

@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { numbers } from '../support/pair.ts';
 import { FaultProxy } from '../support/proxy.ts';
 import { Server } from '../support/server.ts';
+import { Traffic } from '../support/traffic.ts';
 import { brief, expectLevel, killInCopy, type Site, seen, useSites } from './rig.ts';
 
 const sites = useSites();
@@ -81,7 +82,8 @@ describe.concurrent('rows that go or change with no row event are published', ()
     for (const sql of [
       'DELETE FROM p WHERE id = 1; RENAME TABLE p TO q',
       'DELETE FROM q WHERE id = 2; ALTER TABLE q RENAME COLUMN id TO uid',
-      'DELETE FROM q; ALTER TABLE c DROP FOREIGN KEY c_up; ALTER TABLE n DROP FOREIGN KEY n_up',
+      `DELETE FROM q; ALTER TABLE c DROP FOREIGN KEY c_up; ALTER TABLE n DROP FOREIGN KEY n_up;
+        ALTER TABLE c ADD CONSTRAINT c_up FOREIGN KEY (v) REFERENCES q (uid)`,
     ]) {
       await agent.stop();
       await site.db.query(sql);
@@ -89,6 +91,89 @@ describe.concurrent('rows that go or change with no row event are published', ()
       await agent.wait();
       await expectLevel(site, ['c', 'n'], sql);
     }
+  });
+
+  test('through a table that has been dropped since', async () => {
+    await using site = await sites.site(`${FAMILY}; ${child('g', 'c')}; INSERT INTO g VALUES (100, 10), (200, 20)`);
+    const agent = await site.start({ publish: PLAIN });
+    await agent.stop();
+    await site.db.query('DELETE FROM p WHERE id = 1; SET foreign_key_checks = 0; DROP TABLE c');
+    await agent.launch();
+    await agent.wait();
+    await expectLevel(site, ['g']);
+  });
+
+  test('through rows that look as they did, or that it has never seen', async () => {
+    const both = 'ON DELETE CASCADE ON UPDATE CASCADE';
+    await using site = await sites.site(`${FAMILY}; ${child('g', 'c')}; INSERT INTO g VALUES (100, 10), (200, 20);
+      CREATE TABLE o (id INT PRIMARY KEY); INSERT INTO o VALUES (1), (5); ${child('moved', 'o', both, ', w INT')};
+      CREATE TABLE m (id INT PRIMARY KEY, v INT, FOREIGN KEY (id) REFERENCES o (id) ${both}, FOREIGN KEY (v) REFERENCES p (id) ${both});
+      ${child('n', 'm', both)}; INSERT INTO moved VALUES (1, 1, 0); INSERT INTO m VALUES (5, 3)`);
+    const agent = await site.start({ publish: PLAIN });
+    for (const sql of [
+      'DELETE FROM p WHERE id = 1; INSERT INTO p VALUES (1); INSERT INTO c VALUES (10, 1)',
+      'DELETE FROM p WHERE id = 2; INSERT INTO p VALUES (2); INSERT INTO c VALUES (20, 2); UPDATE c SET v = 1 WHERE id = 20',
+      'UPDATE o SET id = 9 WHERE id = 1; UPDATE moved SET w = 1; UPDATE o SET id = 1 WHERE id = 9',
+      'UPDATE o SET id = 6 WHERE id = 5; INSERT INTO n VALUES (1, 6); DELETE FROM p WHERE id = 3',
+    ]) {
+      await site.db.query(`BEGIN; ${sql}; COMMIT`);
+      await agent.wait();
+      await expectLevel(site, ['c', 'g', 'moved', 'm', 'n'], sql);
+    }
+  });
+
+  test('and never take back a row that is being updated', async () => {
+    const rows = `INSERT INTO p VALUES (0); INSERT INTO c SELECT n, 0, 0 FROM ${numbers(20)}`;
+    await using site = await sites.site(`${P}; ${child('c', 'p', 'ON UPDATE CASCADE', ', w INT')}; ${rows}`, 1);
+    const agent = await site.start({ publish: PLAIN });
+    const statement = (random) => (random(10) > 0 ? 'UPDATE c SET w = w + 1 WHERE id < 4' : 'UPDATE p SET id = id + 1');
+    await using traffic = new Traffic(site.db, (random) => `DO SLEEP(0.001); ${statement(random)}`);
+    await traffic.advance(1000);
+    await traffic.stop();
+    await agent.wait();
+    for (const events of Map.groupBy(
+      await expectLevel(site, ['c']),
+      ({ key, source }) => source.table + key.id,
+    ).values()) {
+      const states = events.filter(({ source }) => source.table === 'c').map(({ after }) => after.w + after.v);
+      expect(states).toEqual(states.toSorted((a, b) => a - b));
+    }
+  });
+
+  test('and no others, when a key changes through two levels', async () => {
+    const both = 'ON DELETE CASCADE ON UPDATE CASCADE';
+    await using site = await sites.site(
+      `${P}; INSERT INTO p VALUES (1), (2);
+      CREATE TABLE m (id INT, n INT, PRIMARY KEY (id, n), FOREIGN KEY (id) REFERENCES p (id) ${both});
+      CREATE TABLE g (id INT, n INT, v INT, PRIMARY KEY (id, n, v), FOREIGN KEY (id, n) REFERENCES m (id, n) ${both});
+      INSERT INTO m VALUES (1, 0), (2, 0); INSERT INTO g VALUES (1, 0, 7), (2, 0, 7)`,
+      1,
+    );
+    const agent = await site.start({ publish: PLAIN });
+    await site.db.query('UPDATE p SET id = 3 WHERE id = 1');
+    await agent.wait();
+    expect(await historyOf(site, 'g')).toMatch(/^r 1 7,r 2 7,(d 1,)+c 3 7(,d 1)?$/);
+  });
+
+  test('under the same message key after a change of charset; a key that is another is shown as drift', async () => {
+    const table = (name: string) => `CREATE TABLE ${name} (id VARCHAR(9) PRIMARY KEY, v CHAR(3)) CHARSET latin1;
+      INSERT INTO ${name} VALUES ('a', 'é'), ('é', 'a'), ('ü', 'ü')`;
+    await using site = await sites.site(['t', 'remade', 'rekeyed', 'rerouted'].map(table).join(';'));
+    const agent = await site.start({ publish: { ...PLAIN, partition_by: { t: 'v' } } });
+    await site.db.query(`TRUNCATE t; INSERT INTO t VALUES ('é', 'a'); ALTER TABLE t CONVERT TO CHARACTER SET utf8mb4`);
+    await agent.wait();
+    await expectLevel(site, ['t']);
+    expect(await driftOf(agent)).toEqual([]);
+
+    await site.db.query(`DROP TABLE remade; CREATE TABLE remade (uid INT PRIMARY KEY);
+      ALTER TABLE rekeyed DROP PRIMARY KEY, ADD PRIMARY KEY (v)`);
+    await agent.wait();
+    await site.db.query('TRUNCATE rekeyed');
+    agent.rewrite(site.config({ publish: { ...PLAIN, partition_by: { t: 'v', rerouted: 'v' } } }));
+    await agent.client.reload();
+    await agent.wait();
+    const drifting = (await agent.status()).tables.filter(({ drift }) => drift.length > 0);
+    expect(drifting.map(({ name }) => name)).toEqual(['rekeyed', 'remade', 'rerouted']);
   });
 
   test('by a standby, which takes over in the middle of a large cascade', async () => {
@@ -175,7 +260,7 @@ describe.concurrent('rows that go or change with no row event are published', ()
     await site.db.query('DELETE FROM p WHERE id = 1');
     await agent.wait();
     expect(await historyOf(site, 'c')).toBe('r 10 1,r 20 2,r 30 3,d 10');
-    expect(await driftOf(agent)).toEqual([]);
+    expect(await driftOf(agent)).toEqual([expect.stringContaining('before the ledger began')]);
   });
 
   test('after its index is damaged; and a lost ledger stops it', async () => {

@@ -47,6 +47,39 @@ test('a cascade from another database is followed', async () => {
   await link.expectEqual();
 });
 
+test("a cascade through another database's tables is followed, or check says what it cannot see", async () => {
+  using other = await servers.source.database();
+  await other.query(`CREATE TABLE top (id INT PRIMARY KEY); INSERT INTO top VALUES (1),(2);
+    CREATE TABLE p (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES top (id) ${BOTH}); INSERT INTO p VALUES (1),(2)`);
+  await using link =
+    await servers.link(`CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES ${other.name}.p (id) ${BOTH});
+    INSERT INTO c VALUES (1,1),(2,2)`);
+  const user = other.name;
+  await other.query(`CREATE USER ${user}; GRANT RELOAD, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO ${user};
+    GRANT SELECT ON ${link.source.name}.* TO ${user}`);
+  const source = link.source.url.replace('root', user);
+  await link.start({ source });
+  const codes = async () => (await link.agent.json('check')).pipelines[0].findings.map(({ code }) => code);
+  expect(await codes()).toContain('parent_hidden');
+  await link.whileStopped(() => other.query(`GRANT SELECT ON ${other.name}.* TO ${user}`));
+  expect(await codes()).not.toContain('parent_hidden');
+  await other.query('DELETE FROM top WHERE id = 1');
+  await link.expectEqual();
+});
+
+test('a cascade is followed though a foreign key of the same name has other rules by now', async () => {
+  const key = (rules: string) => `ALTER TABLE c ADD CONSTRAINT up FOREIGN KEY (p) REFERENCES p (id) ${rules}`;
+  const drop = 'ALTER TABLE c DROP FOREIGN KEY up';
+  await using link =
+    await servers.link(`CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (id INT PRIMARY KEY, p INT);
+    INSERT INTO p VALUES (1),(2); INSERT INTO c VALUES (1,1),(2,2); ${key('')}`);
+  await link.start();
+  await link.whileStopped(() =>
+    link.source.query(`${drop}; ${key(BOTH)}; DELETE FROM p WHERE id = 1; ${drop}; ${key('')}`),
+  );
+  await link.expectEqual();
+});
+
 test('a cascade is followed though its foreign key came and went while the agent was stopped', async () => {
   await using link =
     await servers.link(`CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (id INT PRIMARY KEY, p INT);

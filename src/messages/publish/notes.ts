@@ -54,12 +54,13 @@ export const tableNote = z.object({
   ledger: z
     .object({
       layout: z.string(),
+      keyLayout: z.string(),
       /** Whether a cascade can reach its rows. */
       linked: z.boolean(),
       /** Whether every row has a record in this layout. */
       filled: z.boolean(),
       /** Whether consumers may hold rows that have no record at all. */
-      lacking: z.boolean(),
+      incomplete: z.boolean(),
     })
     .nullable()
     .default(null),

@@ -6,7 +6,7 @@ import type { Composer, Kit } from './kit.ts';
 /** The working copies of gh-ost and pt-online-schema-change, which hold the same rows. */
 const SAME_ROWS = /^_+.+_(gho|new)$/;
 const UNLOGGED = 'Rows may have been removed with no row event, and those deletes are not published.';
-const REKEYED = 'Its key has changed, and the messages under the old keys are not deleted.';
+export const REKEYED = 'Its key has changed, and the messages under the old keys are not deleted.';
 
 const kindOfType = (type: string) =>
   type
@@ -18,7 +18,7 @@ type Parts = Pick<Kit, 'source' | 'tables' | 'settings' | 'selection' | 'ledger'
 
 /** For when rows may have gone with no row event. `flaw` tells of those that the ledger cannot name. */
 export function loseRows({ ledger, tables }: Pick<Kit, 'ledger' | 'tables'>, table: string, flaw: string): void {
-  if (tables.notes.get(table)?.ledger?.lacking !== false) tables.flag(table, flaw);
+  if (tables.notes.get(table)?.ledger?.incomplete !== false) tables.flag(table, flaw);
   ledger?.upkeep.prune(table);
 }
 
@@ -99,7 +99,7 @@ export class TableChanges {
     else if (effect.action === 'truncate' || (effect.action === 'create' && dropped)) {
       // Every row that it has from here on comes through the log.
       this.#composer.truncate?.(table, position);
-      tables.update(table, { ...this.#layoutOf(table), dropped: false, copy: null, flaws: [] });
+      tables.update(table, { ...this.#layoutOf(table), dropped: false, copy: null, ...(!ledger && { flaws: [] }) });
       ledger?.upkeep.emptied(table);
       // Most consumers pass over a truncation, and compaction does.
       ledger?.upkeep.prune(table);

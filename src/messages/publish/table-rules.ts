@@ -4,6 +4,7 @@ import { selectTables } from '../../change/selection.ts';
 import type { PipelineSettings, TableRules } from '../../change/settings.ts';
 import { columnIndex, findColumn, type KeyedShape, type TableSchema, type TableShape } from '../../change/table.ts';
 import type { Problem } from '../../replicate/status.ts';
+import { hiddenParents } from '../../replicate/table-findings.ts';
 import { chooseKey, lowerCased } from '../../replicate/table-fit.ts';
 
 /** One column for every table that has it, or one for each named table. */
@@ -68,6 +69,7 @@ export function inspectPublished(settings: PipelineSettings, by: PartitionBy, ke
       });
     }
   }
+  for (const problem of keepsLedger ? hiddenParents(schemas) : []) find('warning', problem);
   const isUnused = typeof by === 'string' && selected.length > 0 && !selected.some((schema) => findColumn(schema, by));
   if (isUnused) {
     const message = `No table has a column ${by} to be partitioned by.`;

@@ -1,4 +1,5 @@
 import { LEASE_TABLE } from '../../change/selection.ts';
+import type { Upstream } from '../../change/table.ts';
 import { type Bytes, type Row, utf8Text } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
 import { printedTokens } from '../ddl/tokens.ts';
@@ -6,6 +7,7 @@ import { hasErrno, ServerFault } from '../errors.ts';
 import { quoteBytes, quoteName, quoteText } from '../sql.ts';
 import { hexLiteral, hidesLabels, probeLabels, TABLE_CHANGED } from './labels.ts';
 import { foreignKeyRule, isForeignKey, NO_SUCH_TABLE, parseDefinition, readConstraint } from './table-definition.ts';
+import { readUpstream, ruleActs } from './upstream-keys.ts';
 
 /** What the server said of one table, unparsed. Each row starts with the table's name. */
 export interface TableFacts {
@@ -23,6 +25,8 @@ export interface TableFacts {
   readonly foreignRules: Row[];
   /** Column, then its true labels. Only for columns whose printed type hides them. */
   readonly labels: Row[];
+  /** Only where a cascade comes from another database. */
+  upstream?: Upstream;
 }
 
 /** By the table's name, in UTF-8. */
@@ -76,7 +80,7 @@ export async function readDetails(connection: Connection, tables: FactsByTable):
   // By bytes: MariaDB would fold a list of 't' and 'T' into one name.
   const names = [...tables.keys()].map(hexLiteral);
   const named = names.length > MOST_NAMES_IN_A_FILTER ? '' : `AND CAST(TABLE_NAME AS BINARY) IN (${names})`;
-  const collect = async (field: Exclude<keyof TableFacts, 'table'>, sql: Bytes) => {
+  const collect = async (field: Exclude<keyof TableFacts, 'table' | 'upstream'>, sql: Bytes) => {
     for (const row of await completeRows(connection, `${sql} ${named}`)) tables.get(row[0] ?? '')?.[field].push(row);
   };
   await collect(
@@ -105,6 +109,7 @@ export async function readDetails(connection: Connection, tables: FactsByTable):
       FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = ${database}`,
     );
   }
+  const upstreams = new Map<string, Upstream>();
   for (const [name, facts] of tables) {
     facts.columns.sort(byPosition);
     for (const part of facts.uniqueParts.splice(0)) facts[part[5] === '0' ? 'uniqueParts' : 'plainParts'].push(part);
@@ -112,7 +117,18 @@ export async function readDetails(connection: Connection, tables: FactsByTable):
       parts.sort((a, b) => byCell(a, b, 2) || byPosition(a, b));
     facts.foreignRules.sort((a, b) => byCell(a, b, 1));
     await readHiddenLabels(connection, name, facts);
+    const parents = foreignParents(facts);
+    if (parents.length === 0) continue;
+    facts.upstream = upstreams.get(`${parents}`) ?? (await readUpstream(connection, parents));
+    upstreams.set(`${parents}`, facts.upstream);
   }
+}
+
+function foreignParents({ foreignParts, foreignRules }: TableFacts) {
+  return foreignParts.flatMap(([, , constraint, , database, table]) => {
+    const [, , onDelete, onUpdate] = foreignRules.find((rules) => rules[1] === constraint) ?? [];
+    return database && table && (ruleActs(onDelete) || ruleActs(onUpdate)) ? [[database, table] as const] : [];
+  });
 }
 
 const byPosition = (a: Row, b: Row): number => Number(a[1]) - Number(b[1]);

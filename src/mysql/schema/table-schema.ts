@@ -5,6 +5,7 @@ import { BORROWING_ENGINES } from '../ddl/hazards.ts';
 import { spellUtf8mb3 } from './collations.ts';
 import { convertLabels, hidesLabels } from './labels.ts';
 import type { TableFacts } from './table-facts.ts';
+import { ruleActs } from './upstream-keys.ts';
 
 const TYPES_BY_KIND: Record<ColumnKind, string> = {
   integer: 'tinyint smallint mediumint int bigint',
@@ -82,8 +83,6 @@ function toUniqueKeys(facts: TableFacts): UniqueKey[] {
 }
 
 function toForeignKeys(facts: TableFacts): ForeignKey[] {
-  // A rule that the server hides is taken to act: that costs a few reads, where the other guess would lose rows.
-  const acts = (rule: Value | undefined) => rule !== 'RESTRICT' && rule !== 'NO ACTION';
   return groupByName(facts.foreignParts).map(([name, parts]) => {
     const [child, , , , database, parent] = parts[0] ?? [];
     const [, , onDelete, onUpdate] = facts.foreignRules.find((rules) => rules[1] === name) ?? [];
@@ -93,8 +92,8 @@ function toForeignKeys(facts: TableFacts): ForeignKey[] {
       columns: parts.map((part) => text(part[3])),
       parent: database ? `${text(database)}.${text(parent)}` : text(parent),
       parentColumns: parts.map((part) => text(part[6])),
-      actsOnDelete: acts(onDelete),
-      actsOnUpdate: acts(onUpdate),
+      actsOnDelete: ruleActs(onDelete),
+      actsOnUpdate: ruleActs(onUpdate),
       ...(onDelete === 'SET NULL' && { nullsOnDelete: true as const }),
       ...(onUpdate === 'SET NULL' && { nullsOnUpdate: true as const }),
     };
@@ -139,6 +138,7 @@ export async function toTableSchema(connection: Connection, facts: TableFacts): 
       position === '1' && column ? text(column) : [],
     ),
     foreignKeys: toForeignKeys(facts),
+    ...(facts.upstream && { upstream: facts.upstream }),
     transactional: SNAPSHOT_ENGINES.test(facts.table[2] ?? ''),
     unsupported: whyUnsupported(facts),
   };

@@ -1,20 +1,23 @@
 import type { Change } from '../../../change/change-log.ts';
 import type { Cells } from '../../../change/envelope.ts';
-import { columnIndex, type ForeignKey, findColumn, pick, type TableShape } from '../../../change/table.ts';
+import { type Column, columnIndex, type ForeignKey, findColumn, pick, type TableShape } from '../../../change/table.ts';
 import type { Row } from '../../../change/value.ts';
 import { chunks } from '../../../change/waiting.ts';
 import { lowerCased } from '../../../replicate/table-fit.ts';
 import type { Kit } from '../kit.ts';
 import { ANY_VALUE, columnsTag, comparesPlainly, valuesTag } from './links.ts';
 import type { LedgerRecord } from './records.ts';
-import { MOST_TAGS, type Origin, queueSuspects, type SuspectsBody } from './suspects.ts';
-import { rekeys, type Upkeep } from './upkeep.ts';
+import { type Arrivals, MOST_TAGS, type Origin, queueSuspects, type SuspectsBody } from './suspects.ts';
+import type { Upkeep } from './upkeep.ts';
 
 type CascadeParts = Pick<Kit, 'journal' | 'store' | 'source' | 'tables' | 'runtime'> & { readonly upkeep: Upkeep };
 
+/** The referred values of a parent that was updated. */
+type Move = readonly [old: Cells, now: Row];
+
 /** The servers refuse a cascade deeper than this. */
-export const MOST_LEVELS = 15;
-const TUPLES_AT_ONCE = 200;
+export const MOST_DEPTH = 15;
+const MOVES_AT_ONCE = 200;
 
 /**
  * Names the rows that a cascade may have changed. Too many cost only reads, since the source has the last word.
@@ -39,20 +42,16 @@ export class Cascades {
       for (const key of keys.from(shape.name)) this.#follow(key, shape, some);
   }
 
-  /** `levels` is how far below these rows to look. */
-  noteRecords(table: string, records: readonly LedgerRecord[], levels: number, origin: Origin | null): void {
+  /** `depth` is how many tables below these rows to look. */
+  suspectBelow(table: string, records: readonly LedgerRecord[], depth: number, origin: Origin | null): void {
     const downs = records.flatMap(({ down }) => down);
-    for (const key of downs.length > 0 && levels > 0 ? this.#parts.upkeep.keys.from(table) : []) {
+    for (const key of downs.length > 0 && depth > 0 ? this.#parts.upkeep.keys.from(table) : []) {
       const tag = columnsTag(key.parentColumns);
       const values = downs.filter((down) => down.startsWith(tag)).map((down) => down.slice(tag.length));
-      this.#suspect(key, values, { levels: removes(key) ? levels - 1 : 0 }, false, origin);
+      if (values.length === 0) continue;
+      this.#parts.upkeep.beforeCascade(key, false);
+      this.#suspect(key, values, { depth: removes(key) ? depth - 1 : 0 }, origin);
     }
-  }
-
-  /** For rows of this table that a cascade may have passed through unseen. */
-  levelBelow(table: string, isUpdate: boolean): void {
-    const { upkeep } = this.#parts;
-    upkeep.level(upkeep.keys.descendants(table), isUpdate && upkeep.keys.from(table).some((key) => key.actsOnUpdate));
   }
 
   #follow(key: ForeignKey, shape: TableShape, changes: readonly Change[]): void {
@@ -61,73 +60,78 @@ export class Cascades {
     if (!fits(key)) {
       // It was learnt after its columns were renamed, or before.
       const isSame = (other: ForeignKey) => other.child === key.child && other.name === key.name && fits(other);
-      if (!upkeep.keys.from(shape.name).some(isSame)) this.#lose(key, true);
+      if (!upkeep.keys.from(shape.name).some(isSame)) upkeep.loseTrack(key.child);
       return;
     }
     const indexes = key.parentColumns.map((name) => columnIndex(shape, name));
     const deleted: Cells[] = [];
-    const updated: (readonly [old: Cells, now: Cells])[] = [];
+    const moves: Move[] = [];
     for (const { before, after } of changes) {
       const old = pick(before ?? [], indexes);
       const now = after && pick(after, indexes).map((cell, at) => (cell === undefined ? old[at] : cell));
       if (!now && key.actsOnDelete) deleted.push(old);
-      if (now && key.actsOnUpdate && now.some((cell, at) => cell !== old[at])) updated.push([old, now]);
+      if (!now || !key.actsOnUpdate || now.every((cell, at) => cell === old[at])) continue;
+      if (now.includes(undefined)) upkeep.loseTrack(key.child);
+      else moves.push([old, now as Row]);
     }
-    if ([...deleted, ...updated.map(([old]) => old)].some((tuple) => tuple.includes(undefined))) {
-      this.#lose(key, updated.length > 0);
-      return;
-    }
+    if (deleted.length === 0 && moves.length === 0) return;
 
+    upkeep.beforeCascade(key, moves.length > 0);
     const columns = pick(shape.columns, indexes);
-    const tagsOf = (tuples: readonly Cells[]) => tuples.flatMap((tuple) => valuesTag(columns, tuple as Row) ?? []);
-    this.#suspect(key, tagsOf(deleted), { levels: removes(key) ? MOST_LEVELS : 0 }, false, null);
-    const child = upkeep.published(key.child);
-    const isRekeyed = child !== null && rekeys(child, key);
-    const blinds = isRekeyed ? upkeep.keys.from(key.child).length > 0 : this.#passesOn(key);
+    const tagsOf = (tuples: readonly Cells[]) =>
+      tuples.flatMap((tuple) => (tuple.includes(undefined) ? ANY_VALUE : (valuesTag(columns, tuple as Row) ?? [])));
+    this.#suspect(key, tagsOf(deleted), { depth: removes(key) ? MOST_DEPTH : 0 }, null);
     const named = columns.map((column, at) => ({ ...column, name: key.columns[at] as string }));
-    for (const some of chunks(updated, TUPLES_AT_ONCE)) {
-      const arrivals = isRekeyed ? { columns: named, tuples: some.map(([, now]) => now as Row) } : undefined;
-      this.#suspect(key, tagsOf(some.map(([old]) => old)), { levels: 0, blinds, arrivals }, true, null);
+    for (const some of chunks(moves, MOVES_AT_ONCE)) {
+      const arrivals = key.nullsOnUpdate ? [] : this.#arrivalsIn(key.child, named, some, []);
+      const prunesBelow = arrivals.length > 0 || this.#onward(key.child, named).length > 0;
+      this.#suspect(key, tagsOf(some.map(([old]) => old)), { prunesBelow, arrivals }, null);
     }
   }
 
-  #suspect(
-    key: ForeignKey,
-    values: string[],
-    body: Omit<SuspectsBody, 'tags'>,
-    isUpdate: boolean,
-    origin: Origin | null,
-  ) {
-    const { upkeep, source, tables, runtime } = this.#parts;
+  /** Where these moves give rows other keys, in this table and below. `columns` are the table's own. */
+  #arrivalsIn(table: string, columns: readonly Column[], all: readonly Move[], above: readonly string[]): Arrivals[] {
+    const moves = all.filter(([old, now]) => now.some((cell, at) => cell !== old[at]));
+    if (moves.length === 0 || above.includes(table)) return [];
+    const shape = this.#parts.upkeep.published(table);
+    const isRekeyed = shape && columns.some(({ name }) => shape.key.includes(columnIndex(shape, name)));
+    const below = this.#onward(table, columns).flatMap(({ key, indexes, named }) => {
+      const narrowed = moves.map(([old, now]): Move => [pick(old, indexes), pick(now, indexes)]);
+      return key.nullsOnUpdate ? [] : this.#arrivalsIn(key.child, named, narrowed, [...above, table]);
+    });
+    return isRekeyed ? [{ table, columns, tuples: moves.map(([, now]) => now) }, ...below] : below;
+  }
+
+  /** The foreign keys that pass on an update of these columns, with the places and names of those that they take. */
+  #onward(table: string, columns: readonly Column[]) {
+    return this.#parts.upkeep.keys.from(table).flatMap((key) => {
+      const referred = lowerCased(key.parentColumns);
+      const names = columns.map(({ name }) => key.columns[referred.indexOf(name.toLowerCase())]);
+      const indexes = [...names.keys()].filter((at) => names[at] !== undefined);
+      const named = indexes.map((at) => ({ ...(columns[at] as Column), name: names[at] as string }));
+      return key.actsOnUpdate && indexes.length > 0 ? [{ key, indexes, named }] : [];
+    });
+  }
+
+  #suspect(key: ForeignKey, values: readonly string[], body: SuspectsBody, origin: Origin | null): void {
+    const { upkeep, source, runtime } = this.#parts;
     if (values.length === 0) return;
     const schema = upkeep.published(key.child) && source.catalog.tables.get(key.child);
     const isComparable = key.columns.every((name) => {
       const column = schema && findColumn(schema, name);
       return !column || comparesPlainly(column);
     });
-    if (!schema || !isComparable || values.includes(ANY_VALUE)) return this.#lose(key, isUpdate);
-    upkeep.beforeCascade(key, isUpdate);
-    const tag = columnsTag(key.columns);
-    for (const some of chunks([...new Set(values)], MOST_TAGS)) {
-      const tags = [ANY_VALUE, ...some].map((value) => tag + value);
+    const queue = (tags: string[]) =>
       queueSuspects(this.#parts, key.child, { ...body, tags }, origin ?? { timeMs: Math.round(runtime.nowMs()) });
+    if (schema && isComparable && !values.includes(ANY_VALUE)) {
+      const tag = columnsTag(key.columns);
+      for (const some of chunks([...new Set(values)], MOST_TAGS))
+        queue([ANY_VALUE, ...some].map((value) => tag + value));
+      return;
     }
-    tables.changed.notify();
-  }
-
-  #lose(key: ForeignKey, isUpdate: boolean): void {
-    const { upkeep } = this.#parts;
-    upkeep.beforeCascade(key, isUpdate);
-    upkeep.level([key.child], isUpdate);
-    this.levelBelow(key.child, isUpdate);
-  }
-
-  /** Whether the columns that it changes are themselves referred to. */
-  #passesOn({ child, columns }: ForeignKey): boolean {
-    const changed = lowerCased(columns);
-    return this.#parts.upkeep.keys
-      .from(child)
-      .some((key) => key.actsOnUpdate && lowerCased(key.parentColumns).some((name) => changed.includes(name)));
+    upkeep.prune(key.child);
+    upkeep.pruneBelow(key.child);
+    if (body.arrivals?.length) queue([]);
   }
 }
 

@@ -7,19 +7,32 @@ import { abortable } from '../../../change/waiting.ts';
 import type { Kit } from '../kit.ts';
 import type { Marks } from '../marks.ts';
 import { cellsOf, type RowSender } from '../row-sender.ts';
-import { MOST_LEVELS } from './cascades.ts';
+import { REKEYED } from '../table-changes.ts';
+import { MOST_DEPTH } from './cascades.ts';
 import type { Ledger, Watch } from './ledger.ts';
-import { type LedgerRecord, parseRecord } from './records.ts';
+import { type LedgerRecord, parseRecord, type RecordLayout } from './records.ts';
 import type { Origin } from './suspects.ts';
 
 /** One row to look at. */
-export interface Doubt {
+interface Candidate {
   readonly key: Key;
   /** None for a row that a cascade has brought under this key, which is published whatever it holds. */
   readonly records: readonly LedgerRecord[];
 }
 
+/** One check of some rows, under one definition of their table. */
+interface Pass {
+  readonly shape: KeyedShape;
+  readonly layout: RecordLayout;
+  /** Null in a prune. */
+  readonly origin: Origin | null;
+  readonly watch: Watch;
+}
+
 const MOST_READ_ROWS = 500;
+
+const byKey = (shape: KeyedShape, rows: readonly Row[]) => new Map(rows.map((row) => [keyId(keyOf(shape, row)), row]));
+const keysOf = (candidates: readonly Candidate[]) => candidates.map(({ key }) => key);
 
 /**
  * Compares records with the source, and publishes the difference. It acts on a read only once the stream has passed it,
@@ -39,117 +52,137 @@ export class Checker {
     this.#marks = marks;
   }
 
-  /** `origin` is null in a prune, which may also meet records of an earlier layout whose rows have not changed. */
-  async check(table: string, doubts: readonly Doubt[], origin: Origin | null, signal: AbortSignal): Promise<void> {
-    for (let left = doubts; left.length > 0; ) {
-      const shape = this.#ledger.upkeep.published(table);
-      if (!shape) return;
-      left = await this.#attempt(shape, left, origin, signal);
+  async checkRecords(table: string, records: readonly LedgerRecord[], origin: Origin | null, signal: AbortSignal) {
+    const { upkeep } = this.#ledger;
+    for (let shape = upkeep.published(table); shape; shape = upkeep.published(table)) {
+      const layout = upkeep.layoutOf(shape);
+      const candidates = new Map<string, { key: Key; records: LedgerRecord[] }>();
+      const foreign: LedgerRecord[] = [];
+      for (const record of records) {
+        const key = layout.keyIn(record);
+        if (!key) foreign.push(record);
+        else if (!candidates.get(keyId(key))?.records.push(record))
+          candidates.set(keyId(key), { key, records: [record] });
+      }
+      if (!(await this.#check(shape, [...candidates.values()], origin, signal))) continue;
+      if (foreign.length > 0) await this.#kit.journal.turn(() => this.#abandon(table, foreign, origin));
+      return;
     }
   }
 
-  /** Gives those that are still open. */
-  async #attempt(shape: KeyedShape, doubts: readonly Doubt[], origin: Origin | null, signal: AbortSignal) {
+  /** False if the table has changed meanwhile, so that these keys may mean nothing. */
+  publishRows(shape: KeyedShape, keys: readonly Key[], origin: Origin, signal: AbortSignal): Promise<boolean> {
+    const candidates = keys.map((key) => ({ key, records: [] }));
+    return this.#check(shape, candidates, origin, signal);
+  }
+
+  /** Their message keys are not the table's any more. A consumer could take a delete of one for a live row's. */
+  #abandon(table: string, records: readonly LedgerRecord[], origin: Origin | null): void {
+    this.#kit.tables.flag(table, REKEYED);
+    this.#remove(table, records, origin);
+  }
+
+  #remove(table: string, records: readonly LedgerRecord[], origin: Origin | null): void {
+    for (const { name } of records) this.#kit.journal.record(name, false);
+    this.#ledger.cascades.suspectBelow(table, records, MOST_DEPTH, origin);
+  }
+
+  async #check(shape: KeyedShape, all: readonly Candidate[], origin: Origin | null, signal: AbortSignal) {
+    const layout = this.#ledger.upkeep.layoutOf(shape);
+    let open: readonly Candidate[] | null = all;
+    do {
+      using watch = this.#ledger.watch(shape.name, keysOf(open));
+      open = await this.#pass({ shape, layout, origin, watch }, open, signal);
+    } while (open && open.length > 0);
+    return open !== null;
+  }
+
+  /** Gives those that are still open, or null if the table has changed. */
+  async #pass(pass: Pass, candidates: readonly Candidate[], signal: AbortSignal): Promise<Candidate[] | null> {
     const { source, tables, journal, progress, visibility } = this.#kit;
     const { upkeep } = this.#ledger;
-    const { keyLayout, narrow } = upkeep.layoutOf(shape);
-    const isReadable = ({ key, records }: Doubt) =>
-      key.length === shape.key.length && records.every((record) => record.keyLayout === keyLayout);
-    const keysOf = (some: readonly Doubt[]) => some.filter(isReadable).map(({ key }) => key);
-    const byKey = (read: KeyedShape, rows: Row[]) => new Map(rows.map((row) => [keyId(keyOf(read, row)), row]));
+    const { shape, layout, watch } = pass;
     const copy = tables.copies.get(shape.name);
-    using watch = this.#ledger.watch(shape.name, keysOf(doubts));
+    const hasChanged = () =>
+      watch.isStale ||
+      (tables.copies.get(shape.name) ?? copy) !== copy ||
+      upkeep.published(shape.name) !== shape ||
+      upkeep.layoutOf(shape).id !== layout.id;
     await visibility.wait(signal);
-    const brief = byKey(narrow, await abortable(source.rows.read(narrow, keysOf(doubts)), signal));
-    const [settled, gone, changed]: [Doubt[], Doubt[], Doubt[]] = [[], [], []];
-    for (const doubt of doubts) {
-      const row = isReadable(doubt) ? brief.get(keyId(doubt.key)) : undefined;
-      const name = row && upkeep.layoutOf(narrow).nameOf(row);
-      const agrees = doubt.records.length > 0 && doubt.records.every((record) => record.name === name);
-      (agrees ? settled : row ? changed : gone).push(doubt);
-    }
-
-    let due = gone;
+    const brief = byKey(layout.narrow, await abortable(source.rows.read(layout.narrow, keysOf(candidates)), signal));
+    let due = candidates.filter(({ key }) => !brief.has(keyId(key)));
+    const differing = candidates.filter(({ key, records }) => {
+      const row = brief.get(keyId(key));
+      const name = row && upkeep.layoutOf(layout.narrow).nameOf(row);
+      return row && (records.length === 0 || records.some((record) => record.name !== name));
+    });
     do {
-      const some = changed.splice(0, this.#size.rowsFor(shape));
+      const some = differing.splice(0, this.#size.rowsFor(shape));
       const rows = some.length > 0 ? await abortable(source.rows.read(shape, keysOf(some)), signal) : [];
       if (rows.length > 0) this.#size.learn(shape, rows);
-      due = [...due, ...some];
       await progress.reached(await abortable(source.log.head(), signal), signal);
       await journal.room(signal);
-      const marked = await journal.turn(() => {
-        const isRecopied = (tables.copies.get(shape.name) ?? copy) !== copy;
-        if (watch.isStale || isRecopied || upkeep.published(shape.name) !== shape) return null;
-        return this.#publish(shape, due, byKey(shape, rows), watch, origin);
-      });
-      if (marked === null) return [...settled, ...due, ...changed];
-      if (marked.length > 0) return [...marked, ...changed];
+      const marked = await journal.turn(() => (hasChanged() ? null : this.#settle(pass, [...due, ...some], rows)));
+      if (marked === null || marked.length > 0) return marked && [...marked, ...differing];
       due = [];
-    } while (changed.length > 0);
+    } while (differing.length > 0);
     return [];
   }
 
   /** Gives back the rows that have been published ahead of the stream. */
-  #publish(shape: KeyedShape, doubts: readonly Doubt[], rows: Map<string, Row>, watch: Watch, origin: Origin | null) {
-    const { journal, bookmark, runtime, touches, tally } = this.#kit;
-    const layout = this.#ledger.upkeep.layoutOf(shape);
+  #settle(pass: Pass, candidates: readonly Candidate[], read: readonly Row[]): Candidate[] {
+    const { journal, touches, tally } = this.#kit;
+    const { shape, layout, origin, watch } = pass;
+    const rows = byKey(shape, read);
+    const marked: Candidate[] = [];
+    const removed: LedgerRecord[] = [];
+    const published: Key[] = [];
+    for (const candidate of candidates) {
+      const { key, records } = candidate;
+      if (this.#marks.find(shape.name, key)) {
+        marked.push(candidate);
+        continue;
+      }
+      const streamed = watch.news.get(keyId(key));
+      const row = streamed === undefined ? (rows.get(keyId(key)) ?? null) : null;
+      const name = row ? layout.nameOf(row) : (streamed ?? null);
+      const outdated = records.filter((record) => record.name !== name);
+      // With no partition column a row has one message key, which the stream has then dealt with.
+      const isStreamed = streamed !== undefined && !layout.isRouted;
+      if (!isStreamed && this.#send(pass, candidate, outdated, name === null ? null : parseRecord(name), row))
+        published.push(key);
+      if (row && name) journal.record(name, true);
+      removed.push(...outdated);
+    }
+    this.#remove(shape.name, removed, origin);
+    touches.noteKeys(shape.name, published);
+    tally.changes += published.length;
+    return marked;
+  }
+
+  /** `now` is the row's present record, and `row` is null if the stream has sent it. Says whether its state went out. */
+  #send(pass: Pass, { key, records }: Candidate, outdated: LedgerRecord[], now: LedgerRecord | null, row: Row | null) {
+    const { shape, layout, origin } = pass;
+    const { runtime, bookmark } = this.#kit;
     const provenance: Provenance = {
       timeUs: runtime.nowMs() * 1000,
       from: 'log',
       position: bookmark.position,
       index: 0,
     };
-    const marked: Doubt[] = [];
-    const removed: LedgerRecord[] = [];
-    const published: Key[] = [];
-    for (const doubt of doubts) {
-      const { key, records } = doubt;
-      if (this.#marks.find(shape.name, key)) {
-        marked.push(doubt);
-        continue;
-      }
-      const news = watch.news.get(keyId(key));
-      const row = news === undefined ? (rows.get(keyId(key)) ?? null) : null;
-      const name = row ? layout.nameOf(row) : (news ?? null);
-      const now = name === null ? null : parseRecord(name);
-      const outdated = records.filter((record) => record.name !== name);
-      // The old key cannot be spelt any more. The table's drift says so.
-      const known = outdated.filter((record) => record.keyLayout === layout.keyLayout);
-      const routeOf = ({ route }: LedgerRecord) => (route?.[0] === layout.routeLayout ? route?.[1] : undefined);
-      const ended = new Set(known.map(routeOf));
-      // The stream has ended the one message key that such a row has.
-      if (now || (news === null && !layout.routeLayout)) ended.delete(undefined);
-      if (now) ended.delete(routeOf(now));
-      const twin = row ?? (now && cellsOf(shape, key, routeOf(now)));
-      for (const route of ended)
-        this.#sender.send(shape, {
-          action: 'delete',
-          before: cellsOf(shape, key, route),
-          after: null,
-          twin,
-          provenance,
-        });
+    const ended = new Set(outdated.map((record) => layout.routeIn(record)));
+    if (now) ended.delete(layout.routeIn(now));
+    const twin = now && cellsOf(shape, key, layout.routeIn(now));
+    for (const route of ended)
+      this.#sender.send(shape, { action: 'delete', before: cellsOf(shape, key, route), after: null, twin, provenance });
+    if (!row) return now === null;
 
-      const hasChanged = (record: LedgerRecord) =>
-        record.print?.[1] !== now?.print?.[1] && (origin !== null || record.print?.[0] === layout.linkLayout);
-      const isDue = row !== null && (records.length === 0 || ended.size > 0 || known.some(hasChanged));
-      const action = records.length === 0 || ended.size > 0 ? 'insert' : 'update';
-      if (isDue) this.#sender.send(shape, { action, before: null, after: row, twin: null, provenance });
-      if (isDue || (ended.size > 0 && !now)) published.push(key);
-      for (const record of outdated) journal.record(record.name, false);
-      if (row && name) journal.record(name, true);
-      removed.push(...outdated);
-    }
-    touches.noteKeys(shape.name, published);
-    tally.changes += published.length;
-    this.#ledger.cascades.noteRecords(shape.name, removed, MOST_LEVELS, origin);
-    return marked;
+    const isNew = records.length === 0 || ended.size > 0;
+    // A prune also meets records of an earlier layout, whose rows have not changed.
+    const isChanged = ({ links }: LedgerRecord) =>
+      links?.[1] !== now?.links?.[1] && (origin !== null || links?.[0] === layout.linkLayout);
+    if (!isNew && !outdated.some(isChanged)) return false;
+    this.#sender.send(shape, { action: isNew ? 'insert' : 'update', before: null, after: row, twin: null, provenance });
+    return true;
   }
 }
-
-/** One for each row. */
-export const doubtsOf = (records: readonly LedgerRecord[]): Doubt[] =>
-  [...Map.groupBy(records, ({ keyLayout, key }) => keyLayout + keyId(key)).values()].map((some) => ({
-    key: (some[0] as LedgerRecord).key,
-    records: some,
-  }));

@@ -4,7 +4,7 @@ import { type Key, keyId } from '../../../change/key.ts';
 import { type KeyedShape, pick } from '../../../change/table.ts';
 import type { Row } from '../../../change/value.ts';
 import type { Kit } from '../kit.ts';
-import { Cascades, MOST_LEVELS } from './cascades.ts';
+import { Cascades, MOST_DEPTH } from './cascades.ts';
 import type { LedgerIndex } from './ledger-index.ts';
 import { type LedgerRecord, parseRecord } from './records.ts';
 import { Upkeep } from './upkeep.ts';
@@ -97,12 +97,12 @@ export class Ledger {
       if (old) journal.record(old, false);
       if (now) journal.record(now, true);
       if (layout.relays && old) moved.push(parseRecord(old));
-      if (layout.relays && after && !now && !stays) this.cascades.levelBelow(shape.name, false);
+      if (layout.relays && after && !now && !stays) this.upkeep.pruneBelow(shape.name);
       if (!isWatched) continue;
       if (before && !stays) this.#tell(shape, keyIn(shape, before), null);
       if (after && now) this.#tell(shape, keyIn(shape, after), now);
     }
-    this.cascades.noteRecords(shape.name, moved, MOST_LEVELS, null);
+    this.cascades.suspectBelow(shape.name, moved, MOST_DEPTH, null);
   }
 
   #tell({ name: table }: KeyedShape, key: Key, name: string | null): void {

@@ -3,17 +3,18 @@ import type { Cells } from '../../../change/envelope.ts';
 import type { Key } from '../../../change/key.ts';
 import { type Column, columnIndex, type KeyedShape, narrowShape, pick } from '../../../change/table.ts';
 import type { Row, Value } from '../../../change/value.ts';
+import { readCell, spellCell } from './key-cells.ts';
 import { columnsTag, digest, valuesTag } from './links.ts';
 
 const cell = z.string().nullable();
 const tagged = z.array(z.string()).default([]);
 
-/** A record is the key of a ledger message: JSON of the table, its key's layout, the row's key, and these. */
+/** A record is the key of a ledger message: JSON of the table, its message key's layout, the row's key, and these. */
 const extras = z.object({
-  /** The partition column's layout and cell. */
-  route: z.tuple([z.string(), cell]).optional(),
+  /** The partition column's cell. */
+  route: cell.optional(),
   /** The layout of the columns below, and a digest of their exact values. */
-  print: z.tuple([z.string(), z.string()]).optional(),
+  links: z.tuple([z.string(), z.string()]).optional(),
   /** A columns tag and a values tag for each foreign key by which a cascade reaches the row. */
   up: tagged,
   /** The same for its columns that others refer to. */
@@ -26,6 +27,7 @@ export interface LedgerRecord extends z.infer<typeof extras> {
   /** As it is stored. */
   readonly name: string;
   readonly keyLayout: string;
+  /** Like `route`, as `spellCell` gives it. */
   readonly key: Key;
 }
 
@@ -56,6 +58,10 @@ const layoutOf = (columns: readonly Column[]): string =>
     6,
   );
 
+/** A message key is the same in any charset. */
+const keyLayoutOf = (columns: readonly Column[]): string =>
+  layoutOf(columns.map((column) => (column.charset === null ? column : { ...column, kind: 'text', charset: null })));
+
 function linksIn(shape: KeyedShape, all: TableLinks['up']): Link[] {
   const byTag = new Map(all.map((names) => [columnsTag(names), names.map((name) => columnIndex(shape, name))]));
   return [...byTag]
@@ -67,12 +73,14 @@ function linksIn(shape: KeyedShape, all: TableLinks['up']): Link[] {
 /** Makes the records of one shape's rows. */
 export class RecordLayout {
   readonly keyLayout: string;
-  readonly routeLayout: string | undefined;
+  readonly isRouted: boolean;
   readonly linkLayout: string | undefined;
   readonly #shape: KeyedShape;
   readonly #up: readonly Link[];
   readonly #down: readonly Link[];
   readonly #linked: readonly number[];
+  readonly #keyColumns: readonly Column[];
+  readonly #routeColumn: Column | undefined;
   readonly #start: string;
   #narrow: KeyedShape | undefined;
 
@@ -81,8 +89,10 @@ export class RecordLayout {
     this.#up = linksIn(shape, links.up);
     this.#down = this.#up.length > 0 ? linksIn(shape, links.down) : [];
     this.#linked = [...this.#up, ...this.#down].flatMap(({ indexes }) => indexes);
-    this.keyLayout = layoutOf(pick(shape.columns, shape.key));
-    this.routeLayout = shape.routing.length > 0 ? layoutOf(pick(shape.columns, shape.routing)) : undefined;
+    this.#keyColumns = pick(shape.columns, shape.key);
+    [this.#routeColumn] = pick(shape.columns, shape.routing);
+    this.isRouted = this.#routeColumn !== undefined;
+    this.keyLayout = keyLayoutOf(pick(shape.columns, [...shape.key, ...shape.routing]));
     const linkLayouts = [this.#up, this.#down].map((some) => some.map(({ columns }) => layoutOf(columns)));
     this.linkLayout = this.#up.length > 0 ? digest(linkLayouts, 6) : undefined;
     this.#start = `[${JSON.stringify(shape.name)},"${this.keyLayout}",`;
@@ -90,7 +100,7 @@ export class RecordLayout {
 
   /** It changes whenever a row's record would. */
   get id(): string {
-    return [this.keyLayout, this.routeLayout, this.linkLayout].join('.');
+    return [this.keyLayout, this.linkLayout].join('.');
   }
 
   /** Whether a cascade can pass through these rows. */
@@ -118,16 +128,29 @@ export class RecordLayout {
   nameOf(cells: Cells): string | null {
     const key = pick(cells, this.#shape.key);
     if (key.includes(undefined)) return null;
-    if (!this.routeLayout && !this.linkLayout) return `${this.#start}${JSON.stringify(key)}]`;
+    const start =
+      this.#start + JSON.stringify(this.#keyColumns.map((column, at) => spellCell(column, key[at] as Value)));
+    if (!this.isRouted && !this.linkLayout) return `${start}]`;
     const [route, linked] = [pick(cells, this.#shape.routing), pick(cells, this.#linked)];
     if (route.includes(undefined) || linked.includes(undefined)) return null;
     const rest = {
-      route: this.routeLayout && [this.routeLayout, route[0]],
-      print: this.linkLayout && [this.linkLayout, digest(linked, 12)],
+      route: this.#routeColumn && spellCell(this.#routeColumn, route[0] as Value),
+      links: this.linkLayout && [this.linkLayout, digest(linked, 12)],
       up: tagsOf(this.#up, cells as Row),
       down: tagsOf(this.#down, cells as Row),
     };
-    return `${this.#start}${JSON.stringify(key)},${JSON.stringify(rest)}]`;
+    return `${start},${JSON.stringify(rest)}]`;
+  }
+
+  /** Its row's key, or null if this shape cannot spell the message key that it stands for. */
+  keyIn(record: LedgerRecord): Key | null {
+    if (record.keyLayout !== this.keyLayout || (this.isRouted && this.routeIn(record) === undefined)) return null;
+    const key = this.#keyColumns.map((column, at) => readCell(column, record.key[at] ?? null));
+    return key.includes(undefined) ? null : (key as Key);
+  }
+
+  routeIn({ route = null }: LedgerRecord): Value | undefined {
+    return this.#routeColumn && readCell(this.#routeColumn, route);
   }
 }
 

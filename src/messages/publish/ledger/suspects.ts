@@ -1,20 +1,24 @@
 import { z } from 'zod';
 import type { EntryHead, PublishStore } from '../../../state/publish-store.ts';
 import { cascadeRecord } from '../../../state/records.ts';
-import type { Journal } from '../journal.ts';
+import type { Kit } from '../kit.ts';
 
 const KIND = 'suspects';
 export const MOST_TAGS = 500;
 
+/** Rows that a cascade has given other keys, by the values that it gave them. Only the source knows those keys. */
+const arrivals = cascadeRecord.pick({ columns: true, tuples: true }).extend({ table: z.string() });
+export type Arrivals = z.infer<typeof arrivals>;
+
 const suspectsBody = z.object({
   /** The rows that have one of these. */
-  tags: z.array(z.string()).readonly(),
+  tags: z.array(z.string()).readonly().default([]),
   /** How many tables further down a removal of them can have reached. */
-  levels: z.number(),
-  /** Whether rows further down may have changed by values that no record shows. */
-  blinds: z.boolean().default(false),
-  /** Where a cascade changes the rows' keys, the values that it gave them. */
-  arrivals: cascadeRecord.pick({ columns: true, tuples: true }).optional(),
+  depth: z.number().default(0),
+  /** Whether rows further down may have changed through values that no record has ever shown. */
+  prunesBelow: z.boolean().default(false),
+  /** In this table and below it. */
+  arrivals: z.array(arrivals).default([]),
 });
 export type SuspectsBody = z.input<typeof suspectsBody>;
 
@@ -29,13 +33,14 @@ export type Origin = Pick<EntryHead, 'name' | 'timeMs'>;
 const nameAt = (seq: number) => `${KIND} ${String(seq).padStart(16, '0')}`;
 
 export function queueSuspects(
-  { journal, store }: { journal: Journal; store: PublishStore },
+  { journal, store, tables }: Pick<Kit, 'journal' | 'store' | 'tables'>,
   table: string,
   body: SuspectsBody,
   origin: Origin | { readonly timeMs: number },
 ): void {
   const name = 'name' in origin ? origin.name : nameAt(store.lastSeq + 1);
   journal.putEntry({ name, timeMs: origin.timeMs, family: table, kind: KIND, body: JSON.stringify(body) });
+  tables.changed.notify();
 }
 
 export const hasSuspects = (store: PublishStore): boolean => store.count(KIND) > 0;

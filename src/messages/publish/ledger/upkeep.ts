@@ -1,6 +1,6 @@
 import type { Schemas } from '../../../change/catalog.ts';
 import type { Position, SchemaChange } from '../../../change/change-log.ts';
-import { columnIndex, type ForeignKey, type KeyedShape } from '../../../change/table.ts';
+import type { ForeignKey, KeyedShape } from '../../../change/table.ts';
 import { levelAroundForeignKeys } from '../../../refresh/altered-foreign-keys.ts';
 import { ForeignKeys } from '../../../refresh/foreign-keys.ts';
 import type { Kit } from '../kit.ts';
@@ -12,14 +12,16 @@ type UpkeepParts = Pick<Kit, 'source' | 'tables' | 'selection' | 'settings' | 's
   readonly position: () => Position;
 };
 
+const BEFORE_LEDGER = 'Rows that a cascade removed before the ledger began have had no delete.';
+/** A copy of the rows that have a value in one of no columns. */
+const ONLY_RECORDS: readonly string[] = [];
+
 /** Keeps the ledger in step with the tables, and orders the scans and prunes that this takes. It works in turns. */
 export class Upkeep {
   readonly keys = new ForeignKeys();
   readonly #parts: UpkeepParts;
   #layouts = new WeakMap<KeyedShape, RecordLayout>();
   #links = '';
-  /** Covers every statement whose outcome the foreign keys show. */
-  #learntAt: Position | null = null;
 
   constructor(parts: UpkeepParts) {
     this.#parts = parts;
@@ -44,8 +46,9 @@ export class Upkeep {
   /** `head` was asked for after the tables were described. */
   review(schemas: Schemas, head: Position): void {
     const { source, selection, tables, notebook } = this.#parts;
-    this.keys.learn([schemas], [], (table) => selection.rulesFor(table) !== null);
-    if (this.#learntAt === null || source.log.covers(head, this.#learntAt)) this.#learntAt = head;
+    // It has waited for its turn while a later one went ahead.
+    if (this.keys.learntAt !== null && !source.log.covers(head, this.keys.learntAt)) return;
+    this.keys.learn([schemas], [], (table) => selection.rulesFor(table) !== null, head);
     const links = JSON.stringify(
       [...tables.notes.keys()].map((table) => this.keys.into(table).concat(this.keys.from(table))),
     );
@@ -61,12 +64,12 @@ export class Upkeep {
   /** Before the tables' notes follow the statement. */
   follow({ effects }: SchemaChange, position: Position): void {
     const { source, store } = this.#parts;
-    const missed = (table: string) => {
-      if (this.published(table)) this.#copy(table);
-      this.prune(table);
+    const parts = {
+      foreignKeys: this.keys,
+      isQueued: hasSuspects(store),
+      missed: (table: string) => this.#redo(table),
     };
-    const wasLearnt = this.#learntAt !== null && source.log.covers(this.#learntAt, position);
-    levelAroundForeignKeys({ foreignKeys: this.keys, isQueued: hasSuspects(store), missed }, effects, wasLearnt);
+    levelAroundForeignKeys(parts, effects, (head) => source.log.covers(head, position));
   }
 
   /** Every row that it has from here on comes through the log. */
@@ -80,7 +83,7 @@ export class Upkeep {
     const { tables } = this.#parts;
     const { ledger } = tables.notes.get(table) ?? {};
     if (!ledger) return;
-    if (!ledger.filled) tables.update(table, { ledger: { ...ledger, filled: true, lacking: false } });
+    if (!ledger.filled) tables.update(table, { ledger: { ...ledger, filled: true, incomplete: false } });
     if (ledger.linked && !isExact) for (const name of this.#from(table)) this.prune(name);
   }
 
@@ -92,13 +95,13 @@ export class Upkeep {
     tables.update(table, { prune: note.prune ? { ...note.prune, again: true } : { after: null, again: false } });
   }
 
-  /** For a cascade whose rows cannot be found one by one, in these tables. */
-  level(names: Iterable<string>, isUpdate: boolean): void {
-    for (const table of names) {
-      const shape = this.published(table);
-      if (shape && isUpdate && this.keys.into(table).some((key) => rekeys(shape, key))) this.#copy(table);
-      this.prune(table);
-    }
+  pruneBelow(table: string): void {
+    for (const name of this.keys.descendants(table)) this.prune(name);
+  }
+
+  /** For when nothing is known of what cascades did to this table, and so to those below it. */
+  loseTrack(table: string): void {
+    for (const name of this.#from(table)) this.#redo(name);
   }
 
   /** A scan that only records rows would take what this cascade changed in them for published. */
@@ -118,27 +121,34 @@ export class Upkeep {
     this.#parts.tables.orderCopy(table, this.#parts.position(), having);
   }
 
+  #redo(table: string): void {
+    if (this.published(table)) this.#copy(table);
+    this.prune(table);
+  }
+
   #reviewLayout(table: string): void {
     const { tables, settings, store } = this.#parts;
     const [shape, note] = [this.published(table), tables.notes.get(table)];
     if (!shape || !note || note.ledger?.layout === this.layoutOf(shape).id) return;
-    const copiesNothing = settings.snapshot.mode === 'never';
+    const { ledger: earlier, prune, copy, keyTypes } = note;
+    const copies = settings.snapshot.mode !== 'never';
     // A key's types are noted with its first message.
-    const lacking = note.ledger?.lacking ?? (copiesNothing || Object.keys(note.keyTypes).length > 0);
-    const ledger = this.#noteOf(shape, false, lacking);
+    const cameLate = !earlier && Object.keys(keyTypes).length > 0;
+    const ledger = this.#noteOf(shape, false, earlier?.incomplete ?? (cameLate || !copies));
     tables.update(table, { ledger });
-    const awaitsCheck = note.ledger?.linked && (note.prune !== null || hasSuspects(store));
-    if (awaitsCheck) this.#copy(table);
-    else if (ledger.linked || !copiesNothing || note.copy) this.#copy(table, []);
-    if (note.ledger) this.prune(table);
+    if (earlier) this.prune(table);
+    if (cameLate && ledger.linked) tables.flag(table, BEFORE_LEDGER);
+
+    const mayHaveChanged = cameLate
+      ? this.keys.into(table).some((key) => key.actsOnUpdate || key.nullsOnDelete)
+      : earlier?.linked && (prune !== null || hasSuspects(store));
+    const isRekeyed = earlier && earlier.keyLayout !== ledger.keyLayout;
+    if (mayHaveChanged || (isRekeyed && copies)) this.#copy(table);
+    else if (ledger.linked || copies || copy) this.#copy(table, ONLY_RECORDS);
   }
 
-  #noteOf(shape: KeyedShape, filled: boolean, lacking: boolean) {
-    const { id, linkLayout } = this.layoutOf(shape);
-    return { layout: id, linked: linkLayout !== undefined, filled, lacking };
+  #noteOf(shape: KeyedShape, filled: boolean, incomplete: boolean) {
+    const { id, keyLayout, linkLayout } = this.layoutOf(shape);
+    return { layout: id, keyLayout, linked: linkLayout !== undefined, filled, incomplete };
   }
 }
-
-/** Whether an update that cascades by this foreign key gives the rows other keys. */
-export const rekeys = (shape: KeyedShape, key: ForeignKey): boolean =>
-  key.actsOnUpdate && key.columns.some((name) => shape.key.includes(columnIndex(shape, name)));

@@ -1,15 +1,15 @@
 import type { Key } from '../../../change/key.ts';
-import type { RowMatch } from '../../../change/row-store.ts';
 import { findColumn } from '../../../change/table.ts';
 import { abortable } from '../../../change/waiting.ts';
 import type { Kit } from '../kit.ts';
-import { type Checker, doubtsOf } from './checker.ts';
+import type { Checker } from './checker.ts';
 import type { Ledger } from './ledger.ts';
 import type { LedgerRecord } from './records.ts';
-import { earliestSuspects, hasSuspects, type Origin, type Suspects } from './suspects.ts';
+import { type Arrivals, earliestSuspects, hasSuspects, type Origin, queueSuspects, type Suspects } from './suspects.ts';
 
 const ENTRIES_AT_ONCE = 100;
 const PAGE_RECORDS = 2000;
+const START = ['', ''] as const;
 const LOOKUPS_AT_ONCE = 1000;
 /** A table that is pruned again and again leaves the source alone for this long in between. */
 const PRUNE_REST_MS = 500;
@@ -72,23 +72,26 @@ export class LedgerWorker {
     const { store, journal, tables } = this.#kit;
     const { cascades, upkeep } = this.#ledger;
     const due = earliestSuspects(store, ENTRIES_AT_ONCE);
-    let end: number | null = await this.#present(signal);
+    let end = await this.#present(signal);
     for (const [table, group] of Map.groupBy(due, ({ entry }) => entry.family)) {
       const origin = group.map(({ entry }) => entry).reduce((a, b) => (b.name < a.name ? b : a));
-      const levels = Math.max(...group.map((suspects) => suspects.levels));
+      const depth = Math.max(...group.map((suspects) => suspects.depth));
       await this.#load(table, end, signal);
       for await (const records of this.#tagged(table, group, signal)) {
-        await this.#checker.check(table, doubtsOf(records), origin, signal);
-        await journal.turn(() => cascades.noteRecords(table, records, levels, origin));
+        await this.#checker.checkRecords(table, records, origin, signal);
+        await journal.turn(() => cascades.suspectBelow(table, records, depth, origin));
         // A row can have two of the tags, and must not be found again.
         if (records.length < PAGE_RECORDS) continue;
         end = await this.#committed(signal);
         await this.#load(table, end, signal);
       }
-      for (const { arrivals } of group) if (arrivals) await this.#publishArrivals(table, arrivals, origin, signal);
+      const arrivals = group.flatMap((suspects) => suspects.arrivals);
+      for (const own of arrivals) if (own.table === table) await this.#publishArrivals(own, origin, signal);
       await journal.turn(() => {
-        const mayBeUpdate = group.some(({ blinds }) => blinds);
-        if (mayBeUpdate || !upkeep.published(table)) cascades.levelBelow(table, mayBeUpdate);
+        // Queued only now, so that the deletes of their old keys go first.
+        for (const below of arrivals.filter((some) => some.table !== table))
+          queueSuspects(this.#kit, below.table, { prunesBelow: true, arrivals: [below] }, origin);
+        if (group.some(({ prunesBelow }) => prunesBelow) || !upkeep.published(table)) upkeep.pruneBelow(table);
         store.batch(() => group.map(({ entry }) => journal.removeEntry(entry)));
       });
       tables.changed.notify();
@@ -113,26 +116,18 @@ export class LedgerWorker {
     if (page.size > 0) yield [...page.values()];
   }
 
-  /** Only the source knows the keys that a cascade has given its rows. */
-  async #publishArrivals(table: string, match: RowMatch, origin: Origin, signal: AbortSignal): Promise<void> {
+  async #publishArrivals(arrivals: Arrivals, origin: Origin, signal: AbortSignal): Promise<void> {
     const { source, journal } = this.#kit;
     const { upkeep } = this.#ledger;
-    const shape = upkeep.published(table);
-    if (!shape) return;
-    for (let after: Key | null = null; ; ) {
-      if (upkeep.published(table) !== shape || !match.columns.every(({ name }) => findColumn(shape, name)))
-        return journal.turn(() => upkeep.level([table], true));
-      const asked: Promise<Key[]> | undefined = source.members[0]?.rows.keysAfter(shape, after, PAGE_RECORDS, match);
-      const keys: Key[] = asked ? await abortable(asked, signal) : [];
-      await this.#checker.check(
-        table,
-        keys.map((key) => ({ key, records: [] })),
-        origin,
-        signal,
-      );
-      after = keys[PAGE_RECORDS - 1] ?? null;
-      if (!after) return;
+    const [shape, member] = [upkeep.published(arrivals.table), source.members[0]];
+    if (!shape || !member) return;
+    let isKnown = arrivals.columns.every(({ name }) => findColumn(shape, name));
+    for (let after: Key | null | undefined = null; isKnown && after !== undefined; ) {
+      const keys: Key[] = await abortable(member.rows.keysAfter(shape, after, PAGE_RECORDS, arrivals), signal);
+      isKnown = await this.#checker.publishRows(shape, keys, origin, signal);
+      after = keys[PAGE_RECORDS - 1];
     }
+    if (!isKnown) await journal.turn(() => upkeep.loseTrack(arrivals.table));
   }
 
   async #pruneSome(table: string, signal: AbortSignal): Promise<void> {
@@ -150,7 +145,7 @@ export class LedgerWorker {
     const after = pruneOf()?.after;
     if (!after) return;
     const { records, last } = index.page(table, after, PAGE_RECORDS);
-    await this.#checker.check(table, doubtsOf(records), null, signal);
+    await this.#checker.checkRecords(table, records, null, signal);
     await journal.turn(() => {
       const note = tables.notes.get(table);
       if (note?.prune?.after !== after || !this.#ledger.upkeep.published(table)) return;
@@ -160,5 +155,3 @@ export class LedgerWorker {
     });
   }
 }
-
-const START = ['', ''] as const;
