@@ -1,3 +1,4 @@
+import { listNames } from '../../src/change/list-names.ts';
 import { utf8Text } from '../../src/change/value.ts';
 import { forceSyncRecord } from '../../src/cutover/force-sync.ts';
 import { describeKafka } from '../../src/kafka/address.ts';
@@ -97,7 +98,8 @@ export function leaderHealth(publisher: Publisher): LeadNote['health'] {
 
 function noticesOf(publisher: Publisher): Problem[] {
   const { phase, standing } = publisher;
-  if (phase.is !== 'standby') return standing.config.outbox && phase.is === 'leading' ? outboxNotices(publisher) : [];
+  if (phase.is === 'leading') return standing.config.outbox ? outboxNotices(publisher) : flawNotices(phase.term);
+  if (phase.is !== 'standby') return [];
   const problems = phase.inputs.notebook.lead?.health?.problems ?? [];
   return problems.map((problem) => ({ ...problem, message: `On the leader: ${problem.message}` }));
 }
@@ -157,6 +159,18 @@ function termStatus({ kit, phase, copier, rate, retentionMs }: Term, showsDrift:
       return { name, state, stage: settings.stage ?? 'live', wave: 1, problem, drift };
     }),
   };
+}
+
+function flawNotices({ kit: { tables, settings } }: Term): Problem[] {
+  const flawed = tables.present().filter((table) => tables.notes.get(table)?.flaws.length);
+  if (flawed.length === 0) return [];
+  return [
+    {
+      code: 'deletes_unpublished',
+      message: `Consumers may hold rows of ${listNames(flawed)} that the source lacks. Each table's drift says why.`,
+      next: `Remove such rows downstream, then clear this with \`tandem resync ${settings.name} --table TABLE\`.`,
+    },
+  ];
 }
 
 function outboxNotices(publisher: Publisher): Problem[] {

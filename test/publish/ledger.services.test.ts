@@ -174,6 +174,17 @@ describe.concurrent('rows that go or change with no row event are published', ()
     await agent.wait();
     const drifting = (await agent.status()).tables.filter(({ drift }) => drift.length > 0);
     expect(drifting.map(({ name }) => name)).toEqual(['rekeyed', 'remade', 'rerouted']);
+    expect((await agent.client.status()).alerts).toMatchObject([{ code: 'deletes_unpublished' }]);
+  });
+
+  test('and a live row that a collation takes for a deleted one follows its delete', async () => {
+    await using site = await sites.site("CREATE TABLE t (id VARCHAR(9) PRIMARY KEY); INSERT INTO t VALUES ('bob')", 1);
+    const agent = await site.start({ publish: PLAIN });
+    await agent.client.pause('main');
+    await site.db.query("TRUNCATE t; INSERT INTO t VALUES ('Bob')");
+    await agent.client.resume('main');
+    await agent.wait();
+    expect(await historyOf(site, 't')).toBe('r bob,t,c Bob,d bob,c Bob');
   });
 
   test('by a standby, which takes over in the middle of a large cascade', async () => {

@@ -8,7 +8,7 @@ import type { Kit } from '../kit.ts';
 import { ANY_VALUE, columnsTag, comparesPlainly, valuesTag } from './links.ts';
 import type { LedgerRecord } from './records.ts';
 import { type Arrivals, MOST_TAGS, type Origin, queueSuspects, type SuspectsBody } from './suspects.ts';
-import type { Upkeep } from './upkeep.ts';
+import { removesRows, type Upkeep } from './upkeep.ts';
 
 type CascadeParts = Pick<Kit, 'journal' | 'store' | 'source' | 'tables' | 'runtime'> & { readonly upkeep: Upkeep };
 
@@ -50,7 +50,7 @@ export class Cascades {
       const values = downs.filter((down) => down.startsWith(tag)).map((down) => down.slice(tag.length));
       if (values.length === 0) continue;
       this.#parts.upkeep.beforeCascade(key, false);
-      this.#suspect(key, values, { depth: removes(key) ? depth - 1 : 0 }, origin);
+      this.#suspect(key, values, { depth: removesRows(key) ? depth - 1 : 0 }, origin);
     }
   }
 
@@ -80,7 +80,7 @@ export class Cascades {
     const columns = pick(shape.columns, indexes);
     const tagsOf = (tuples: readonly Cells[]) =>
       tuples.flatMap((tuple) => (tuple.includes(undefined) ? ANY_VALUE : (valuesTag(columns, tuple as Row) ?? [])));
-    this.#suspect(key, tagsOf(deleted), { depth: removes(key) ? MOST_DEPTH : 0 }, null);
+    this.#suspect(key, tagsOf(deleted), { depth: removesRows(key) ? MOST_DEPTH : 0 }, null);
     const named = columns.map((column, at) => ({ ...column, name: key.columns[at] as string }));
     for (const some of chunks(moves, MOVES_AT_ONCE)) {
       const arrivals = key.nullsOnUpdate ? [] : this.#arrivalsIn(key.child, named, some, []);
@@ -134,5 +134,3 @@ export class Cascades {
     if (body.arrivals?.length) queue([]);
   }
 }
-
-const removes = ({ actsOnDelete, nullsOnDelete }: ForeignKey): boolean => actsOnDelete && !nullsOnDelete;

@@ -1,9 +1,9 @@
 import type { Provenance } from '../../../change/envelope.ts';
 import { type Key, keyId, keyOf } from '../../../change/key.ts';
 import { ReadSize } from '../../../change/read-size.ts';
-import type { KeyedShape } from '../../../change/table.ts';
+import { type KeyedShape, pick } from '../../../change/table.ts';
 import type { Row } from '../../../change/value.ts';
-import { abortable } from '../../../change/waiting.ts';
+import { abortable, chunks } from '../../../change/waiting.ts';
 import type { Kit } from '../kit.ts';
 import type { Marks } from '../marks.ts';
 import { cellsOf, type RowSender } from '../row-sender.ts';
@@ -16,7 +16,7 @@ import type { Origin } from './suspects.ts';
 /** One row to look at. */
 interface Candidate {
   readonly key: Key;
-  /** None for a row that a cascade has brought under this key, which is published whatever it holds. */
+  /** None for a row that is published whatever it holds, such as one that a cascade has brought under this key. */
   readonly records: readonly LedgerRecord[];
 }
 
@@ -30,6 +30,7 @@ interface Pass {
 }
 
 const MOST_READ_ROWS = 500;
+const MATCHED_AT_ONCE = 200;
 
 const byKey = (shape: KeyedShape, rows: readonly Row[]) => new Map(rows.map((row) => [keyId(keyOf(shape, row)), row]));
 const keysOf = (candidates: readonly Candidate[]) => candidates.map(({ key }) => key);
@@ -116,7 +117,10 @@ export class Checker {
       const name = row && upkeep.layoutOf(layout.narrow).nameOf(row);
       return row && (records.length === 0 || records.some((record) => record.name !== name));
     });
-    do {
+    const namesakes = await abortable(this.#namesakes(shape, keysOf(due)), signal);
+    for (const key of namesakes) watch.keyIds.add(keyId(key));
+    differing.unshift(...namesakes.map((key) => ({ key, records: [] })));
+    while (due.length > 0 || differing.length > 0) {
       const some = differing.splice(0, this.#size.rowsFor(shape));
       const rows = some.length > 0 ? await abortable(source.rows.read(shape, keysOf(some)), signal) : [];
       if (rows.length > 0) this.#size.learn(shape, rows);
@@ -125,8 +129,18 @@ export class Checker {
       const marked = await journal.turn(() => (hasChanged() ? null : this.#settle(pass, [...due, ...some], rows)));
       if (marked === null || marked.length > 0) return marked && [...marked, ...differing];
       due = [];
-    } while (differing.length > 0);
+    }
     return [];
+  }
+
+  /** Rows whose keys only a collation calls equal to these. A consumer's late delete may take them, so they follow it. */
+  async #namesakes(shape: KeyedShape, gone: readonly Key[]): Promise<Key[]> {
+    const [columns, member] = [pick(shape.columns, shape.key), this.#kit.source.members[0]];
+    if (!member || !columns.some(({ kind }) => kind === 'text')) return [];
+    const found: Key[] = [];
+    for (const tuples of chunks(gone, MATCHED_AT_ONCE))
+      found.push(...(await member.rows.keysAfter(shape, null, tuples.length, { columns, tuples })));
+    return found;
   }
 
   /** Gives back the rows that have been published ahead of the stream. */

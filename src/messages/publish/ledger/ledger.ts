@@ -14,7 +14,7 @@ type LedgerParts = ConstructorParameters<typeof Upkeep>[0] & Pick<Kit, 'journal'
 /** What becomes of some rows between a read of the source and the turn that acts on it. */
 export interface Watch extends Disposable {
   readonly table: string;
-  readonly keyIds: ReadonlySet<string>;
+  readonly keyIds: Set<string>;
   /** By key id, the record that the row has had since, or null if it is gone. */
   readonly news: Map<string, string | null>;
   /** A statement has changed the table. */

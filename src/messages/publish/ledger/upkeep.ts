@@ -1,6 +1,6 @@
 import type { Schemas } from '../../../change/catalog.ts';
 import type { Position, SchemaChange } from '../../../change/change-log.ts';
-import type { ForeignKey, KeyedShape } from '../../../change/table.ts';
+import { columnIndex, type ForeignKey, type KeyedShape } from '../../../change/table.ts';
 import { levelAroundForeignKeys } from '../../../refresh/altered-foreign-keys.ts';
 import { ForeignKeys } from '../../../refresh/foreign-keys.ts';
 import type { Kit } from '../kit.ts';
@@ -137,7 +137,7 @@ export class Upkeep {
     const ledger = this.#noteOf(shape, false, earlier?.incomplete ?? (cameLate || !copies));
     tables.update(table, { ledger });
     if (earlier) this.prune(table);
-    if (cameLate && ledger.linked) tables.flag(table, BEFORE_LEDGER);
+    if (cameLate && this.keys.into(table).some((key) => endsMessageKeys(key, shape))) tables.flag(table, BEFORE_LEDGER);
 
     const mayHaveChanged = cameLate
       ? this.keys.into(table).some((key) => key.actsOnUpdate || key.nullsOnDelete)
@@ -152,3 +152,8 @@ export class Upkeep {
     return { layout: id, keyLayout, linked: linkLayout !== undefined, filled, incomplete };
   }
 }
+
+export const removesRows = ({ actsOnDelete, nullsOnDelete }: ForeignKey): boolean => actsOnDelete && !nullsOnDelete;
+
+const endsMessageKeys = (key: ForeignKey, shape: KeyedShape): boolean =>
+  removesRows(key) || key.columns.some((name) => [...shape.key, ...shape.routing].includes(columnIndex(shape, name)));
