@@ -47,7 +47,8 @@ export function guessIn(value: Value): Value | undefined {
   return at < 0 ? undefined : at + 1 === value.length ? null : value.slice(at + 2);
 }
 
-export const utf8Bytes = (text: string): Bytes => Buffer.from(text).toString('latin1');
+export const utf8Bytes = (text: string): Bytes =>
+  Buffer.byteLength(text) === text.length ? text : Buffer.from(text).toString('latin1');
 
 export const utf8Text = (bytes: Bytes): string => Buffer.from(bytes, 'latin1').toString();
 

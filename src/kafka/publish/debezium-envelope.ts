@@ -116,7 +116,8 @@ export class DebeziumEnvelope implements Envelope {
         headers = [...headers, [LEFT_HEADER, stays || row[routed] === undefined ? 'moved' : 'deleted']];
       }
       const images = `{"before":${old === null ? 'null' : `${old}}`},"after":${now === null ? 'null' : `${now}}`}`;
-      const value = { head, tail: images + rest(OPS[action], provenance) };
+      // A join gives one flat string. A chain of pieces would cost the collector dearly while it is queued.
+      const value = { head, tail: [images, rest(OPS[action], provenance)].join('') };
       const shown = routed === undefined ? null : displayValue(shape.columns[routed] as Column, row[routed] ?? null);
       const message = { topic, key: keyOf(row), value, headers, route: shown === null ? null : utf8Bytes(shown) };
       return action === 'delete' && tombstones ? [message, { ...message, value: null }] : [message];
@@ -149,7 +150,7 @@ export class DebeziumEnvelope implements Envelope {
     const end = schemas ? '}}' : `,"${TABLE_FIELD}":${quote(this.#nameOf(shape.name))}}`;
     return (row) => {
       const usual = keys.usual(row);
-      if (usual !== null) return { head: keys.head, tail: usual + end };
+      if (usual !== null) return { head: keys.head, tail: [usual, end].join('') };
       const { head, rows } = keys.unusual([row]);
       // Two keys that are spelt alike must still differ. Connect's converter passes over a field that it is not told of.
       const exact = rows[0]?.exact ? `,"__tandem_exact":${quote(JSON.stringify(rows[0].exact))}` : '';

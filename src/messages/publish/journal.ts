@@ -29,8 +29,8 @@ const LIVE = content('1');
 class Bundle {
   readonly messages: Message[] = [];
   readonly notes = new Map<string, string | null>();
-  /** The ledger's. True adds one, and false removes it. */
-  readonly records = new Map<string, boolean>();
+  /** The ledger's, in order. True adds one, and false removes it. */
+  readonly records: (readonly [name: string, isLive: boolean])[] = [];
   readonly afterwards: (() => void)[] = [];
   readonly committed = Promise.withResolvers<void>();
   bytes = 0;
@@ -95,7 +95,7 @@ export class Journal {
   }
 
   record(name: string, isLive: boolean): void {
-    this.#staged.records.set(name, isLive);
+    this.#staged.records.push([name, isLive]);
     this.#staged.bytes += MESSAGE_OVERHEAD_BYTES + name.length;
   }
 
@@ -172,7 +172,8 @@ export class Journal {
         messages.push(this.#own(positionTopic, name, value));
       }
       if (ledgerIndex)
-        for (const [name, isLive] of records) messages.push(this.#own(ledgerIndex.topic, name, isLive ? LIVE : null));
+        for (const [name, isLive] of new Map(records))
+          messages.push(this.#own(ledgerIndex.topic, name, isLive ? LIVE : null));
       await outlet.commit(messages);
       const tookMs = runtime.nowMs() - startMs;
       tally.messages += count;
@@ -198,7 +199,7 @@ export class Journal {
     for (const message of staged.messages) ready.messages.push(message);
     for (const action of staged.afterwards) ready.afterwards.push(action);
     for (const [name, json] of staged.notes) ready.notes.set(name, json);
-    for (const [name, isLive] of staged.records) ready.records.set(name, isLive);
+    for (const record of staged.records) ready.records.push(record);
     ready.bytes += staged.bytes;
     if (staged.messages.length > 0 || ready.bytes >= QUEUE_BYTES / 8) void this.flush();
   }
