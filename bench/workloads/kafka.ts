@@ -17,6 +17,8 @@ import { CHANGES_PER_S, probe, WARM_UP_MS } from './latency.ts';
 
 const DATABASE = 'sbtest';
 const PARTITIONS = 4;
+/** Until Java has compiled a new broker's code, which takes about this much load, it answers several times slower. */
+const BROKER_WARM_UP_MS = 60_000;
 
 /** A level target, with both tools' captures at the end of the source's log. Each half of each is a process of its own. */
 async function stage({ quick, binary }: BenchOptions, stack: AsyncDisposableStack, consuming: object = {}) {
@@ -120,11 +122,12 @@ export const kafkaLatency: Workload = async (options) => {
   const { source, target, debezium, publisher, consumer, sums } = staged;
   const copy: Database = await target.server.session(DATABASE);
   const sysbench = new Sysbench(source, sysbenchSize(options.quick));
+  let probeMs = BROKER_WARM_UP_MS;
   const underLoad = async (caughtUp: () => Promise<unknown>) => {
     await caughtUp();
     await using load = sysbench.background(CHANGES_PER_S / 4);
     await sleep(WARM_UP_MS);
-    const latencyMs = await probe(source, copy, options.quick ? 4000 : 10_000);
+    const latencyMs = await probe(source, copy, probeMs);
     await load.stop();
     await caughtUp();
     deepStrictEqual(await sums(copy), await sums(source));
@@ -142,6 +145,8 @@ export const kafkaLatency: Workload = async (options) => {
       await debezium.applied(sink);
     });
   };
+  for (const untimed of options.quick ? [] : [byTandem, byDebezium]) await untimed();
+  probeMs = options.quick ? 4000 : 10_000;
   const servers = stack.move();
   return {
     description: `Commit to visible through Kafka at ${CHANGES_PER_S} sysbench changes/s, with Tandem's delayed check running`,
