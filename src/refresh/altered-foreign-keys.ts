@@ -28,11 +28,10 @@ export function levelAroundForeignKeys(
       const { table, retyped, droppedConstraints } = effect;
       const isRetyped = (name: string) => retyped === 'all' || lowerCased(retyped).includes(name);
       if (isQueued && lowerCased(foreignKeys.referringColumns(table)).some(isRetyped)) level(table);
-      // A key of that name that was first seen after the statement may be a later one, with other rules.
-      const wasUnknown = (seen: readonly Position[]) => seen.length === 0 || seen.some(isAfter);
-      for (const name of droppedConstraints)
-        if (wasUnknown(foreignKeys.forget(table, name)) && wasSurveyed) level(table);
+      for (const name of droppedConstraints) if (foreignKeys.forget(table, name, isAfter)) level(table);
     }
+    if (effect.action === 'drop') foreignKeys.noteGone(effect.table);
+    else if (effect.action !== 'truncate') foreignKeys.noteStatement(effect.table);
     // Its own keys went with it.
     if (effect.action === 'drop' && wasSurveyed) for (const name of foreignKeys.descendants(effect.table)) missed(name);
     if (effect.action !== 'rename') continue;

@@ -11,12 +11,18 @@ const NONE: readonly ForeignKey[] = [];
 export class ForeignKeys {
   /** Covers every statement whose outcome the keys may show. */
   learntAt: Position | null = null;
-  /** `owner` is the table that it was described with, and `since` the `learntAt` when it was first seen. */
-  readonly #known = new Map<string, { key: ForeignKey; owner: string; since: Position }>();
+  #firstLearntAt: Position | null = null;
+  /** `owner` is the table that it was described with, and `since` the `learntAt` when the source first showed it. */
+  readonly #known = new Map<string, { key: ForeignKey; owner: string; since: Position | null }>();
+  /** By table, the first `learntAt` after its last statement, or null until there is one. */
+  readonly #seenAt = new Map<string, Position | null>();
   #byParent = new Map<string, ForeignKey[]>();
   #byChild = new Map<string, ForeignKey[]>();
 
-  /** `lookups` are the children that take their shard from a parent, which moves them as a cascade would. */
+  /**
+   * The source's catalog comes first. `lookups` are the children that take their shard from a parent, which moves them
+   * as a cascade would.
+   */
   learn(
     catalogs: readonly Schemas[],
     lookups: readonly ForeignKey[],
@@ -24,13 +30,16 @@ export class ForeignKeys {
     head: Position,
   ): void {
     this.learntAt = head;
+    this.#firstLearntAt ??= head;
+    for (const [table, seenAt] of this.#seenAt) this.#seenAt.set(table, seenAt ?? head);
     for (const [id, { owner }] of this.#known)
       if (!catalogs.some((schemas) => schemas.has(owner))) this.#known.delete(id);
     for (const schemas of catalogs) {
       for (const { name: owner, foreignKeys, upstream } of schemas.values()) {
         for (const key of [...foreignKeys, ...(upstream?.keys ?? [])]) {
           const id = JSON.stringify(key);
-          if (!this.#known.has(id)) this.#known.set(id, { key, owner, since: head });
+          const since = this.#known.get(id)?.since ?? (schemas === catalogs[0] ? head : null);
+          this.#known.set(id, { key, owner, since });
         }
       }
     }
@@ -45,13 +54,27 @@ export class ForeignKeys {
     this.#byChild = Map.groupBy(relevant, ({ child }) => child);
   }
 
-  /** Gives the position since which each known foreign key of that name has been known. */
-  forget(child: string, name: string): Position[] {
+  /** It may have defined a foreign key. */
+  noteStatement(table: string): void {
+    this.#seenAt.set(table, null);
+  }
+
+  /** No statement can concern its foreign keys any more. */
+  noteGone(table: string): void {
+    this.#seenAt.delete(table);
+  }
+
+  /**
+   * Says whether the dropped constraint may have been a foreign key that was never seen. `isAfter` says whether a position
+   * covers its DROP. A key of that name that was first seen after that may be a later one, with other rules.
+   */
+  forget(child: string, name: string, isAfter: (head: Position) => boolean): boolean {
     const matches = [...this.#known].filter(
       ([, { key }]) => key.child === child && key.name.toLowerCase() === name.toLowerCase(),
     );
     for (const [id] of matches) this.#known.delete(id);
-    return matches.map(([, { since }]) => since);
+    const seenAt = this.#seenAt.get(child) ?? this.#firstLearntAt;
+    return seenAt !== null && isAfter(seenAt) && matches.every(([, { since }]) => since === null || isAfter(since));
   }
 
   get isEmpty(): boolean {

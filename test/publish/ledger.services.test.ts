@@ -140,6 +140,38 @@ describe.concurrent('rows that go or change with no row event are published', ()
     }
   });
 
+  test('and wait returns under steady deletes, although rows refer to each other in a ring', async () => {
+    await using site = await sites.site(`${child('t', 't')}; INSERT INTO t VALUES (1, NULL), (2, 1), (3, 3)`);
+    const agent = await site.start({ publish: PLAIN });
+    const chain = (id) =>
+      `INSERT INTO t VALUES (${id}, 1), (${id + 1}, ${id}), (${id + 2}, ${id + 1}), (${id + 3}, ${id + 2})`;
+    await using traffic = new Traffic(site.db, (random) => {
+      const id = 10 + random(1e6) * 4;
+      return `${chain(id)}; DO SLEEP(0.02); DELETE FROM t WHERE id = ${id}`;
+    });
+    await traffic.advance(10);
+    await site.db.query('UPDATE t SET v = 2 WHERE id = 1');
+    await agent.wait();
+    await traffic.stop();
+    await agent.wait();
+    await expectLevel(site, ['t']);
+  });
+
+  test('but no row again, for migrations in a row that change none', async () => {
+    await using site = await sites.site(`${FAMILY}; ALTER TABLE c ADD CONSTRAINT sane CHECK (id > 0), ADD w INT`, 1);
+    const agent = await site.start({ publish: PLAIN });
+    for (const sql of [
+      'CREATE TABLE q (id INT PRIMARY KEY); ALTER TABLE c DROP CONSTRAINT sane',
+      `CREATE TABLE r (id INT PRIMARY KEY); ALTER TABLE c DROP FOREIGN KEY c_up;
+        ALTER TABLE c ADD CONSTRAINT c_up FOREIGN KEY (v) REFERENCES p (id) ON DELETE SET NULL;
+        ALTER TABLE c ADD FOREIGN KEY (w) REFERENCES q (id) ON DELETE SET NULL; ${child('g', 'c')}; DROP TABLE g`,
+    ]) {
+      await site.db.query(sql);
+      await agent.wait();
+    }
+    expect(await historyOf(site, 'c')).toBe('r 10 1,r 20 2,r 30 3');
+  });
+
   test('and no others, when a key changes through two levels', async () => {
     const both = 'ON DELETE CASCADE ON UPDATE CASCADE';
     await using site = await sites.site(

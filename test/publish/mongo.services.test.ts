@@ -47,5 +47,9 @@ test('a MongoDB source publishes its documents and their changes, also through k
   expect(await news()).toEqual(['d orders "1"', 't orders', 'c orders b {"_id":"b"}']);
   expect(await agent.json('sync', 'main', 'orders', '_id=b')).toMatchObject({ synced: true });
   expect(await news()).toEqual(['r orders b {"_id":"b"}']);
+  await orders.insertOne({ _id: 'c' });
+  await news();
+  await orders.aggregate([{ $match: { _id: 'b' } }, { $out: 'orders' }]).toArray();
+  expect((await news()).filter((line) => line.includes(' orders '))).toEqual(['r orders b {"_id":"b"}', 'd orders c']);
   expect(await agent.dlq()).toEqual([]);
 });

@@ -161,7 +161,7 @@ export class Copier {
     await journal.turn(() => {
       if (!isDue()) return;
       tables.update(table, { copy: null });
-      ledger?.upkeep.copied(table, isFirst);
+      ledger?.upkeep.copied(table, isFirst, wanted?.length === 0);
     });
     this.#meter?.done.set(table, copy.rows);
     runtime.log.info({ table, rows: copy.rows }, 'Copied a table');

@@ -64,9 +64,12 @@ export const tableNote = z.object({
     })
     .nullable()
     .default(null),
-  /** Its records are being checked against the source. `after` is null until that has begun. */
+  /**
+   * Its records are being checked against the source. `after` is null until that has begun. `tidies` says
+   * that it is due only to a new layout, and so can find no changed row.
+   */
   prune: z
-    .object({ after: z.tuple([z.string(), z.string()]).readonly().nullable(), again: z.boolean() })
+    .object({ after: z.tuple([z.string(), z.string()]).readonly().nullable(), again: z.boolean(), tidies: z.boolean() })
     .nullable()
     .default(null),
   /** How many have ended. */

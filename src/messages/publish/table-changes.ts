@@ -108,9 +108,11 @@ export class TableChanges {
       tables.update(table, this.#layoutOf(table));
       ledger?.upkeep.emptied(table);
     } else if (effect.action === 'rename') {
+      // MongoDB logs no drop of the collection that a rename replaces.
+      const replaces = tables.notes.has(table);
       tables.update(table, { dropped: false });
-      if (dropped && !SAME_ROWS.test(effect.from)) loseRows(this.#parts, table, UNLOGGED);
-      else if (dropped) ledger?.upkeep.prune(table);
+      if (replaces && !SAME_ROWS.test(effect.from)) loseRows(this.#parts, table, UNLOGGED);
+      else if (replaces) ledger?.upkeep.prune(table);
       this.#review(table, position, true);
     } else if (effect.action === 'alter') {
       const changed = effect.changes !== 'nothing' && !this.#onlyAdds(effect);

@@ -43,11 +43,20 @@ export class Cascades {
   }
 
   /** `depth` is how many tables below these rows to look. */
-  suspectBelow(table: string, records: readonly LedgerRecord[], depth: number, origin: Origin | null): void {
+  suspectBelow(
+    table: string,
+    records: readonly LedgerRecord[],
+    depth: number,
+    origin: Origin | null,
+    isFollowed?: (child: string, tag: string) => boolean,
+  ): void {
     const downs = records.flatMap(({ down }) => down);
     for (const key of downs.length > 0 && depth > 0 ? this.#parts.upkeep.keys.from(table) : []) {
-      const tag = columnsTag(key.parentColumns);
-      const values = downs.filter((down) => down.startsWith(tag)).map((down) => down.slice(tag.length));
+      const [tag, childTag] = [columnsTag(key.parentColumns), columnsTag(key.columns)];
+      const values = downs
+        .filter((down) => down.startsWith(tag))
+        .map((down) => down.slice(tag.length))
+        .filter((value) => value === ANY_VALUE || !isFollowed?.(key.child, childTag + value));
       if (values.length === 0) continue;
       this.#parts.upkeep.beforeCascade(key, false);
       this.#suspect(key, values, { depth: removesRows(key) ? depth - 1 : 0 }, origin);

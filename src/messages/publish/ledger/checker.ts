@@ -20,12 +20,14 @@ interface Candidate {
   readonly records: readonly LedgerRecord[];
 }
 
+/** What has led to a record. Null in a prune. */
+type OriginOf = ((record: LedgerRecord) => Origin) | null;
+
 /** One check of some rows, under one definition of their table. */
 interface Pass {
   readonly shape: KeyedShape;
   readonly layout: RecordLayout;
-  /** Null in a prune. */
-  readonly origin: Origin | null;
+  readonly originOf: OriginOf;
   readonly watch: Watch;
 }
 
@@ -53,7 +55,7 @@ export class Checker {
     this.#marks = marks;
   }
 
-  async checkRecords(table: string, records: readonly LedgerRecord[], origin: Origin | null, signal: AbortSignal) {
+  async checkRecords(table: string, records: readonly LedgerRecord[], originOf: OriginOf, signal: AbortSignal) {
     const { upkeep } = this.#ledger;
     for (let shape = upkeep.published(table); shape; shape = upkeep.published(table)) {
       const layout = upkeep.layoutOf(shape);
@@ -65,8 +67,8 @@ export class Checker {
         else if (!candidates.get(keyId(key))?.records.push(record))
           candidates.set(keyId(key), { key, records: [record] });
       }
-      if (!(await this.#check(shape, [...candidates.values()], origin, signal))) continue;
-      if (foreign.length > 0) await this.#kit.journal.turn(() => this.#abandon(table, foreign, origin));
+      if (!(await this.#check(shape, [...candidates.values()], originOf, signal))) continue;
+      if (foreign.length > 0) await this.#kit.journal.turn(() => this.#abandon(table, foreign, originOf));
       return;
     }
   }
@@ -74,26 +76,27 @@ export class Checker {
   /** False if the table has changed meanwhile, so that these keys may mean nothing. */
   publishRows(shape: KeyedShape, keys: readonly Key[], origin: Origin, signal: AbortSignal): Promise<boolean> {
     const candidates = keys.map((key) => ({ key, records: [] }));
-    return this.#check(shape, candidates, origin, signal);
+    return this.#check(shape, candidates, () => origin, signal);
   }
 
   /** Their message keys are not the table's any more. A consumer could take a delete of one for a live row's. */
-  #abandon(table: string, records: readonly LedgerRecord[], origin: Origin | null): void {
+  #abandon(table: string, records: readonly LedgerRecord[], originOf: OriginOf): void {
     this.#kit.tables.flag(table, REKEYED);
-    this.#remove(table, records, origin);
+    this.#remove(table, records, originOf);
   }
 
-  #remove(table: string, records: readonly LedgerRecord[], origin: Origin | null): void {
+  #remove(table: string, records: readonly LedgerRecord[], originOf: OriginOf): void {
     for (const { name } of records) this.#kit.journal.record(name, false);
-    this.#ledger.cascades.suspectBelow(table, records, MOST_DEPTH, origin);
+    for (const [origin, some] of Map.groupBy(records, (record) => originOf?.(record) ?? null))
+      this.#ledger.cascades.suspectBelow(table, some, MOST_DEPTH, origin);
   }
 
-  async #check(shape: KeyedShape, all: readonly Candidate[], origin: Origin | null, signal: AbortSignal) {
+  async #check(shape: KeyedShape, all: readonly Candidate[], originOf: OriginOf, signal: AbortSignal) {
     const layout = this.#ledger.upkeep.layoutOf(shape);
     let open: readonly Candidate[] | null = all;
     do {
       using watch = this.#ledger.watch(shape.name, keysOf(open));
-      open = await this.#pass({ shape, layout, origin, watch }, open, signal);
+      open = await this.#pass({ shape, layout, originOf, watch }, open, signal);
     } while (open && open.length > 0);
     return open !== null;
   }
@@ -146,7 +149,7 @@ export class Checker {
   /** Gives back the rows that have been published ahead of the stream. */
   #settle(pass: Pass, candidates: readonly Candidate[], read: readonly Row[]): Candidate[] {
     const { journal, touches, tally } = this.#kit;
-    const { shape, layout, origin, watch } = pass;
+    const { shape, layout, originOf, watch } = pass;
     const rows = byKey(shape, read);
     const marked: Candidate[] = [];
     const removed: LedgerRecord[] = [];
@@ -168,7 +171,7 @@ export class Checker {
       if (row && name) journal.record(name, true);
       removed.push(...outdated);
     }
-    this.#remove(shape.name, removed, origin);
+    this.#remove(shape.name, removed, originOf);
     touches.noteKeys(shape.name, published);
     tally.changes += published.length;
     return marked;
@@ -176,7 +179,7 @@ export class Checker {
 
   /** `now` is the row's present record, and `row` is null if the stream has sent it. Says whether its state went out. */
   #send(pass: Pass, { key, records }: Candidate, outdated: LedgerRecord[], now: LedgerRecord | null, row: Row | null) {
-    const { shape, layout, origin } = pass;
+    const { shape, layout, originOf } = pass;
     const { runtime, bookmark } = this.#kit;
     const provenance: Provenance = {
       timeUs: runtime.nowMs() * 1000,
@@ -194,7 +197,7 @@ export class Checker {
     const isNew = records.length === 0 || ended.size > 0;
     // A prune also meets records of an earlier layout, whose rows have not changed.
     const isChanged = ({ links }: LedgerRecord) =>
-      links?.[1] !== now?.links?.[1] && (origin !== null || links?.[0] === layout.linkLayout);
+      links?.[1] !== now?.links?.[1] && (originOf !== null || links?.[0] === layout.linkLayout);
     if (!isNew && !outdated.some(isChanged)) return false;
     this.#sender.send(shape, { action: isNew ? 'insert' : 'update', before: null, after: row, twin: null, provenance });
     return true;

@@ -3,8 +3,6 @@ import type { Kit } from '../kit.ts';
 import type { LedgerNote } from '../notes.ts';
 import { earliestSuspects, hasSuspects } from './suspects.ts';
 
-const AT_ONCE = 500;
-
 export function noteLedger({ notebook, journal }: Pick<Kit, 'notebook' | 'journal'>, note: LedgerNote | null): void {
   notebook.ledger = note;
   journal.note('ledger', note);
@@ -17,7 +15,7 @@ export function openLedger(kit: Kit): void {
     for (const [table, note] of tables.notes)
       if (note.ledger || note.prune) tables.update(table, { ledger: null, prune: null });
     while (hasSuspects(store))
-      store.batch(() => earliestSuspects(store, AT_ONCE).map(({ entry }) => journal.removeEntry(entry)));
+      store.batch(() => earliestSuspects(store).map(({ entry }) => journal.removeEntry(entry)));
   }
   if (!ledger) return void (notebook.ledger && noteLedger(kit, null));
   // With this, a topic that has been made anew is known by being empty.

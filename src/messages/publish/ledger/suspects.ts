@@ -5,6 +5,8 @@ import type { Kit } from '../kit.ts';
 
 const KIND = 'suspects';
 export const MOST_TAGS = 500;
+const ENTRIES_AT_ONCE = 2000;
+const BYTES_AT_ONCE = 2 ** 20;
 
 /** Rows that a cascade has given other keys, by the values that it gave them. Only the source knows those keys. */
 const arrivals = cascadeRecord.pick({ columns: true, tuples: true }).extend({ table: z.string() });
@@ -45,8 +47,18 @@ export function queueSuspects(
 
 export const hasSuspects = (store: PublishStore): boolean => store.count(KIND) > 0;
 
-export const earliestSuspects = (store: PublishStore, limit: number): Suspects[] =>
-  store.where('kind', KIND, limit).map((entry) => ({ ...suspectsBody.parse(JSON.parse(store.bodyOf(entry))), entry }));
+/** As many as are followed together. */
+export function earliestSuspects(store: PublishStore): Suspects[] {
+  const some: Suspects[] = [];
+  let bytes = 0;
+  for (const entry of store.where('kind', KIND, ENTRIES_AT_ONCE)) {
+    const body = store.bodyOf(entry);
+    some.push({ ...suspectsBody.parse(JSON.parse(body)), entry });
+    bytes += body.length;
+    if (bytes > BYTES_AT_ONCE) break;
+  }
+  return some;
+}
 
 /** The oldest that is still being followed, of those made up to `seq`. */
 export const oldestOrigin = (store: PublishStore, seq = store.lastSeq): Origin | undefined =>

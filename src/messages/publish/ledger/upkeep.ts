@@ -79,20 +79,24 @@ export class Upkeep {
   }
 
   /** A copy that was not exact may have published rows that a cascade had since changed, or missed those it went through. */
-  copied(table: string, isExact: boolean): void {
+  copied(table: string, isExact: boolean, onlyRecorded: boolean): void {
     const { tables } = this.#parts;
     const { ledger } = tables.notes.get(table) ?? {};
     if (!ledger) return;
     if (!ledger.filled) tables.update(table, { ledger: { ...ledger, filled: true, incomplete: false } });
-    if (ledger.linked && !isExact) for (const name of this.#from(table)) this.prune(name);
+    if (!ledger.linked || isExact) return;
+    this.prune(table, onlyRecorded);
+    this.pruneBelow(table);
   }
 
   /** Has each of the table's records checked against the source. A prune that is under way ends first. */
-  prune(table: string): void {
+  prune(table: string, tidies = false): void {
     const { tables } = this.#parts;
-    const note = tables.notes.get(table);
-    if (!note || note.dropped || note.prune?.again) return;
-    tables.update(table, { prune: note.prune ? { ...note.prune, again: true } : { after: null, again: false } });
+    const { prune, dropped = true } = tables.notes.get(table) ?? {};
+    if (dropped) return;
+    if (!prune) tables.update(table, { prune: { after: null, again: false, tidies } });
+    else if (!prune.again || (prune.tidies && !tidies))
+      tables.update(table, { prune: { ...prune, again: true, tidies: prune.tidies && tidies } });
   }
 
   pruneBelow(table: string): void {
@@ -136,12 +140,12 @@ export class Upkeep {
     const cameLate = !earlier && Object.keys(keyTypes).length > 0;
     const ledger = this.#noteOf(shape, false, earlier?.incomplete ?? (cameLate || !copies));
     tables.update(table, { ledger });
-    if (earlier) this.prune(table);
+    if (earlier) this.prune(table, true);
     if (cameLate && this.keys.into(table).some((key) => endsMessageKeys(key, shape))) tables.flag(table, BEFORE_LEDGER);
 
     const mayHaveChanged = cameLate
       ? this.keys.into(table).some((key) => key.actsOnUpdate || key.nullsOnDelete)
-      : earlier?.linked && (prune !== null || hasSuspects(store));
+      : earlier?.linked && (prune?.tidies === false || hasSuspects(store));
     const isRekeyed = earlier && earlier.keyLayout !== ledger.keyLayout;
     if (mayHaveChanged || (isRekeyed && copies)) this.#copy(table);
     else if (ledger.linked || copies || copy) this.#copy(table, ONLY_RECORDS);

@@ -5,9 +5,9 @@ import type { Kit } from '../kit.ts';
 import type { Checker } from './checker.ts';
 import type { Ledger } from './ledger.ts';
 import type { LedgerRecord } from './records.ts';
-import { type Arrivals, earliestSuspects, hasSuspects, type Origin, queueSuspects, type Suspects } from './suspects.ts';
+import { type Arrivals, earliestSuspects, hasSuspects, type Origin, queueSuspects } from './suspects.ts';
+import { Trail } from './trail.ts';
 
-const ENTRIES_AT_ONCE = 100;
 const PAGE_RECORDS = 2000;
 const START = ['', ''] as const;
 const LOOKUPS_AT_ONCE = 1000;
@@ -71,26 +71,35 @@ export class LedgerWorker {
   async #followCascades(signal: AbortSignal): Promise<void> {
     const { store, journal, tables } = this.#kit;
     const { cascades, upkeep } = this.#ledger;
-    const due = earliestSuspects(store, ENTRIES_AT_ONCE);
+    const due = earliestSuspects(store);
     let end = await this.#present(signal);
     for (const [table, group] of Map.groupBy(due, ({ entry }) => entry.family)) {
-      const origin = group.map(({ entry }) => entry).reduce((a, b) => (b.name < a.name ? b : a));
-      const depth = Math.max(...group.map((suspects) => suspects.depth));
+      const trail = new Trail(group);
       await this.#load(table, end, signal);
-      for await (const records of this.#tagged(table, group, signal)) {
-        await this.#checker.checkRecords(table, records, origin, signal);
-        await journal.turn(() => cascades.suspectBelow(table, records, depth, origin));
+      for await (const records of this.#tagged(table, trail.tags, signal)) {
+        await this.#checker.checkRecords(table, records, (record) => trail.leadTo(record).origin, signal);
+        await journal.turn(() => {
+          for (const [{ depth, origin }, some] of Map.groupBy(records, (record) => trail.leadTo(record)))
+            cascades.suspectBelow(
+              table,
+              some,
+              depth,
+              origin,
+              (child, tag) => child === table && trail.covers(tag, { depth, origin }),
+            );
+        });
         // A row can have two of the tags, and must not be found again.
         if (records.length < PAGE_RECORDS) continue;
         end = await this.#committed(signal);
         await this.#load(table, end, signal);
       }
-      const arrivals = group.flatMap((suspects) => suspects.arrivals);
-      for (const own of arrivals) if (own.table === table) await this.#publishArrivals(own, origin, signal);
+      for (const { arrivals, entry } of group)
+        for (const own of arrivals) if (own.table === table) await this.#publishArrivals(own, entry, signal);
       await journal.turn(() => {
         // Queued only now, so that the deletes of their old keys go first.
-        for (const below of arrivals.filter((some) => some.table !== table))
-          queueSuspects(this.#kit, below.table, { prunesBelow: true, arrivals: [below] }, origin);
+        for (const { arrivals, entry } of group)
+          for (const below of arrivals.filter((some) => some.table !== table))
+            queueSuspects(this.#kit, below.table, { prunesBelow: true, arrivals: [below] }, entry);
         if (group.some(({ prunesBelow }) => prunesBelow) || !upkeep.published(table)) upkeep.pruneBelow(table);
         store.batch(() => group.map(({ entry }) => journal.removeEntry(entry)));
       });
@@ -98,10 +107,10 @@ export class LedgerWorker {
     }
   }
 
-  async *#tagged(table: string, group: readonly Suspects[], signal: AbortSignal): AsyncGenerator<LedgerRecord[]> {
+  async *#tagged(table: string, tags: Iterable<string>, signal: AbortSignal): AsyncGenerator<LedgerRecord[]> {
     const page = new Map<string, LedgerRecord>();
     let lookups = 0;
-    for (const tag of new Set(group.flatMap(({ tags }) => tags))) {
+    for (const tag of tags) {
       for (let afterName: string | undefined = ''; afterName !== undefined; ) {
         const room = PAGE_RECORDS - page.size;
         const found = this.#ledger.index.tagged(table, tag, afterName, room);
@@ -137,7 +146,9 @@ export class LedgerWorker {
     if (!this.#goals.has(table) || pruneOf()?.after === null) {
       // One that has yet to begin serves every order so far.
       await journal.turn(
-        () => pruneOf()?.after === null && tables.update(table, { prune: { after: START, again: false } }),
+        () =>
+          pruneOf()?.after === null &&
+          tables.update(table, { prune: { after: START, again: false, tidies: pruneOf()?.tidies === true } }),
       );
       this.#goals.set(table, await this.#present(signal));
     }
@@ -150,7 +161,10 @@ export class LedgerWorker {
       const note = tables.notes.get(table);
       if (note?.prune?.after !== after || !this.#ledger.upkeep.published(table)) return;
       if (last) return tables.update(table, { prune: { ...note.prune, after: last } });
-      tables.update(table, { prune: note.prune.again ? { after: null, again: false } : null, prunes: note.prunes + 1 });
+      tables.update(table, {
+        prune: note.prune.again ? { ...note.prune, after: null, again: false } : null,
+        prunes: note.prunes + 1,
+      });
       this.#restsUntilMs.set(table, runtime.nowMs() + PRUNE_REST_MS);
     });
   }
