@@ -39,7 +39,9 @@ export interface TopicFacts {
   readonly maxBytes: number;
 }
 
-/** Topics that are written in transactions, by one writer at a time. Every wait ends with the signal it was made with. */
+/**
+ * Topics that are written in transactions, by one writer at a time. Every wait ends with the signal it was made with.
+ */
 export interface Outlet {
   /** Asks the cluster, and gives null for a missing topic. The other calls go by the last answer. */
   describe(topic: string): Promise<TopicFacts | null>;
@@ -55,7 +57,9 @@ export interface Outlet {
   fits(message: Message): boolean;
   /** Where a message with this key and no route goes. */
   partitionFor(topic: string, key: Bytes): number;
-  /** Does the part of the next `commit` that needs no messages, so that those which come meanwhile can still join it. */
+  /**
+   * Does the part of the next `commit` that needs no messages, so that those which come meanwhile can still join it.
+   */
   prepare(): Promise<void>;
   /**
    * All or none, in order within each partition, one call at a time. After a failure the outcome is unknown, and only

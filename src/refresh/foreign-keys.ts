@@ -65,8 +65,8 @@ export class ForeignKeys {
   }
 
   /**
-   * Says whether the dropped constraint may have been a foreign key that was never seen. `isAfter` says whether a position
-   * covers its DROP. A key of that name that was first seen after that may be a later one, with other rules.
+   * Says whether the dropped constraint may have been a foreign key that was never seen. `isAfter` says whether a
+   * position covers its DROP. A key of that name that was first seen after that may be a later one, with other rules.
    */
   forget(child: string, name: string, isAfter: (head: Position) => boolean): boolean {
     const matches = [...this.#known].filter(

@@ -123,7 +123,9 @@ export class SchemaChanges {
     if (effect.retyped.length > 0 && (await this.#lostLowestKey(effect.table))) tables.missed(effect.table);
   }
 
-  /** An integer key keeps its values through a new type, but for 0 under AUTO_INCREMENT and negatives under UNSIGNED. */
+  /**
+   * An integer key keeps its values through a new type, but for 0 under AUTO_INCREMENT and negatives under UNSIGNED.
+   */
   async #lostLowestKey(table: string): Promise<boolean> {
     const { tables, ports } = this.#parts;
     const shape = tables.current(table);

@@ -45,7 +45,9 @@ interface SurveyParts {
   readonly otherWriter?: (targetTable: string) => string | null;
 }
 
-/** Compares the two catalogs: takes on new tables, puts stages into effect, holds unfit tables, and orders backfills. */
+/**
+ * Compares the two catalogs: takes on new tables, puts stages into effect, holds unfit tables, and orders backfills.
+ */
 export class Survey {
   readonly selection: Selection;
   /** Covers every schema change that the last survey saw. */
@@ -135,7 +137,9 @@ export class Survey {
     return head;
   }
 
-  /** With no source, what a table misses cannot be made up. So it is no longer Tandem's, should it be selected again. */
+  /**
+   * With no source, what a table misses cannot be made up. So it is no longer Tandem's, should it be selected again.
+   */
   #leaveOut(name: string): void {
     const { ports, store, tables } = this.#parts;
     if (!ports.unaided) tables.missed(name);

@@ -29,7 +29,9 @@ export interface UnaidedLog {
   readonly name: string;
   /** Whether every reading from a position gives the same changes, in the order in which the source made them. */
   readonly isTotallyOrdered: boolean;
-  /** Called once for each run of each shard. `tables` is the target's catalog, by the source's names and without stamps. */
+  /**
+   * Called once for each run of each shard. `tables` is the target's catalog, by the source's names and without stamps.
+   */
   openLog(run: Run, target: TargetSide, tables: Catalog): ChangeLog;
   /** Where a pipeline that has never run starts. */
   start(run: Run): Promise<Position>;

@@ -53,7 +53,9 @@ const isUnfit = (cell: string | null) => cell !== null && unfitCause(cell) !== n
 const hasUnfit = (row: Row | null) => row?.some(isUnfit) ?? false;
 const fitCells = (row: Row | null) => row?.map((cell) => (isUnfit(cell) ? undefined : cell)) ?? null;
 
-/** Turns one reader's messages into changes. A change that is not sure asks for its row to be read, or else is parked. */
+/**
+ * Turns one reader's messages into changes. A change that is not sure asks for its row to be read, or else is parked.
+ */
 export class Translator {
   /** Rows left to the source, and messages of other tables or databases. */
   readonly counts = { reread: 0, skipped: 0 };

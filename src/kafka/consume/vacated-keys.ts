@@ -4,8 +4,9 @@ import { columnIndex } from '../../change/table.ts';
 const MOST_KEYS = 10_000;
 
 /**
- * With no source, a change that lacks columns and moves its row takes them from the old key. Read again after a crash, it
- * would take them from whichever row has that key by then. So its offset must be committed before the key is used again.
+ * With no source, a change that lacks columns and moves its row takes them from the old key. Read again after a crash,
+ * it would take them from whichever row has that key by then. So its offset must be committed before the key is used
+ * again.
  */
 export class VacatedKeys {
   readonly #keyOf: (table: string) => readonly string[];

@@ -10,8 +10,8 @@ import type { Composer, Kit } from './kit.ts';
 
 /**
  * Publishes the rows of tables that wait for a copy. A first copy that is exact goes before the stream. Any other goes
- * beside it: a row is published only once the stream has passed all that its read can have seen, and only if the
- * stream has not published it meanwhile. So a copy that is cut short carries on under a new snapshot, and repeats nothing.
+ * beside it: a row is published only once the stream has passed all that its read can have seen, and only if the stream
+ * has not published it meanwhile. So a copy that is cut short carries on under a new snapshot, and repeats nothing.
  */
 export class Copier {
   readonly #kit: Kit;

@@ -46,7 +46,9 @@ export const tableNote = z.object({
       since: z.string(),
       after: z.array(z.string().nullable()).readonly().nullable(),
       rows: z.number(),
-      /** Only rows with a value in one of these new columns are wanted. Null wants all, and none only fills the ledger. */
+      /**
+       * Only rows with a value in one of these new columns are wanted. Null wants all, and none only fills the ledger.
+       */
       having: names.nullable(),
     })
     .nullable()

@@ -38,7 +38,9 @@ export class Term {
     this.#tableChanges = new TableChanges(this.kit, this.composer);
   }
 
-  /** Returns after `stop`, once what was read is committed. It ends `life`. `startsOver` leaves a gap in the log behind. */
+  /**
+   * Returns after `stop`, once what was read is committed. It ends `life`. `startsOver` leaves a gap in the log behind.
+   */
   async run(startsOver: boolean, stop: AbortSignal, life: Scope): Promise<void> {
     const { journal, controls, runtime } = this.kit;
     const tasks: Task[] = [

@@ -135,7 +135,9 @@ const byPosition = (a: Row, b: Row): number => Number(a[1]) - Number(b[1]);
 
 const byCell = (a: Row, b: Row, at: number): number => (a[at] === b[at] ? 0 : (a[at] ?? '') < (b[at] ?? '') ? -1 : 1);
 
-/** MariaDB hides REFERENTIAL_CONSTRAINTS from a user who has only SELECT. One block asks for many definitions at once. */
+/**
+ * MariaDB hides REFERENTIAL_CONSTRAINTS from a user who has only SELECT. One block asks for many definitions at once.
+ */
 async function readPrintedRules(connection: Connection, tables: FactsByTable): Promise<void> {
   const children = [...tables].filter(([, facts]) => facts.foreignParts.length > 0).map(([name]) => name);
   for (let from = 0; from < children.length; from += MOST_NAMES_IN_A_FILTER) {

@@ -22,8 +22,8 @@ const MOVES_AT_ONCE = 200;
 /**
  * Names the rows that a cascade may have changed. Too many cost only reads, since the source has the last word.
  *
- * A cascade can pass through a row that the source has since made again, so that it looks unchanged. So a row's dependents
- * are suspected whenever it is, and whenever its record is removed.
+ * A cascade can pass through a row that the source has since made again, so that it looks unchanged. So a row's
+ * dependents are suspected whenever it is, and whenever its record is removed.
  */
 export class Cascades {
   readonly #parts: CascadeParts;

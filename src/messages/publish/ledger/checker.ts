@@ -136,7 +136,9 @@ export class Checker {
     return [];
   }
 
-  /** Rows whose keys only a collation calls equal to these. A consumer's late delete may take them, so they follow it. */
+  /**
+   * Rows whose keys only a collation calls equal to these. A consumer's late delete may take them, so they follow it.
+   */
   async #namesakes(shape: KeyedShape, gone: readonly Key[]): Promise<Key[]> {
     const [columns, member] = [pick(shape.columns, shape.key), this.#kit.source.members[0]];
     if (!member || !columns.some(({ kind }) => kind === 'text')) return [];
@@ -177,7 +179,9 @@ export class Checker {
     return marked;
   }
 
-  /** `now` is the row's present record, and `row` is null if the stream has sent it. Says whether its state went out. */
+  /**
+   * `now` is the row's present record, and `row` is null if the stream has sent it. Says whether its state went out.
+   */
   #send(pass: Pass, { key, records }: Candidate, outdated: LedgerRecord[], now: LedgerRecord | null, row: Row | null) {
     const { shape, layout, originOf } = pass;
     const { runtime, bookmark } = this.#kit;

@@ -10,7 +10,9 @@ interface Debtor {
   until(condition: () => boolean): Promise<void>;
 }
 
-/** A cascade can order a copy, that a prune, and that find cascades further down. Under traffic there are always more. */
+/**
+ * A cascade can lead to a copy, a copy to a prune, and a prune to more cascades. Under traffic there are always more.
+ */
 const MOST_ROUNDS = 3;
 
 /** Waits for the cascades, copies and prunes that are due now, and for those that they lead to. */

@@ -40,7 +40,10 @@ export class LedgerIndex {
     parts.life.addEventListener('abort', () => this.#close());
   }
 
-  /** Keeps it nearly current, on a standby too. What fails here fails again for whoever needs the index, and is told then. */
+  /**
+   * Keeps it nearly current, on a standby too. What fails here fails again for whoever needs the index, and is told
+   * then.
+   */
   async follow(): Promise<void> {
     const { runtime, life } = this.#parts;
     while (!life.aborted) {

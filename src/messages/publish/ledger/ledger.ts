@@ -22,9 +22,9 @@ export interface Watch extends Disposable {
 }
 
 /**
- * Records each message key that is live on the topic, in the transaction that publishes it, so that a row which goes with
- * no row event can still be named. It follows the log whether or not a change is published, and a read of the source only
- * adds to it. So it may hold too many records, and never too few.
+ * Records each message key that is live on the topic, in the transaction that publishes it, so that a row which goes
+ * with no row event can still be named. It follows the log whether or not a change is published, and a read of the
+ * source only adds to it. So it may hold too many records, and never too few.
  */
 export class Ledger {
   readonly index: LedgerIndex;

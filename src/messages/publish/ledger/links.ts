@@ -24,8 +24,8 @@ export const comparesPlainly = ({ kind, collation }: Pick<SchemaColumn, 'kind' |
   kind !== 'text' || PLAIN_COLLATION.test(collation ?? '');
 
 /**
- * The same for all tuples that a foreign key takes as equal, and for a few more, which only costs a read. Null if a cell
- * is NULL, as such a row refers to nothing.
+ * The same for all tuples that a foreign key takes as equal, and for a few more, which only costs a read. Null if a
+ * cell is NULL, as such a row refers to nothing.
  */
 export function valuesTag(columns: readonly Column[], cells: readonly Value[]): string | null {
   if (cells.includes(null)) return null;

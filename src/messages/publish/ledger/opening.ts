@@ -8,7 +8,9 @@ export function noteLedger({ notebook, journal }: Pick<Kit, 'notebook' | 'journa
   journal.note('ledger', note);
 }
 
-/** In a term's first turn, before the config's tables are taken on. It starts a ledger, or ends one that is turned off. */
+/**
+ * In a term's first turn, before the config's tables are taken on. It starts a ledger, or ends one that is turned off.
+ */
 export function openLedger(kit: Kit): void {
   const { ledger, notebook, journal, tables, store, selection } = kit;
   if (!ledger || !notebook.ledger) {

@@ -7,8 +7,8 @@ interface Lead {
 }
 
 /**
- * One table's suspects, which are looked up together. A row answers only to those that name it: if it took on the age or
- * depth of the others, then under traffic a chain of suspects would never end.
+ * One table's suspects, which are looked up together. A row answers only to those that name it: if it took on the age
+ * or depth of the others, then under traffic a chain of suspects would never end.
  */
 export class Trail {
   readonly #leads = new Map<string, Lead>();

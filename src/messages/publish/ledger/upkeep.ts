@@ -78,7 +78,10 @@ export class Upkeep {
     if (shape) this.#parts.tables.update(table, { ledger: this.#noteOf(shape, true, false) });
   }
 
-  /** A copy that was not exact may have published rows that a cascade had since changed, or missed those it went through. */
+  /**
+   * A copy that was not exact may have published rows that a cascade had since changed, or missed those it went
+   * through.
+   */
   copied(table: string, isExact: boolean, onlyRecorded: boolean): void {
     const { tables } = this.#parts;
     const { ledger } = tables.notes.get(table) ?? {};

@@ -15,8 +15,8 @@ const LOOKUPS_AT_ONCE = 1000;
 const PRUNE_REST_MS = 500;
 
 /**
- * Follows cascades and prunes tables, beside the stream. It does one thing at a time: what it has just published must be
- * in the index before a later cascade is looked up there.
+ * Follows cascades and prunes tables, beside the stream. It does one thing at a time: what it has just published must
+ * be in the index before a later cascade is looked up there.
  */
 export class LedgerWorker {
   readonly #kit: Kit;
