@@ -44,6 +44,9 @@ interface Draft {
 /** The lanes work on one batch while the next is decoded. */
 const BATCH_CHANGES = 1000;
 
+const REUSED_AT_ONCE =
+  'This message lacks some columns, and both frees a key and uses it again. It is applied, but a crash just then would have mixed up those columns. Compare its rows by hand, or give the pipeline a source.';
+
 /** Reads this agent's partitions for the lanes. */
 export class TopicStream {
   readonly #parts: StreamParts;
@@ -94,7 +97,8 @@ export class TopicStream {
         await this.#commitAll(signal);
         vacated.committed();
       }
-      vacated?.note(changes);
+      const table = vacated?.note(changes);
+      if (table) found ??= { kind: 'unreadable', table, error: REUSED_AT_ONCE };
       for (const change of changes) draft.changes.push(change);
       // What came before is applied, even if this message stops the stream.
       if (found?.kind === 'statement' || found?.kind === 'unknown_table') yield cut(Number(record.offset));

@@ -21,14 +21,17 @@ export class ForeignKeys {
 
   /**
    * The source's catalog comes first. `lookups` are the children that take their shard from a parent, which moves them
-   * as a cascade would.
+   * as a cascade would. Gives the tables below a new key of another database: no statement announces one, so it may have
+   * acted before it was seen.
    */
   learn(
     catalogs: readonly Schemas[],
     lookups: readonly ForeignKey[],
     isSelected: (table: string) => boolean,
     head: Position,
-  ): void {
+  ): Set<string> {
+    const watched = new Set(this.#byParent.keys());
+    const late: string[] = [];
     this.learntAt = head;
     this.#firstLearntAt ??= head;
     for (const [table, seenAt] of this.#seenAt) this.#seenAt.set(table, seenAt ?? head);
@@ -38,6 +41,7 @@ export class ForeignKeys {
       for (const { name: owner, foreignKeys, upstream } of schemas.values()) {
         for (const key of [...foreignKeys, ...(upstream?.keys ?? [])]) {
           const id = JSON.stringify(key);
+          if (key.child !== owner && watched.has(key.child) && !this.#known.has(id)) late.push(key.child);
           const since = this.#known.get(id)?.since ?? (schemas === catalogs[0] ? head : null);
           this.#known.set(id, { key, owner, since });
         }
@@ -52,6 +56,7 @@ export class ForeignKeys {
     const relevant = acting.filter(({ child }) => reaching.has(child));
     this.#byParent = Map.groupBy(relevant, ({ parent }) => parent);
     this.#byChild = Map.groupBy(relevant, ({ child }) => child);
+    return new Set(late.flatMap((table) => [...this.descendants(table)]));
   }
 
   /** It may have defined a foreign key. */

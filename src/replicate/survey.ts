@@ -124,7 +124,7 @@ export class Survey {
         runtime.log.warn({ table: name, code: held.code, next: held.next }, held.message);
     }
     const lookups = [...chosen.keys()].flatMap((name) => this.#lookupKey(name));
-    foreignKeys.learn(
+    const reached = foreignKeys.learn(
       // With no source, cascades are worked out as the changes are read.
       ports.unaided ? [] : [source.catalog.tables, target.catalog.tables],
       lookups,
@@ -132,6 +132,7 @@ export class Survey {
       head,
     );
     tables.decide(verdicts);
+    for (const table of reached) tables.missed(table);
     if (!writes) await checkpoints.holdLease(false);
     this.head = head;
     return head;

@@ -65,6 +65,9 @@ test("a cascade through another database's tables is followed, or check says wha
   expect(await codes()).not.toContain('parent_hidden');
   await other.query('DELETE FROM top WHERE id = 1');
   await link.expectEqual();
+  await other.query(`CREATE TABLE above (id INT PRIMARY KEY); INSERT INTO above VALUES (2);
+    ALTER TABLE top ADD FOREIGN KEY (id) REFERENCES above (id) ${BOTH}; DELETE FROM above`);
+  await link.expectEqual();
 });
 
 test('a cascade is followed though a foreign key of the same name has other rules by now', async () => {

@@ -18,20 +18,28 @@ export class VacatedKeys {
 
   /** Whether all that came before these changes must be committed first. */
   mustCommitBefore(changes: readonly Change[]): boolean {
-    const isReused = ({ shape, after }: Change) => after !== null && this.#names.has(this.#nameOf(shape, after));
-    return this.#names.size > 0 && (this.#names.size >= MOST_KEYS || changes.some(isReused));
+    return this.#names.size >= MOST_KEYS || changes.some((change) => this.#reuses(change));
   }
 
   committed(): void {
     this.#names.clear();
   }
 
-  note(changes: readonly Change[]): void {
-    for (const { whole, shape, before, after } of changes) {
+  /** One message's changes. Gives their table if they use a key that they have freed, as no commit can come between. */
+  note(changes: readonly Change[]): string | null {
+    let reusedIn: string | null = null;
+    for (const change of changes) {
+      const { whole, shape, before, after } = change;
+      if (changes.length > 1 && this.#reuses(change)) reusedIn = shape.name;
       if (whole || !before || !after) continue;
       const old = this.#nameOf(shape, before);
       if (old !== this.#nameOf(shape, after)) this.#names.add(old);
     }
+    return reusedIn;
+  }
+
+  #reuses({ shape, after }: Change): boolean {
+    return this.#names.size > 0 && after !== null && this.#names.has(this.#nameOf(shape, after));
   }
 
   #nameOf(shape: Change['shape'], cells: NonNullable<Change['after']>): string {

@@ -187,6 +187,31 @@ describe.concurrent('with no source', () => {
     expect(await agent.dlq()).toEqual([]);
   });
 
+  test('a Canal message that lacks a column, and frees and uses one key, is applied and shown', async () => {
+    await using rig = await newRig({
+      sql: 'CREATE TABLE t (id INT PRIMARY KEY, own INT); INSERT INTO t VALUES (1, 10), (2, 20)',
+    });
+    const rows = (...ids) => ids.map((id) => ({ id: `${id}` }));
+    const moves = (from, to) => ({
+      value: JSON.stringify({
+        database: 'shop',
+        table: 't',
+        type: 'UPDATE',
+        isDdl: false,
+        old: rows(...from),
+        data: rows(...to),
+      }),
+    });
+    await rig.send([moves([1, 2], [5, 6]), moves([6, 5], [7, 6])]);
+    const agent = await rig.start({ changes: { format: 'canal', time_zone: 'UTC' }, stage: 'live' });
+    await agent.wait();
+    expect(await rig.target.rows('SELECT * FROM t ORDER BY id')).toEqual([
+      [6, 10],
+      [7, 20],
+    ]);
+    expect(await agent.dlq()).toMatchObject([{ reason: 'unreadable', error: expect.stringContaining('frees a key') }]);
+  });
+
   test('the first partial change after a restart keeps the other columns of its parked row', async () => {
     await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, a INT CHECK (a > 0), b INT)' });
     await rig.send([maxwell('insert', { id: 1, a: 0, b: 7 })]);

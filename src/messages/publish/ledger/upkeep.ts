@@ -48,13 +48,14 @@ export class Upkeep {
     const { source, selection, tables, notebook } = this.#parts;
     // It has waited for its turn while a later one went ahead.
     if (this.keys.learntAt !== null && !source.log.covers(head, this.keys.learntAt)) return;
-    this.keys.learn([schemas], [], (table) => selection.rulesFor(table) !== null, head);
+    const reached = this.keys.learn([schemas], [], (table) => selection.rulesFor(table) !== null, head);
     const links = JSON.stringify(
       [...tables.notes.keys()].map((table) => this.keys.into(table).concat(this.keys.from(table))),
     );
     if (links !== this.#links) this.#layouts = new WeakMap();
     this.#links = links;
     for (const table of tables.notes.keys()) this.#reviewLayout(table);
+    for (const table of reached) this.#redo(table);
     const { id = '', forgotten = [] } = notebook.ledger ?? {};
     const back = forgotten.filter((table) => tables.notes.has(table));
     for (const table of back) this.prune(table);
