@@ -96,7 +96,12 @@ export function startOver(store: PipelineStore): void {
     for (const [table, { claimed }] of store.tables) {
       const positions = { definedAt: null, copiedAt: null, incompleteTo: null };
       const work = claimed
-        ? { copy: FRESH_COPY, backfill: { steps: ['prune' as const], member: 0, after: null }, incomplete: true }
+        ? {
+            copy: FRESH_COPY,
+            backfill: { steps: ['prune' as const], member: 0, after: null },
+            incomplete: true,
+            resyncing: true,
+          }
         : {};
       store.updateTable(table, { ...positions, ...work });
     }

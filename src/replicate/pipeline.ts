@@ -1,6 +1,7 @@
 import { Fault } from '../change/fault.ts';
 import { stageWrites } from '../change/settings.ts';
 import { abortable, aborted, Scope, type Task, together, Wakeup } from '../change/waiting.ts';
+import { isAdopted } from '../refresh/adoption.ts';
 import { runBackfills } from '../refresh/backfill.ts';
 import { admit, writesTarget } from './admission.ts';
 import { applyBatch } from './applier.ts';
@@ -132,7 +133,11 @@ export class Pipeline {
     }
     store.transaction(() => {
       for (const name of table === null ? names : [table]) {
-        store.updateTable(name, { claimed: true });
+        store.updateTable(name, {
+          claimed: true,
+          adopted: store.tables.get(name)?.claimed ? isAdopted(this.parts, name) : true,
+          resyncing: true,
+        });
         tables.backfill(name, PRUNE_AND_COPY);
       }
     });

@@ -27,7 +27,7 @@ export function recordStage(store: PipelineStore, table: string, stage: Stage, n
   if (from === stage) return;
   const work = stageWrites(stage)
     ? { unlevelled: unlevelled || (from !== null && from !== 'live') }
-    : { unlevelled: false, claimed: false, copy: null, backfill: null };
+    : { unlevelled: false, claimed: false, resyncing: false, copy: null, backfill: null };
   const handover = stage === 'live' && from !== null ? 'open' : null;
   store.updateTable(table, { stage, stageSinceMs: nowMs, handover, ...work });
 }
@@ -60,6 +60,7 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
   const copies = isDue && !levels && !ports.unaided;
   store.transaction(() => {
     store.updateTable(table, { claimed: true, definedAt: head, incomplete: copies, unlevelled: levels });
+    store.updateTable(table, { adopted: filled, resyncing: resyncing && filled });
     if (copies && checkpoint === null) store.updateTable(table, { copy: FRESH_COPY });
     else if (copies) tables.backfill(table, ['copy']);
     if (resyncing && filled) tables.backfill(table, ['prune']);

@@ -221,7 +221,7 @@ export class SchemaChanges {
       const { action, table } = effect;
       if (action === 'alter' || action === 'rename') await this.#loosen(table);
       if (action === 'alter') await this.#followRows(effect, position);
-      if (action === 'create') store.updateTable(table, { claimed: true });
+      if (action === 'create') store.updateTable(table, { claimed: true, adopted: false });
       if (action === 'create') await ports.target.editor.complete(table, survey.selection.rulesFor(table)?.key ?? null);
       if (action === 'drop') this.#forget(table);
       if (action !== 'rename') continue;

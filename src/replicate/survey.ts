@@ -3,43 +3,22 @@ import { isFault } from '../change/fault.ts';
 import { Gate } from '../change/gate.ts';
 import type { Runtime } from '../change/runtime.ts';
 import type { Selection } from '../change/selection.ts';
-import { type PipelineSettings, type Shard, stageWrites, type TableRules } from '../change/settings.ts';
+import { stageWrites, type TableRules } from '../change/settings.ts';
 import type { ForeignKey } from '../change/table.ts';
-import type { Parking } from '../recover/parking.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
-import type { PipelineStore } from '../state/pipeline-store.ts';
-import type { Owing } from '../unaided/owing.ts';
 import { writesTarget } from './admission.ts';
 import type { Checkpoints } from './checkpoints.ts';
-import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
 import { enterStage, provide } from './provide.ts';
-import type { Router } from './router.ts';
 import { type Problem, problemOf } from './status.ts';
-import {
-  chooseKey,
-  filledProblem,
-  fitColumns,
-  keyMisfit,
-  routingColumns,
-  sameNames,
-  sharedProblem,
-} from './table-fit.ts';
-import type { Tables, Verdict } from './tables.ts';
+import { sharedProblem } from './table-fit.ts';
+import { type VerdictParts, verdictFor } from './table-verdict.ts';
+import type { Verdict } from './tables.ts';
 
-interface SurveyParts {
-  readonly settings: PipelineSettings;
+interface SurveyParts extends VerdictParts {
   readonly selection: Selection;
-  readonly shard: Shard;
-  readonly ports: Ports;
-  readonly store: PipelineStore;
-  readonly tables: Tables;
-  readonly router: Router;
   readonly foreignKeys: ForeignKeys;
   readonly progress: Progress;
-  readonly parking: Parking;
-  /** Only with no source. */
-  readonly owing: Owing | null;
   readonly checkpoints: Checkpoints;
   readonly runtime: Runtime;
   readonly otherWriter?: (targetTable: string) => string | null;
@@ -117,7 +96,8 @@ export class Survey {
 
     const verdicts = new Map<string, Verdict>();
     for (const [name, rules] of chosen) {
-      const verdict = this.#judge(name, rules, head);
+      const refusal = this.#refusalFor(name, rules);
+      const verdict = verdictFor(this.#parts, name, rules, { head, refusal, looksOnly: this.looksOnly });
       if (verdict) verdicts.set(name, verdict);
       const held = verdict && 'held' in verdict ? verdict.held : null;
       if (held && tables.heldFor(name)?.code !== held.code)
@@ -163,6 +143,14 @@ export class Survey {
     return adopted;
   }
 
+  #refusalFor(name: string, rules: TableRules): Problem | null {
+    const { store, tables, otherWriter } = this.#parts;
+    const record = store.tables.get(name);
+    const isWanted = !record?.claimed && stageWrites(record?.stage ?? tables.stageOf(name));
+    const rival = isWanted ? otherWriter?.(rules.rename ?? name) : null;
+    return rival ? sharedProblem(name, rival) : (this.#uncreated.get(name) ?? null);
+  }
+
   #lookupKey(child: string): ForeignKey[] {
     const rule = this.#parts.router.ruleFor(child);
     if (!rule?.parent) return [];
@@ -180,49 +168,5 @@ export class Survey {
         shardColumn: rule.column,
       },
     ];
-  }
-
-  #judge(name: string, rules: TableRules, head: Position): Verdict | null {
-    const { store, ports, settings, tables, parking, router, shard, owing } = this.#parts;
-    const record = store.tables.get(name);
-    const target = ports.target.catalog.tables.get(name);
-    // The stream may still hold changes to a table that the source has since dropped or renamed.
-    const present = ports.source.catalog.tables.get(name);
-    const source = present ?? target;
-    if (!record || !source) return null;
-    const stage = record.stage ?? tables.stageOf(name);
-    if (stage === 'off') return { rules, held: null };
-    const key = (!present && record.key) || chooseKey(source, rules);
-    if ('code' in key) return { rules, held: key };
-    const rival = record.claimed || !stageWrites(stage) ? null : this.#parts.otherWriter?.(rules.rename ?? name);
-    const refusal = rival ? sharedProblem(name, rival) : this.#uncreated.get(name);
-    if (refusal) return { rules, held: refusal };
-    if (!target) {
-      const next = 'Have the old tool create it, or move the table to a stage in which Tandem writes.';
-      return { rules, held: { code: 'target_table_missing', message: `The target has no table ${name}.`, next } };
-    }
-    const writes = stageWrites(stage) && !this.looksOnly;
-    if (writes && !record.claimed) return { rules, held: filledProblem(settings.name, [name], !owing) };
-    const misfit = keyMisfit(source, target, key);
-    if (misfit) return { rules, held: misfit };
-
-    const rule = router.ruleFor(name);
-    const plan = { rules, key, writes, routing: rule ? routingColumns(rules) : [] };
-    if (!present) return { ...plan, keyIsPrimary: false, drift: [] };
-    const { common, drift } = fitColumns(source, target, rules, settings);
-    const mapping = [...rules.renameColumns, ...rules.columns.map((column) => JSON.stringify(column))];
-    const share = JSON.stringify(rule && [rule, shard]) + mapping.join();
-    const isRekeyed = record.key !== null && String(record.key) !== String(key);
-    if (owing) {
-      if (isRekeyed) owing.outdate(name, 'its table got another key');
-    } else if (isRekeyed) {
-      tables.missed(name);
-      store.updateTable(name, { definedAt: head });
-      parking.clear(name);
-    } else if (record.key && (record.share !== share || common.some((column) => !record.columns.includes(column)))) {
-      tables.backfill(name, ['copy']);
-    }
-    store.updateTable(name, { key, columns: common, share });
-    return { ...plan, keyIsPrimary: !rules.key && sameNames(source.primaryKey, key), drift };
   }
 }

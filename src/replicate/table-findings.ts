@@ -3,6 +3,7 @@ import type { Finding } from '../change/finding.ts';
 import { selectTables } from '../change/selection.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import { findColumn, type SchemaColumn } from '../change/table.ts';
+import { columnDrift } from './column-drift.ts';
 import { inspectRoutes } from './routing-findings.ts';
 import type { Problem } from './status.ts';
 import { chooseKey, filledProblem, fitColumns, hasUniqueKey, keyMisfit } from './table-fit.ts';
@@ -74,7 +75,8 @@ export async function inspectTables(
     if (!to) continue;
     const misfit = keyMisfit(from, to, key);
     if (misfit) find('error', misfit, hasUniqueKey(to, key) ? undefined : remedies?.addUniqueKey(name, key));
-    const { drift, unfilled } = fitColumns(from, to, rules, settings);
+    const { unfilled } = fitColumns(from, to, rules, settings);
+    const drift = columnDrift(from, to, rules, settings);
     for (const column of unfilled) {
       const message = `Column ${column.name} of the target's table ${name} is NOT NULL with no default, and Tandem has no value for it.`;
       find(

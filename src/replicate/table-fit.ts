@@ -76,49 +76,42 @@ export function keyMisfit(source: TableSchema, target: TableSchema, key: readonl
 export interface ColumnFit {
   /** Written columns, in lower case. */
   readonly common: readonly string[];
-  readonly drift: readonly string[];
   /** Columns that the target insists on and that Tandem has no value for. */
   readonly unfilled: readonly SchemaColumn[];
+}
+
+export type StampSettings = Pick<PipelineSettings, 'stamp' | 'oldTool'>;
+
+export const stampNames = ({ stamp }: StampSettings): string[] =>
+  lowerCased([stamp.commitTime, stamp.appliedTime].filter((name) => name !== null));
+
+/** A test for the columns that the two sides should agree on: those that are neither ignored nor stamps. */
+export function copiedColumnTest(
+  source: TableSchema,
+  rules: TableRules,
+  settings: StampSettings,
+): (column: SchemaColumn) => boolean {
+  const { stampColumn } = settings.oldTool;
+  const oldStamp = stampColumn !== null && !findColumn(source, stampColumn) ? [stampColumn] : [];
+  const leftOut = [...lowerCased(rules.ignoreColumns), ...stampNames(settings), ...lowerCased(oldStamp)];
+  return ({ name }) => !leftOut.includes(name.toLowerCase());
 }
 
 export function fitColumns(
   source: TableSchema,
   target: TableSchema,
   rules: TableRules,
-  { stamp, oldTool }: Pick<PipelineSettings, 'stamp' | 'oldTool'>,
+  settings: StampSettings,
 ): ColumnFit {
-  const stamps = lowerCased([stamp.commitTime, stamp.appliedTime].filter((name) => name !== null));
-  const oldStamp =
-    oldTool.stampColumn !== null && !findColumn(source, oldTool.stampColumn) ? [oldTool.stampColumn] : [];
-  const leftOut = [...lowerCased(rules.ignoreColumns), ...stamps, ...lowerCased(oldStamp)];
-  const counts = ({ name }: SchemaColumn) => !leftOut.includes(name.toLowerCase());
-  const common: string[] = [];
-  const drift: string[] = [];
-  for (const from of source.columns.filter(counts)) {
-    const to = findColumn(target, from.name);
-    if (!to) drift.push(`Column ${from.name} is only on the source, and is not copied.`);
-    else if (!to.generated) common.push(from.name.toLowerCase());
-    if (to && spell(from) !== spell(to)) {
-      drift.push(`Column ${from.name} is ${spell(from)} on the source and ${spell(to)} on the target.`);
-    }
-  }
-  for (const { name } of target.columns.filter(counts)) {
-    if (!findColumn(source, name)) drift.push(`Column ${name} is only on the target.`);
-  }
-  for (const name of stamps) {
-    if (!findColumn(target, name)) drift.push(`Stamp column ${name} is missing on the target.`);
-  }
-  const filled = [...common, ...stamps];
+  const common = source.columns
+    .filter(copiedColumnTest(source, rules, settings))
+    .filter(({ name }) => findColumn(target, name)?.generated === false)
+    .map(({ name }) => name.toLowerCase());
+  const filled = [...common, ...stampNames(settings)];
   const unfilled = target.columns.filter(
     ({ name, optional, generated }) => !optional && !generated && !filled.includes(name.toLowerCase()),
   );
-  return { common, drift, unfilled };
-}
-
-/** An integer's display width is no difference: MySQL hides it and MariaDB shows it. */
-function spell({ type, kind, charset, nullable }: SchemaColumn): string {
-  const bare = kind === 'integer' || kind === 'year' ? type.replace(/\(\d+\)/, '') : type;
-  return `${bare}${charset ? ` ${charset}` : ''}${nullable ? '' : ' NOT NULL'}`;
+  return { common, unfilled };
 }
 
 export function filledProblem(pipeline: string, tables: readonly string[], hasSource: boolean): Problem {

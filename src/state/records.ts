@@ -47,6 +47,10 @@ export const tableRecord = z.object({
   renamedTo: z.string().nullable().default(null),
   /** Whether the target's table is Tandem's to write. */
   claimed: z.boolean().default(false),
+  /** Whether the target's table had rows when Tandem took it over. Null in a state that was written before this field. */
+  adopted: z.boolean().nullable().default(null),
+  /** An operator has asked for a resync that has yet to end, so rows that the source lacks may be removed. */
+  resyncing: z.boolean().default(false),
   key: names.nullable().default(null),
   /** The columns that were being written when last surveyed. */
   columns: names.default([]),

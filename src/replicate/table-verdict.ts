@@ -1,0 +1,79 @@
+import type { Position } from '../change/change-log.ts';
+import { type PipelineSettings, type Shard, stageWrites, type TableRules } from '../change/settings.ts';
+import type { Parking } from '../recover/parking.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Owing } from '../unaided/owing.ts';
+import { columnDrift } from './column-drift.ts';
+import type { Ports } from './ports.ts';
+import type { Router } from './router.ts';
+import type { Problem } from './status.ts';
+import { chooseKey, filledProblem, fitColumns, keyMisfit, routingColumns, sameNames } from './table-fit.ts';
+import type { Tables, Verdict } from './tables.ts';
+
+export interface VerdictParts {
+  readonly settings: PipelineSettings;
+  readonly shard: Shard;
+  readonly ports: Ports;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+  readonly router: Router;
+  readonly parking: Parking;
+  /** Only with no source. */
+  readonly owing: Owing | null;
+}
+
+interface Circumstances {
+  readonly head: Position;
+  /** Why the survey could not claim or create the target's table. */
+  readonly refusal: Problem | null;
+  readonly looksOnly: boolean;
+}
+
+/** Decides whether a table is held, and if not, by which key it is written. Orders the backfills that a change needs. */
+export function verdictFor(
+  parts: VerdictParts,
+  name: string,
+  rules: TableRules,
+  { head, refusal, looksOnly }: Circumstances,
+): Verdict | null {
+  const { store, ports, settings, tables, parking, router, shard, owing } = parts;
+  const record = store.tables.get(name);
+  const target = ports.target.catalog.tables.get(name);
+  // The stream may still hold changes to a table that the source has since dropped or renamed.
+  const present = ports.source.catalog.tables.get(name);
+  const source = present ?? target;
+  if (!record || !source) return null;
+  const stage = record.stage ?? tables.stageOf(name);
+  if (stage === 'off') return { rules, held: null };
+  const key = (!present && record.key) || chooseKey(source, rules);
+  if ('code' in key) return { rules, held: key };
+  if (refusal) return { rules, held: refusal };
+  if (!target) {
+    const next = 'Have the old tool create it, or move the table to a stage in which Tandem writes.';
+    return { rules, held: { code: 'target_table_missing', message: `The target has no table ${name}.`, next } };
+  }
+  const writes = stageWrites(stage) && !looksOnly;
+  if (writes && !record.claimed) return { rules, held: filledProblem(settings.name, [name], !owing) };
+  const misfit = keyMisfit(source, target, key);
+  if (misfit) return { rules, held: misfit };
+
+  const rule = router.ruleFor(name);
+  const plan = { rules, key, writes, routing: rule ? routingColumns(rules) : [] };
+  if (!present) return { ...plan, keyIsPrimary: false, drift: [] };
+  const { common } = fitColumns(source, target, rules, settings);
+  const drift = columnDrift(source, target, rules, settings);
+  const mapping = [...rules.renameColumns, ...rules.columns.map((column) => JSON.stringify(column))];
+  const share = JSON.stringify(rule && [rule, shard]) + mapping.join();
+  const isRekeyed = record.key !== null && String(record.key) !== String(key);
+  if (owing) {
+    if (isRekeyed) owing.outdate(name, 'its table got another key');
+  } else if (isRekeyed) {
+    tables.missed(name);
+    store.updateTable(name, { definedAt: head });
+    parking.clear(name);
+  } else if (record.key && (record.share !== share || common.some((column) => !record.columns.includes(column)))) {
+    tables.backfill(name, ['copy']);
+  }
+  store.updateTable(name, { key, columns: common, share });
+  return { ...plan, keyIsPrimary: !rules.key && sameNames(source.primaryKey, key), drift };
+}
