@@ -14,12 +14,24 @@ export interface Catalog {
   identifiesRows(table: string, columns: readonly string[]): Promise<boolean>;
 }
 
+/** Something that needs a person though replication goes on. */
+export interface Notice {
+  readonly code: string;
+  readonly message: string;
+  readonly next: string;
+}
+
 /** Changes the target's tables after the source's. `key` is the configured key, which gets a unique index. */
 export interface SchemaEditor {
   /** Creates the table as the source defines it now, with stamp columns. False if the source has no such table. */
   create(table: string, key: readonly string[] | null): Promise<boolean>;
-  /** Leaves the table as `create` would have made it, and keeps its rows only if it is so already. Drops it if the source has none. */
-  rebuild(table: string, key: readonly string[] | null): Promise<void>;
+  /**
+   * Gives the table the definition that `create` would, or takes it away if the source has none. The caller then has
+   * it pruned and copied. The target's own columns, indexes and triggers stay. So do all rows, unless the table has
+   * nothing of its own and is not `adopted`; a table is taken to be adopted unless the caller knows better. What cannot
+   * stay is kept aside, and a table whose new definition the target refuses keeps its old one. Both give a notice.
+   */
+  rebuild(table: string, key: readonly string[] | null, adopted?: boolean): Promise<void>;
   /** Adds what `create` adds to a table that a replayed statement made. */
   complete(table: string, key: readonly string[] | null): Promise<void>;
   drop(table: string): Promise<void>;
@@ -35,6 +47,13 @@ export interface SchemaEditor {
     wants: (view: string) => boolean,
     mirrored: readonly string[],
   ): Promise<{ views: string[]; failures: string[] }>;
+  /**
+   * Ends the notices that a person has dealt with. For each of the `mirrored` tables that it sees for the first time,
+   * it notes which parts are the source's. It changes nothing on the target.
+   */
+  review?(mirrored: readonly string[]): Promise<void>;
+  /** What it has left out, kept aside, or been refused. */
+  notices?(): readonly Notice[];
 }
 
 /** Changes the target's tables by logged statements alone. Tables are named as the source names them. */

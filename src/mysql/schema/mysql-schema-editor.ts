@@ -11,6 +11,7 @@ import { ServerFault } from '../errors.ts';
 import type { Pool } from '../pool.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { COLLATION_MISSING, Collations, databaseCollation } from './collations.ts';
+import type { Documents } from './definition-record.ts';
 import { readExactDefinition } from './exact-definition.ts';
 import { loosened, looseningAlterations, type Supply } from './loosening.ts';
 import { renamedDefinition } from './renamed-definition.ts';
@@ -31,6 +32,7 @@ export interface SchemaEditorOptions {
   readonly naming: Naming;
   readonly target: Pool;
   readonly stamp: StampColumns;
+  readonly store?: Documents;
   /** Runs work only while this agent holds the target's lease. */
   readonly fenced: <T>(work: () => Promise<T>) => Promise<T>;
 }

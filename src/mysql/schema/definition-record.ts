@@ -1,0 +1,122 @@
+import { type ZodType, z } from 'zod';
+import type { Notice } from '../../change/catalog.ts';
+
+/** The part of a pipeline's state that holds named records. */
+export interface Documents {
+  document<T extends object>(name: string, schema: ZodType<T>): { readonly value: T; update(change: Partial<T>): void };
+}
+
+const partsRecord = z.object({ parts: z.array(z.string()).nullable().default(null) });
+
+const remark = z.discriminatedUnion('is', [
+  /** A part that holds no data, and that the target refused. */
+  z.object({ is: z.literal('left_out'), table: z.string(), part: z.string(), reason: z.string() }),
+  /** `name` is the table that holds what could not stay in `table`. */
+  z.object({ is: z.literal('kept'), table: z.string(), name: z.string(), reason: z.string() }),
+  /** The target refused the source's definition. `fingerprint` is of the definition that the table kept. */
+  z.object({ is: z.literal('refused'), table: z.string(), fingerprint: z.string(), reason: z.string() }),
+  /** The target cannot have the source database's default collation. */
+  z.object({ is: z.literal('defaults'), table: z.null(), reason: z.string() }),
+]);
+const remarksRecord = z.object({ remarks: z.array(remark).default([]) });
+
+export type Remark = z.infer<typeof remark>;
+
+export interface LeftOut {
+  /** As `partName` gives it. */
+  readonly part: string;
+  /** The server's words. */
+  readonly reason: string;
+}
+
+function noticeOf(remark: Remark): Notice {
+  switch (remark.is) {
+    case 'left_out':
+      return {
+        code: 'definition_left_out',
+        message: `The target's table ${remark.table} lacks the source's ${remark.part}, which that server refused: ${remark.reason}. Its rows are copied all the same.`,
+        next: `To end this notice, give the target's table its own ${remark.part}, in a form that the server accepts.`,
+      };
+    case 'kept':
+      return {
+        code: 'table_kept_aside',
+        message: `Table ${remark.name} on the target holds rows of ${remark.table} as they were, because ${remark.reason}.`,
+        next: `Take what you need from ${remark.name}, then drop or rename it. Tandem never drops it.`,
+      };
+    case 'refused':
+      return {
+        code: 'definition_refused',
+        message: `The target's table ${remark.table} keeps its old definition, because the server refused the source's: ${remark.reason}. Only the columns that both sides have are copied.`,
+        next: "Alter the target's table yourself so that it has each of the source's columns, in a type that holds their values.",
+      };
+    case 'defaults':
+      return {
+        code: 'definition_left_out',
+        message: `The target's database keeps its own default collation. ${remark.reason}`,
+        next: "To end this notice, give the source's database a default character set that the target has.",
+      };
+  }
+}
+
+/** What Tandem remembers about the definitions of the target's tables, under the target's names. */
+export class DefinitionRecord {
+  readonly #store: Documents;
+
+  constructor(store: Documents) {
+    this.#store = store;
+  }
+
+  /** The table's parts that came from the source. Any other part is the target's own. Null if that is not known. */
+  mirrored(table: string): ReadonlySet<string> | null {
+    const { parts } = this.#store.document(`parts of ${table}`, partsRecord).value;
+    return parts && new Set(parts);
+  }
+
+  setMirrored(table: string, parts: Iterable<string> | null): void {
+    this.#store.document(`parts of ${table}`, partsRecord).update({ parts: parts && [...new Set(parts)] });
+  }
+
+  get remarks(): readonly Remark[] {
+    return this.#store.document('definitions', remarksRecord).value.remarks;
+  }
+
+  /** Removes the remarks that match, and adds others. */
+  replace(matches: (remark: Remark) => boolean, added: readonly Remark[] = []): void {
+    const remarks = [...this.remarks.filter((one) => !matches(one)), ...added];
+    if (JSON.stringify(remarks) !== JSON.stringify(this.remarks))
+      this.#store.document('definitions', remarksRecord).update({ remarks });
+  }
+
+  leftOut(table: string): LeftOut[] {
+    return this.remarks.flatMap((one) => (one.is === 'left_out' && one.table === table ? [one] : []));
+  }
+
+  setLeftOut(table: string, parts: readonly LeftOut[]): void {
+    this.replace(
+      (one) => one.is === 'left_out' && one.table === table,
+      parts.map(({ part, reason }) => ({ is: 'left_out', table, part, reason })),
+    );
+  }
+
+  /** The table has just been given the source's definition, with these parts and without those. */
+  noteDefined(table: string, parts: Iterable<string> | null, leftOut: readonly LeftOut[] = []): void {
+    this.replace((one) => one.is === 'refused' && one.table === table);
+    this.setLeftOut(table, leftOut);
+    this.setMirrored(table, parts);
+  }
+
+  forget(table: string): void {
+    this.noteDefined(table, null);
+  }
+
+  copy(from: string, to: string): void {
+    const ofTable = (table: string) => (one: Remark) => one.is !== 'kept' && one.table === table;
+    const copies = this.remarks.filter(ofTable(from)).map((one) => (one.table === null ? one : { ...one, table: to }));
+    this.replace(ofTable(to), copies);
+    this.setMirrored(to, this.mirrored(from));
+  }
+
+  notices(): Notice[] {
+    return this.remarks.map(noticeOf);
+  }
+}
