@@ -1,5 +1,6 @@
 import type { Key } from './key.ts';
 import type { KeyedShape } from './table.ts';
+import type { Note, TargetRecord } from './target-record.ts';
 import type { Row } from './value.ts';
 
 /** Makes one row of the target equal to `row`, or removes it when `row` is null. */
@@ -29,6 +30,8 @@ export interface SinkWriter {
 export type LastWriter = 'none' | 'this' | 'another';
 
 export interface Sink {
+  /** Without one, nothing keeps two pipelines apart, and an old state folder goes unnoticed. */
+  readonly record?: TargetRecord | undefined;
   /** Writes nothing. Throws a transient fault while another agent holds the lease. */
   lastWriter(): Promise<LastWriter>;
   /**
@@ -38,9 +41,10 @@ export interface Sink {
   acquire(receipt: number): Promise<void>;
   /**
    * Renews the lease, and gives a receipt that the target keeps only if it keeps every earlier write. Gives null
-   * when it cannot vouch for the writes since the last receipt, which must then be made again.
+   * when it cannot vouch for the writes since the last receipt, which must then be made again. The note goes into the
+   * record if, and only if, the receipt is raised.
    */
-  confirm(): Promise<number | null>;
+  confirm(note?: Note): Promise<number | null>;
   release(): Promise<void>;
   writer(): SinkWriter;
   /** 0 when there are no stamps. */
