@@ -50,12 +50,15 @@ export interface TargetSide {
 
 /** Agents that share a log have no one lease, and fence their writes themselves. */
 export interface Group extends GroupPorts, Pick<TargetSide, 'fenced'> {
+  readonly name: string;
   sinkFor(writing: Writing): Sink;
 }
 
 export interface OriginPorts {
   readonly source: SourcePorts;
   readonly check: Pick<CheckPorts, 'delayedLog' | 'spareLog' | 'source' | 'sourceDigests'>;
+  /** Only for MySQL sources, which may be the targets of other pipelines. */
+  readonly sourcePools?: readonly Pool[];
   editorFor(target: TargetSide): SchemaEditor;
   oldToolOf?(target: TargetSide): OldToolStamps | undefined;
   readonly unaided?: UnaidedPorts;
