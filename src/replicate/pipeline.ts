@@ -8,6 +8,7 @@ import { applyBatch } from './applier.ts';
 import { assemble, type Parts, type PipelineInputs } from './assemble.ts';
 import { Rate } from './rate.ts';
 import { SideTasks } from './side-tasks.ts';
+import { HistoryGuard } from './source-history.ts';
 import { type PipelineStatus, problemOf } from './status.ts';
 import { PRUNE_AND_COPY } from './tables.ts';
 
@@ -37,6 +38,7 @@ export type RunStatus = Pick<
 /** One run of a pipeline, from its saved state until it is stopped or fails. */
 export class Pipeline {
   readonly parts: Parts;
+  readonly #history: HistoryGuard;
   readonly #side: SideTasks;
   readonly #rate = new Rate();
   readonly #steered = new Wakeup();
@@ -45,16 +47,20 @@ export class Pipeline {
   #isFollowing = false;
   #retentionMs: number | null = null;
 
-  private constructor(inputs: PipelineInputs) {
+  private constructor(inputs: PipelineInputs, history: HistoryGuard) {
     this.parts = assemble(inputs);
+    this.#history = history;
+    history.follow(() => this.parts.progress.dispatched?.position ?? null);
     this.#side = new SideTasks(inputs.runtime);
   }
 
   /** Checks that the pipeline may run, and takes the lease. */
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
+    const history = new HistoryGuard(inputs.ports.source.history, inputs.store);
     await inputs.ports.group?.prepare();
     await admit(inputs.settings, inputs.ports, inputs.store, inputs.shard.count, inputs.runtime.log);
-    const pipeline = new Pipeline(inputs);
+    await history.confirm();
+    const pipeline = new Pipeline(inputs, history);
     await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));
     return pipeline;
   }
@@ -66,7 +72,7 @@ export class Pipeline {
   async run(stop: AbortSignal, life: Scope): Promise<void> {
     const { parts } = this;
     const { lanes, retries, checkpoints, marks, changeLog, runtime, team } = parts;
-    using flowing = new Scope(life.signal, stop);
+    using flowing = new Scope(life.signal, stop, this.#history.signal);
     const plain = parts.unaided?.apply ?? applyBatch.bind(null, parts);
     const apply = team?.guard(plain) ?? plain;
     const tasks: Task[] = [
@@ -186,6 +192,7 @@ export class Pipeline {
       using flow = new Scope(signal);
       this.#flow = flow;
       await this.#copyThenFollow(flow.signal).catch((error) => {
+        this.#history.noteFailure(error);
         if (signal.aborted || !flow.signal.aborted) throw error;
       });
     }

@@ -5,6 +5,7 @@ import type { OldToolStamps } from '../change/old-tool.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Sink } from '../change/sink.ts';
 import type { SnapshotSource } from '../change/snapshot-source.ts';
+import type { SourceHistory } from '../change/source-history.ts';
 import type { Value } from '../change/value.ts';
 import type { Breakers } from '../verify/breaker.ts';
 import type { GroupPorts } from './group-ports.ts';
@@ -27,6 +28,8 @@ export interface SourcePorts {
   readonly catalog: Catalog;
   readonly snapshots: SnapshotSource;
   readonly members: readonly SourceMember[];
+  /** Covers the source's ports in `CheckPorts` too. Left out where the log's positions are not the source's own. */
+  readonly history?: SourceHistory | undefined;
 }
 
 export interface TargetPorts {

@@ -1,0 +1,91 @@
+import { z } from 'zod';
+import type { Position } from '../change/change-log.ts';
+import { Fault } from '../change/fault.ts';
+import { type Confirmation, isHistoryGap, type SourceHistory } from '../change/source-history.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+
+const historyRecord = z.object({
+  /** `position` is how far the log had been read, which can be past the checkpoint. */
+  stop: z
+    .object({ code: z.string(), message: z.string(), next: z.string(), position: z.string() })
+    .nullable()
+    .default(null),
+});
+
+const historyDocument = (store: PipelineStore) => store.document('source-history', historyRecord);
+
+const savedPosition = ({ record }: PipelineStore): Position | null => record.checkpoint ?? record.snapshotPosition;
+
+/** A resync gives up the checkpoint, and with it a stop that was about the checkpoint. */
+const standingStop = (store: PipelineStore) =>
+  savedPosition(store) === null ? null : historyDocument(store).value.stop;
+
+/** Why the pipeline stopped trusting its source's log, if it has not been shown otherwise since. */
+export function savedStop(store: PipelineStore): Fault | null {
+  const stop = standingStop(store);
+  return stop && new Fault({ kind: 'gap', code: stop.code, message: stop.message, next: stop.next });
+}
+
+/**
+ * Keeps one run from believing a source whose history is not the one that the target was copied from. The stop is
+ * saved, because the source can later lose the log that showed the difference.
+ */
+export class HistoryGuard {
+  readonly #history: SourceHistory | undefined;
+  readonly #store: PipelineStore;
+  readonly #refuted = new AbortController();
+  #readTo: () => Position | null = () => null;
+
+  /** Must be made before anything reads the source. */
+  constructor(history: SourceHistory | undefined, store: PipelineStore) {
+    this.#history = history;
+    this.#store = store;
+    if (savedPosition(store) === null) this.#clearStop();
+    history?.require({ position: () => this.#position, refuted: (fault) => this.noteFailure(fault) });
+  }
+
+  /** Aborts with the fault once the run must stop. */
+  get signal(): AbortSignal {
+    return this.#refuted.signal;
+  }
+
+  /** The target holds changes from past the checkpoint too, so the source must have all that the stream has read. */
+  follow(readTo: () => Position | null): void {
+    this.#readTo = readTo;
+  }
+
+  /** Throws unless the run may go on. After a stop, only proof lets it. Null if there is nothing to confirm. */
+  async confirm(): Promise<Confirmation | null> {
+    const position = this.#position;
+    if (!this.#history || position === null) return null;
+    const confirmation = await this.#history.confirm(position).catch((error: unknown) => {
+      this.noteFailure(error);
+      throw error;
+    });
+    const stop = savedStop(this.#store);
+    if (stop && confirmation !== 'proved') throw stop;
+    this.#clearStop();
+    return confirmation;
+  }
+
+  /** Saves the stop and ends the run, if the error is about the source's history. */
+  noteFailure(error: unknown): void {
+    const position = this.#position;
+    if (!this.#history || position === null || this.signal.aborted || !isHistoryGap(error)) return;
+    const { code, message, next } = error;
+    try {
+      historyDocument(this.#store).update({ stop: { code, message, next, position } });
+    } finally {
+      this.#refuted.abort(error);
+    }
+  }
+
+  get #position(): Position | null {
+    return standingStop(this.#store)?.position ?? this.#readTo() ?? savedPosition(this.#store);
+  }
+
+  #clearStop(): void {
+    const document = historyDocument(this.#store);
+    if (document.value.stop) document.update({ stop: null });
+  }
+}
