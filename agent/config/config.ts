@@ -40,6 +40,7 @@ export type PipelineConfig = CopyConfig | PublisherConfig;
 export interface AlertLimits {
   readonly lagMs: number;
   readonly dlqAgeMs: number;
+  readonly driftAgeMs: number;
 }
 
 export interface HttpSettings {
@@ -64,7 +65,11 @@ function configSchema(field: Fields) {
   return section({
     state_dir: field.text.optional(),
     control: section({ socket: field.text.optional(), group: field.text.optional() }),
-    alerts: section({ lag: field.durationMs.default(1000), dlq_age: field.durationMs.default(3_600_000) }),
+    alerts: section({
+      lag: field.durationMs.default(1000),
+      dlq_age: field.durationMs.default(3_600_000),
+      drift_age: field.durationMs.default(3_600_000),
+    }),
     http: httpSchema(field).optional(),
     pipelines: named(
       NAME,
@@ -99,7 +104,7 @@ export function loadConfig(file: string, env: Environment): Config {
     file: resolve(file),
     ...resolvePlaces(file, { stateDir: state_dir, socket: control.socket, shared: control.group !== undefined }),
     group: control.group ?? null,
-    alerts: { lagMs: alerts.lag, dlqAgeMs: alerts.dlq_age },
+    alerts: { lagMs: alerts.lag, dlqAgeMs: alerts.dlq_age, driftAgeMs: alerts.drift_age },
     http: http ?? null,
     pipelines,
     shipping,

@@ -174,6 +174,7 @@ export class Pipeline {
         ...this.#side.problems,
         ...(this.parts.team?.notices() ?? []),
         ...this.parts.leveller.notices(),
+        ...(this.parts.ports.target.editor.notices?.() ?? []),
         ...(this.parts.ports.unaided?.notices() ?? []),
       ],
     };

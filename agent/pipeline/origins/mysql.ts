@@ -112,6 +112,7 @@ function connect({ config, runtime, readers, databases }: Sources, run: Run): Or
         naming,
         target: pool,
         stamp,
+        store,
         fenced,
       }),
     oldToolOf: ({ checkPool }) =>
