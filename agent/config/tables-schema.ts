@@ -55,6 +55,7 @@ function rulesSchema(field: Fields) {
         'gives two columns one name.',
       )
       .optional(),
+    target_triggers: field.choice(['hold', 'run']).default('hold'),
     columns: columnsSchema(field).default([]),
   })
     .refine(
@@ -72,6 +73,7 @@ function rulesSchema(field: Fields) {
         wave: rules.wave,
         rename: rules.rename ?? null,
         renameColumns: [...(rules.rename_columns ?? [])],
+        targetTriggers: rules.target_triggers,
         columns: rules.columns,
       }),
     );

@@ -53,6 +53,8 @@ export interface TableRules {
   /** The table's name on the target, if it differs. */
   readonly rename: string | null;
   readonly renameColumns: readonly (readonly [source: string, target: string])[];
+  /** Whether the table is held while it has triggers on the target, or written so that they run. */
+  readonly targetTriggers: 'hold' | 'run';
   /** Only for a source of documents. */
   readonly columns: readonly MappedColumn[];
 }
@@ -64,8 +66,12 @@ export const DEFAULT_RULES: TableRules = {
   wave: 1,
   rename: null,
   renameColumns: [],
+  targetTriggers: 'hold',
   columns: [],
 };
+
+/** Whether an entry of `tables` can match other names than itself. */
+export const isGlob = (pattern: string): boolean => /[*?[\]{}()]/.test(pattern);
 
 export interface StampColumns {
   readonly commitTime: string | null;

@@ -55,12 +55,24 @@ export interface KeyedShape extends TableShape {
   readonly holdsStamps?: boolean;
 }
 
+/** How the server computes a generated column. */
+export interface Generation {
+  /** As this server prints it. */
+  readonly expression: string;
+  /** A stored value is computed when the row is written, and a virtual one each time that it is read. */
+  readonly stored: boolean;
+  /** What decides the value: the row alone, also the session's time zone, or such things as the clock. */
+  readonly dependsOn: 'row' | 'time_zone' | 'anything';
+}
+
 export interface SchemaColumn extends Column {
   /** As the server spells it: `decimal(10,2) unsigned`. */
   readonly type: string;
   readonly collation: string | null;
   readonly nullable: boolean;
   readonly generated: boolean;
+  /** Absent where the column is not generated, or it is not known how. */
+  readonly generation?: Generation;
   /** Whether an insert may leave the column out. */
   readonly optional: boolean;
   /** The default as information_schema shows it. Absent where there is none, or it is not known. */
@@ -96,6 +108,12 @@ export interface Upstream {
   readonly hidden: readonly string[];
 }
 
+export interface Trigger {
+  readonly name: string;
+  /** Empty where this user may not read it. */
+  readonly body: string;
+}
+
 /** A table as its server describes it now. */
 export interface TableSchema extends TableShape {
   readonly columns: readonly SchemaColumn[];
@@ -105,6 +123,12 @@ export interface TableSchema extends TableShape {
   readonly indexedColumns?: readonly string[];
   readonly foreignKeys: readonly ForeignKey[];
   readonly upstream?: Upstream;
+  /** Where the table lies, for statements that a person is to run there. Absent unless an SQL server described it. */
+  readonly server?: { readonly database: string; readonly flavor: string; readonly version: number };
+  /** Those that this user can see. Absent where there are none. */
+  readonly triggers?: readonly Trigger[];
+  /** Set where this user may not read all of the table, so that `columns` may lack some. */
+  readonly unreadable?: true;
   /** Whether a transaction can read it as of one moment. */
   readonly transactional: boolean;
   /** Why its rows cannot be copied faithfully, or null. */

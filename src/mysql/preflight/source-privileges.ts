@@ -1,6 +1,6 @@
 import type { Finding } from '../../change/finding.ts';
 import { listNames } from '../../change/list-names.ts';
-import type { PipelineSettings } from '../../change/settings.ts';
+import { isGlob, type PipelineSettings } from '../../change/settings.ts';
 import { describeAddress } from '../address.ts';
 import { Connection } from '../connection.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
@@ -11,7 +11,6 @@ import { ACCESS_DENIED, grantOnDatabase, grantOnServer, isDenied, lacksOn, NO_TA
 import { DATABASE_DENIED, type Side } from './side.ts';
 import { logStatusSql } from './source-log.ts';
 
-const GLOB = /[*?[\]{}()]/;
 const ADMINISTRATOR = 'Have an administrator grant it on the source.';
 
 /** COM_BINLOG_DUMP of a file that does not exist, without waiting, as server 0, which displaces no other reader. */
@@ -52,13 +51,14 @@ async function logAccess(source: Side, readsLog: boolean, signal: AbortSignal): 
   ];
 }
 
-async function tableAccess(source: Side, settings: PipelineSettings): Promise<Finding[]> {
+/** Once a pipeline has run, a table that it may not read is held, and the others go on. */
+async function tableAccess(source: Side, settings: PipelineSettings, level: Finding['level']): Promise<Finding[]> {
   if (!source.lockedOut && !(await lacksOn(source, 'SELECT', NO_TABLE))) return [];
   const grant = await grantOnDatabase(source, databasePrivileges(settings));
   if (source.lockedOut) return [missing(source, 'error', 'SELECT on the database', grant)];
   const patterns = settings.tables.map(({ pattern }) => pattern);
   // A table with no grant at all is not listed, so those that the config names are asked for too.
-  const tables = new Set([...source.tables.keys(), ...patterns.filter((pattern) => !GLOB.test(pattern))]);
+  const tables = new Set([...source.tables.keys(), ...patterns.filter((pattern) => !isGlob(pattern))]);
   const [unreadable, byColumn]: [string[], string[]] = [[], []];
   for (const table of tables) {
     if (source.views.includes(table)) continue;
@@ -66,12 +66,12 @@ async function tableAccess(source: Side, settings: PipelineSettings): Promise<Fi
     else if (await isDenied(source, `SHOW CREATE TABLE ${qualified(source, table)}`)) byColumn.push(table);
   }
   if (unreadable.length > 0)
-    return [missing(source, 'error', `SELECT on all or some columns of ${listNames(unreadable)}`, grant)];
+    return [missing(source, level, `SELECT on all or some columns of ${listNames(unreadable)}`, grant)];
   if (byColumn.length > 0) {
     const what = `SELECT on the whole of ${listNames(byColumn)}. Grants by column hide its definition, and any new or invisible column`;
     return [missing(source, 'warning', what, grant)];
   }
-  if (!patterns.some((pattern) => GLOB.test(pattern))) return [];
+  if (!patterns.some(isGlob)) return [];
   const what = 'SELECT on the whole database, so Tandem sees and copies only the tables that have a grant of their own';
   return [
     missing(
@@ -141,7 +141,7 @@ export async function inspectSourcePrivileges(
   signal: AbortSignal,
 ): Promise<Finding[]> {
   return [
-    ...(await tableAccess(source, settings)),
+    ...(await tableAccess(source, settings, snapshotDue ? 'error' : 'warning')),
     ...(await logAccess(source, readsLog, signal)),
     ...(await lockAccess(source, target, settings, snapshotDue ? 'error' : 'warning')),
     ...(await viewAccess(source, settings)),

@@ -6,6 +6,7 @@ import { printedTokens } from '../ddl/tokens.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
 import { quoteBytes, quoteName, quoteText } from '../sql.ts';
 import { hexLiteral, hidesLabels, probeLabels, TABLE_CHANGED } from './labels.ts';
+import { unreadableTables } from './read-access.ts';
 import { foreignKeyRule, isForeignKey, NO_SUCH_TABLE, parseDefinition, readConstraint } from './table-definition.ts';
 import { readUpstream, ruleActs } from './upstream-keys.ts';
 
@@ -13,7 +14,7 @@ import { readUpstream, ruleActs } from './upstream-keys.ts';
 export interface TableFacts {
   /** Type, engine, and why the server cannot open it. */
   readonly table: Row;
-  /** Position, name, data type, type, charset, collation, octets, scale, nullable, default, extra. */
+  /** Position, name, data type, type, charset, collation, octets, scale, nullable, default, extra, expression. */
   readonly columns: Row[];
   /** Position, index, column, prefix, not unique. */
   readonly uniqueParts: Row[];
@@ -25,6 +26,10 @@ export interface TableFacts {
   readonly foreignRules: Row[];
   /** Column, then its true labels. Only for columns whose printed type hides them. */
   readonly labels: Row[];
+  /** Name, body. */
+  readonly triggers: Row[];
+  /** Whether the user may not read some of its columns. */
+  unreadable?: true;
   /** Only where a cascade comes from another database. */
   upstream?: Upstream;
 }
@@ -47,52 +52,94 @@ async function completeRows(connection: Connection, sql: Bytes): Promise<Row[]> 
   return result?.rows ?? [];
 }
 
+async function addTables(connection: Connection, tables: FactsByTable, filter: Bytes): Promise<void> {
+  const sql = `SELECT TABLE_NAME, TABLE_TYPE, ENGINE, IF(ENGINE IS NULL, TABLE_COMMENT, NULL) FROM information_schema.TABLES
+      WHERE TABLE_SCHEMA = ${quoteText(connection.wire.address.database)} ${filter}`;
+  for (const table of await completeRows(connection, sql)) {
+    const [name, type] = table;
+    if (!name || name === LEASE_TABLE || (type !== 'BASE TABLE' && type !== 'SYSTEM VERSIONED')) continue;
+    tables.set(name, {
+      table,
+      columns: [],
+      uniqueParts: [],
+      plainParts: [],
+      foreignParts: [],
+      foreignRules: [],
+      labels: [],
+      triggers: [],
+    });
+  }
+}
+
 /** The base tables, without details. An `expected` table is missing only if the server says so when asked by name. */
 export async function listTables(connection: Connection, expected: Iterable<Bytes>): Promise<FactsByTable> {
   const tables: FactsByTable = new Map();
-  const list = async (filter: Bytes) => {
-    const sql = `SELECT TABLE_NAME, TABLE_TYPE, ENGINE, IF(ENGINE IS NULL, TABLE_COMMENT, NULL) FROM information_schema.TABLES
-      WHERE TABLE_SCHEMA = ${quoteText(connection.wire.address.database)} ${filter}`;
-    for (const table of await completeRows(connection, sql)) {
-      const [name, type] = table;
-      if (!name || name === LEASE_TABLE || (type !== 'BASE TABLE' && type !== 'SYSTEM VERSIONED')) continue;
-      tables.set(name, {
-        table,
-        columns: [],
-        uniqueParts: [],
-        plainParts: [],
-        foreignParts: [],
-        foreignRules: [],
-        labels: [],
-      });
-    }
-  };
+  const list = (filter: Bytes) => addTables(connection, tables, filter);
   await list('');
   // MariaDB lists a folder without a lock, and so misses a table in the middle of a swap by RENAME.
   for (const name of expected) if (!tables.has(name)) await list(`AND TABLE_NAME = ${quoteBytes(name)}`);
   return tables;
 }
 
-/** Fills in listed tables. The queries do not see one moment, so the caller confirms what changed. */
-export async function readDetails(connection: Connection, tables: FactsByTable): Promise<void> {
-  if (tables.size === 0) return;
-  const database = quoteText(connection.wire.address.database);
-  // By bytes: MariaDB would fold a list of 't' and 'T' into one name.
-  const names = [...tables.keys()].map(hexLiteral);
-  const named = names.length > MOST_NAMES_IN_A_FILTER ? '' : `AND CAST(TABLE_NAME AS BINARY) IN (${names})`;
-  const collect = async (field: Exclude<keyof TableFacts, 'table' | 'upstream'>, sql: Bytes) => {
-    for (const row of await completeRows(connection, `${sql} ${named}`)) tables.get(row[0] ?? '')?.[field].push(row);
+type Field = Exclude<keyof TableFacts, 'table' | 'upstream' | 'unreadable'>;
+
+/** Gives a function that adds a query's rows to the facts of the tables that they name. */
+function collector(connection: Connection, tables: FactsByTable) {
+  const names = [...tables.keys()];
+  const among = (column: Bytes): Bytes => {
+    // MariaDB then opens that table alone, and does not list the folder.
+    if (names.length === 1) return `AND ${column} = ${quoteBytes(names[0] ?? '')}`;
+    // By bytes: MariaDB would fold a list of 't' and 'T' into one name.
+    return names.length > MOST_NAMES_IN_A_FILTER ? '' : `AND CAST(${column} AS BINARY) IN (${names.map(hexLiteral)})`;
   };
+  return async (field: Field, sql: Bytes, nameColumn: Bytes = 'TABLE_NAME') => {
+    for (const row of await completeRows(connection, `${sql} ${among(nameColumn)}`))
+      tables.get(row[0] ?? '')?.[field].push(row);
+  };
+}
+
+async function readColumnsAndIndexes(connection: Connection, tables: FactsByTable): Promise<void> {
+  const database = quoteText(connection.wire.address.database);
+  const collect = collector(connection, tables);
   await collect(
     'columns',
     `SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME,
-      CHARACTER_OCTET_LENGTH, COALESCE(DATETIME_PRECISION, NUMERIC_SCALE), IS_NULLABLE, COLUMN_DEFAULT, EXTRA
+      CHARACTER_OCTET_LENGTH, COALESCE(DATETIME_PRECISION, NUMERIC_SCALE), IS_NULLABLE, COLUMN_DEFAULT, EXTRA,
+      GENERATION_EXPRESSION
     FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ${database}`,
   );
   await collect(
     'uniqueParts',
     `SELECT TABLE_NAME, SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME, SUB_PART, NON_UNIQUE
     FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ${database} AND (NON_UNIQUE = 0 OR SEQ_IN_INDEX = 1)`,
+  );
+  for (const [name, facts] of tables) {
+    facts.columns.sort(byPosition);
+    for (const part of facts.uniqueParts.splice(0)) facts[part[5] === '0' ? 'uniqueParts' : 'plainParts'].push(part);
+    for (const parts of [facts.uniqueParts, facts.plainParts]) parts.sort(byNameAndPosition);
+    await readHiddenLabels(connection, name, facts);
+  }
+}
+
+/** One table's columns and indexes alone. The caller's transaction must hold the table, so that it cannot change. */
+export async function readHeldTable(connection: Connection, name: Bytes): Promise<TableFacts | undefined> {
+  const tables: FactsByTable = new Map();
+  await addTables(connection, tables, `AND TABLE_NAME = ${quoteBytes(name)}`);
+  if (tables.has(name)) await readColumnsAndIndexes(connection, tables);
+  return tables.get(name);
+}
+
+/** Fills in listed tables. The queries do not see one moment, so the caller confirms what changed. */
+export async function readDetails(connection: Connection, tables: FactsByTable): Promise<void> {
+  if (tables.size === 0) return;
+  const database = quoteText(connection.wire.address.database);
+  const collect = collector(connection, tables);
+  await readColumnsAndIndexes(connection, tables);
+  await collect(
+    'triggers',
+    `SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME, ACTION_STATEMENT
+    FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = ${database}`,
+    'EVENT_OBJECT_TABLE',
   );
   await collect(
     'foreignParts',
@@ -109,14 +156,12 @@ export async function readDetails(connection: Connection, tables: FactsByTable):
       FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = ${database}`,
     );
   }
+  const unreadable = new Set(await unreadableTables(connection, [...tables.keys()]));
   const upstreams = new Map<string, Upstream>();
   for (const [name, facts] of tables) {
-    facts.columns.sort(byPosition);
-    for (const part of facts.uniqueParts.splice(0)) facts[part[5] === '0' ? 'uniqueParts' : 'plainParts'].push(part);
-    for (const parts of [facts.uniqueParts, facts.plainParts, facts.foreignParts])
-      parts.sort((a, b) => byCell(a, b, 2) || byPosition(a, b));
-    facts.foreignRules.sort((a, b) => byCell(a, b, 1));
-    await readHiddenLabels(connection, name, facts);
+    if (unreadable.has(name)) facts.unreadable = true;
+    facts.foreignParts.sort(byNameAndPosition);
+    for (const rows of [facts.foreignRules, facts.triggers]) rows.sort((a, b) => byCell(a, b, 1));
     const parents = foreignParents(facts);
     if (parents.length === 0) continue;
     facts.upstream = upstreams.get(`${parents}`) ?? (await readUpstream(connection, parents));
@@ -132,6 +177,8 @@ function foreignParents({ foreignParts, foreignRules }: TableFacts) {
 }
 
 const byPosition = (a: Row, b: Row): number => Number(a[1]) - Number(b[1]);
+
+const byNameAndPosition = (a: Row, b: Row): number => byCell(a, b, 2) || byPosition(a, b);
 
 const byCell = (a: Row, b: Row, at: number): number => (a[at] === b[at] ? 0 : (a[at] ?? '') < (b[at] ?? '') ? -1 : 1);
 

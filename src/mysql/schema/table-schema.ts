@@ -3,6 +3,7 @@ import { type Row, utf8Text, type Value } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
 import { BORROWING_ENGINES } from '../ddl/hazards.ts';
 import { spellUtf8mb3 } from './collations.ts';
+import { generationOf } from './generation.ts';
 import { convertLabels, hidesLabels } from './labels.ts';
 import type { TableFacts } from './table-facts.ts';
 import { ruleActs } from './upstream-keys.ts';
@@ -46,7 +47,8 @@ async function toColumn(connection: Connection, row: Row, facts: TableFacts): Pr
   const labelled = kind === 'enum' || kind === 'set';
   const charset = labelled || kind === 'text' ? spellUtf8mb3(charsetName ?? 'binary') : null;
   const fixedBytes = FIXED_BINARY_BYTES[dataType ?? ''];
-  const generated = /(VIRTUAL|STORED|PERSISTENT) GENERATED/.test(extra ?? '');
+  const generation = generationOf(row, facts.columns, connection.server);
+  const generated = generation !== null;
   const hasDefault = typeof defaultText === 'string';
   const probed = facts.labels.find((labels) => labels[1] === name)?.slice(2);
   return {
@@ -63,6 +65,7 @@ async function toColumn(connection: Connection, row: Row, facts: TableFacts): Pr
     collation: charset === null ? null : spellUtf8mb3(collation ?? 'binary'),
     nullable: nullable === 'YES',
     generated,
+    ...(generation && { generation }),
     // An ENUM with no default takes its first label.
     optional: nullable === 'YES' || hasDefault || generated || kind === 'enum' || /auto_increment/.test(extra ?? ''),
     ...(hasDefault && { defaultText }),
@@ -139,6 +142,15 @@ export async function toTableSchema(connection: Connection, facts: TableFacts): 
     ),
     foreignKeys: toForeignKeys(facts),
     ...(facts.upstream && { upstream: facts.upstream }),
+    ...(facts.triggers.length > 0 && {
+      triggers: facts.triggers.map(([, name, body]) => ({ name: text(name), body: text(body) })),
+    }),
+    ...(facts.unreadable && { unreadable: true }),
+    server: {
+      database: connection.wire.address.database,
+      flavor: connection.server.flavor,
+      version: connection.server.version,
+    },
     transactional: SNAPSHOT_ENGINES.test(facts.table[2] ?? ''),
     unsupported: whyUnsupported(facts),
   };

@@ -23,6 +23,8 @@ export interface WriterContext {
   readonly oldTool: OldTool;
   /** False for merged sources, whose versions do not compare. */
   readonly guardsByStamp: boolean;
+  /** Whether the triggers of this table of the target are meant to run. */
+  readonly runsTriggers?: (table: string) => boolean;
   readonly lease: Pick<Lease, 'fence' | 'renew'>;
   readonly signal: AbortSignal;
 }

@@ -1,0 +1,96 @@
+import { z } from 'zod';
+import type { Catalog } from '../change/catalog.ts';
+import type { TableEffect } from '../change/change-log.ts';
+import { isFault } from '../change/fault.ts';
+import type { Selection } from '../change/selection.ts';
+import { isGlob, type PipelineSettings, stageWrites } from '../change/settings.ts';
+import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Ports } from './ports.ts';
+import type { Problem } from './status.ts';
+import type { Tables, Verdict } from './tables.ts';
+
+interface HiddenTableParts {
+  readonly settings: PipelineSettings;
+  readonly selection: Selection;
+  readonly ports: Ports;
+  readonly store: PipelineStore;
+  readonly tables: Tables;
+}
+
+/** For each table, the source's members that are known to have it. Nothing is known of a table that is not listed. */
+const whereabouts = z.object({ tables: z.array(z.tuple([z.string(), z.array(z.number())])).default([]) });
+
+const whereaboutsIn = (store: PipelineStore) => store.document('source_tables', whereabouts);
+
+const unreadable = (table: string): Problem => ({
+  code: 'table_unreadable',
+  message: `The source's user may not read table ${table}, or some of its columns.`,
+  next: 'Grant it SELECT on that table, and Tandem copies what it missed. Or leave the table out of `tables`.',
+});
+
+/**
+ * A server lists only what its user may read, so a table that has lost its grant looks like one that was dropped.
+ * Gives a verdict that holds each such table. The source's catalog must have been described.
+ */
+export async function holdHiddenTables(parts: HiddenTableParts): Promise<Map<string, Verdict>> {
+  const { settings, selection, ports, store, tables } = parts;
+  const verdicts = new Map<string, Verdict>();
+  if (ports.unaided) return verdicts;
+  const catalogs = ports.source.members.map(({ catalog }) => catalog);
+  const named = settings.tables.map(({ pattern }) => pattern).filter((pattern) => !isGlob(pattern));
+  const document = whereaboutsIn(store);
+  const before = new Map(document.value.tables);
+  const now: [string, number[]][] = [];
+  for (const name of new Set([...ports.source.catalog.tables.keys(), ...store.tables.keys(), ...named])) {
+    const rules = selection.rulesFor(name);
+    if (!rules) continue;
+    const isListed = ports.source.catalog.tables.has(name);
+    const members: number[] = [];
+    let isHidden = false;
+    for (const [member, catalog] of catalogs.entries()) {
+      const schema = catalog.tables.get(name);
+      const isExpected = before.get(name)?.includes(member) ?? !isListed;
+      const answer = schema ? 'listed' : isExpected ? await askFor(catalog, name) : 'absent';
+      if (answer !== 'absent') members.push(member);
+      isHidden ||= answer === 'denied' || schema?.unreadable === true;
+    }
+    now.push([name, members]);
+    const stage = tables.stageOf(name);
+    if (!isHidden || stage === 'off') continue;
+    const held = unreadable(name);
+    // Cascades into a hidden table go unseen, as its foreign keys are hidden too.
+    if (stageWrites(stage) && tables.heldFor(name)?.code !== held.code) tables.missed(name);
+    verdicts.set(name, { rules, held });
+  }
+  if (JSON.stringify(now) !== JSON.stringify(document.value.tables)) document.update({ tables: now });
+  return verdicts;
+}
+
+/** A server checks the privilege first, so `denied` does not say whether the table exists. */
+async function askFor(catalog: Catalog, table: string): Promise<'listed' | 'absent' | 'denied'> {
+  try {
+    await catalog.hasRows(table);
+    return 'listed';
+  } catch (error) {
+    if (isFault(error, 'fatal') && error.code === 'privilege_missing') return 'denied';
+    if (isFault(error, 'schema', 'fatal')) return 'absent';
+    throw error;
+  }
+}
+
+/** The log shows that a table is gone, or back, even where the user has no grant for it. No survey may run meanwhile. */
+export function noteTableEffects(
+  { ports, store }: Pick<HiddenTableParts, 'ports' | 'store'>,
+  effects: readonly TableEffect[],
+): void {
+  // A statement of one merged source says nothing of the others' tables.
+  if (ports.source.members.length > 1) return;
+  const document = whereaboutsIn(store);
+  const known = new Map(document.value.tables);
+  for (const effect of effects) {
+    if (effect.action === 'drop') known.set(effect.table, []);
+    if (effect.action === 'rename') known.set(effect.from, []);
+    if (effect.action === 'create' || effect.action === 'rename') known.delete(effect.table);
+  }
+  if (JSON.stringify([...known]) !== JSON.stringify(document.value.tables)) document.update({ tables: [...known] });
+}
