@@ -44,6 +44,11 @@ export type TableEffect =
       /** Those of them that may hold quite other values, even as integers: new, renamed, or cut to fit. */
       readonly refilled?: readonly string[];
       readonly droppedConstraints: readonly string[];
+      /** All of one statement's renames and drops go by the names before it, so two columns can swap. */
+      readonly renamedColumns?: readonly (readonly [from: string, to: string])[];
+      readonly droppedColumns?: readonly string[];
+      /** The table that it has taken rows from, by way of a partition. */
+      readonly rowsFrom?: string;
     };
 
 export const tablesOf = (effect: TableEffect): string[] =>
@@ -60,6 +65,11 @@ export interface SchemaChange {
   readonly changesViews: boolean;
   /** What a `SchemaEditor` needs to run it again; opaque to the engine. */
   readonly script: string;
+  /**
+   * Other databases' tables whose foreign keys or names it may have changed, or another database that it dropped. A
+   * log gives only the tables that its reader wants, and then also a statement that changes nothing else.
+   */
+  readonly elsewhere?: { readonly tables: readonly string[]; readonly droppedDatabase: string | null };
 }
 
 /**

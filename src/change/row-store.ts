@@ -15,6 +15,8 @@ export interface RowStore {
   read(shape: KeyedShape, keys: readonly Key[]): Promise<Row[]>;
   /** The next keys in the server's own order. */
   keysAfter(shape: KeyedShape, after: Key | null, limit: number, match?: RowMatch): Promise<Key[]>;
+  /** The table's columns as they are now, in order. Only where a statement can rename them. */
+  columnNames?(table: string): Promise<string[]>;
   /** Where what a person types can name several keys, such as a number and a string: those, the likeliest first. */
   readings?(shape: KeyedShape, typed: Key): Key[];
 }

@@ -10,6 +10,10 @@ const MOST_KNOWN = 10_000;
 
 export const isScratchName = (table: string): boolean => SCRATCH_TABLE.test(table);
 
+/** The table that a working copy holds the rows of, or null. gh-ost can put a time into the old table's name. */
+export const originalOf = (table: string): string | null =>
+  /^_+(.+?)(?:_\d{14}_del|_(?:gho|del|new|old))$/.exec(table)?.[1] ?? null;
+
 export interface Selection {
   /** Null for a table that the pipeline does not copy. */
   rulesFor(table: string): TableRules | null;
@@ -33,6 +37,11 @@ export function selectTables({ tables, schema }: Pick<PipelineSettings, 'tables'
     let rules = known.get(table);
     if (rules !== undefined) return rules;
     rules = table === LEASE_TABLE || isScratch(table) ? null : (named.get(table) ?? byGlob(table));
+    // A working copy has the same values as its table, so it leaves out the same columns.
+    const original = originalOf(table);
+    const inherited = (original === null ? null : (named.get(original) ?? byGlob(original)))?.ignoreColumns ?? [];
+    if (rules && inherited.length > 0)
+      rules = { ...rules, ignoreColumns: [...new Set([...rules.ignoreColumns, ...inherited])] };
     if (known.size >= MOST_KNOWN) known.clear();
     known.set(table, rules);
     return rules;

@@ -62,6 +62,11 @@ export class MysqlRowStore implements RowStore {
     });
   }
 
+  async columnNames(table: string): Promise<string[]> {
+    const rows = await this.#pool.use((connection) => connection.textRows(`SHOW COLUMNS FROM ${quoteName(table)}`));
+    return rows.map(([name]) => name ?? '');
+  }
+
   #reading<T>(work: (connection: Connection, suffix: Bytes) => Promise<T>): Promise<T> {
     return this.#pool.use(async (connection) => {
       const locks = this.#locksReads.get(connection) ?? (await this.#prepare(connection));

@@ -1,4 +1,4 @@
-import type { Position, TableEffect } from '../change/change-log.ts';
+import type { Position, SchemaChange, TableEffect } from '../change/change-log.ts';
 import { lowerCased } from '../replicate/table-fit.ts';
 import type { ForeignKeys } from './foreign-keys.ts';
 
@@ -42,3 +42,18 @@ export function levelAroundForeignKeys(
     for (const { child } of foreignKeys.from(effect.table)) if (!followed.includes(child)) level(child);
   }
 }
+
+/** The cascades' parents that a statement has touched in other databases. */
+export const parentsElsewhere = ({ elsewhere }: SchemaChange, parents: Iterable<string>): string[] =>
+  [...parents].filter(
+    (parent) =>
+      elsewhere?.tables.includes(parent) ||
+      (elsewhere?.droppedDatabase != null && parent.startsWith(`${elsewhere.droppedDatabase}.`)),
+  );
+
+/**
+ * The tables to level after a statement in another database. Keys there are known only as they are now. But the lowest
+ * key that a chain has lost was on a table that is still in the chain, so the statement that removed it names a parent.
+ */
+export const tablesBelowElsewhere = (foreignKeys: ForeignKeys, change: SchemaChange): Set<string> =>
+  new Set(parentsElsewhere(change, foreignKeys.parents).flatMap((parent) => [...foreignKeys.descendants(parent)]));

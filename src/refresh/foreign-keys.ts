@@ -21,8 +21,8 @@ export class ForeignKeys {
 
   /**
    * The source's catalog comes first. `lookups` are the children that take their shard from a parent, which moves them
-   * as a cascade would. Gives the tables below a new key of another database: no statement announces one, so it may have
-   * acted before it was seen.
+   * as a cascade would. Gives the tables below a new key of another database: a grant can reveal one with no statement
+   * to announce it, so it may have acted before it was seen.
    */
   learn(
     catalogs: readonly Schemas[],
@@ -88,6 +88,10 @@ export class ForeignKeys {
 
   get hasRelays(): boolean {
     return this.#byParent.keys().some((table) => this.#byChild.has(table));
+  }
+
+  get parents(): string[] {
+    return [...this.#byParent.keys()];
   }
 
   from(parent: string): readonly ForeignKey[] {

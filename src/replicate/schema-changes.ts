@@ -6,11 +6,14 @@ import type { Logger } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import { findColumn, narrowShape } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
-import { levelAroundForeignKeys } from '../refresh/altered-foreign-keys.ts';
+import { isAdopted } from '../refresh/adoption.ts';
+import { levelAroundForeignKeys, tablesBelowElsewhere } from '../refresh/altered-foreign-keys.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Checkpoints } from './checkpoints.ts';
+import { ignoredColumnsOf } from './ignored-columns.ts';
 import type { Ports } from './ports.ts';
+import type { Progress } from './progress.ts';
 import type { Survey } from './survey.ts';
 import { lowerCased } from './table-fit.ts';
 import type { Tables } from './tables.ts';
@@ -27,6 +30,7 @@ interface SchemaChangeParts {
   /** Held alone while a table is emptied, as refreshes go on beside the stream. */
   readonly gate: Gate;
   readonly checkpoints: Checkpoints;
+  readonly progress: Progress;
   readonly retries: Retries;
   readonly log: Logger;
 }
@@ -43,6 +47,8 @@ export class SchemaChanges {
 
   async follow(change: SchemaChange, position: Position, signal: AbortSignal): Promise<void> {
     const { store, survey, ports, log, foreignKeys, tables } = this.#parts;
+    const below = tablesBelowElsewhere(foreignKeys, change);
+    if (below.size === 0 && change.elsewhere && !change.effects[0] && !change.database && !change.changesViews) return;
     const dropped = change.database === 'dropped' ? [...store.tables.keys()] : [];
     const effects = [...change.effects, ...dropped.map((table): TableEffect => ({ action: 'drop', table }))];
     const touched = new Set(effects.flatMap(tablesOf));
@@ -51,6 +57,8 @@ export class SchemaChanges {
       log.info({ statement: change.summary }, 'Schema change');
     await survey.after(
       async () => {
+        ignoredColumnsOf(this.#parts).follow(change, position);
+        for (const table of below) tables.missed(table);
         const around = {
           foreignKeys,
           isQueued: store.cascadeIds() !== null,
@@ -68,8 +76,15 @@ export class SchemaChanges {
     if (mirrors && (change.changesViews || change.database || this.#views.hasFailures)) await this.#views.run();
   }
 
-  /** Mirrors what belongs to no table. */
+  /** Mirrors what belongs to no table, and lets the columns that the config has come to ignore take NULL. */
   async mirrorDatabase(): Promise<void> {
+    const { store, survey, ports } = this.#parts;
+    for (const [table, { claimed }] of store.tables) {
+      const schema = ports.target.catalog.tables.get(table);
+      const ignored = survey.selection.rulesFor(table)?.ignoreColumns ?? [];
+      const isRequired = (name: string) => schema && findColumn(schema, name)?.optional === false;
+      if (claimed && this.#mirrors([table]) && ignored.some(isRequired)) await this.#loosen(table);
+    }
     if (!this.#mirrors([])) return;
     await this.#parts.ports.target.editor.mirrorDefaults();
     await this.#views.run();
@@ -81,7 +96,7 @@ export class SchemaChanges {
     const rules = survey.selection.rulesFor(table);
     if (!this.#mirrors([table]) || !rules || !store.tables.get(table)?.claimed) return;
     store.updateTable(table, { incomplete: true });
-    await ports.target.editor.rebuild(table, rules.key).catch((error: unknown) => {
+    await ports.target.editor.rebuild(table, rules.key, isAdopted(this.#parts, table)).catch((error: unknown) => {
       // The survey holds a table that the target lacks, and tries again.
       const isHeld =
         isFault(error, 'fatal') && error.code === 'table_not_created' && !ports.target.catalog.tables.has(table);

@@ -6,6 +6,7 @@ import type { Logger } from '../change/runtime.ts';
 import type { Selection } from '../change/selection.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
+import { ignoredColumnsOf } from '../replicate/ignored-columns.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 import type { Survey } from '../replicate/survey.ts';
@@ -52,6 +53,7 @@ export class Statements {
     const { store, progress, clashes, checkpoints, survey, gate, ports, owing } = this.#parts;
     const { position, schemaChange: change, unloggedRows } = batch;
     const { count, state } = book.meet(position);
+    if (change && state !== 'done') ignoredColumnsOf(this.#parts).follow(change, position);
     if (state === 'done' || (change && this.#isForeign(change))) return;
     const ledger = statementLedger(store);
     const note: Note = (next, fingerprint = '') =>

@@ -124,11 +124,14 @@ export class Cutter {
       const wasForeseen = source.log.covers(this.#learntAt, position);
       await this.#learn();
       if (wasForeseen) sieve.doubtCascades(schemaChange);
+      sieve.followElsewhere(schemaChange);
       if (sieve.statement(schemaChange)) {
+        // The fields are named one by one, so that nothing about another database can reach a site.
+        const { summary, database, changesViews, script } = schemaChange;
         const effects = schemaChange.effects.map((effect) =>
           effect.action === 'alter' ? { refilled: [], ...effect } : effect,
         );
-        await this.#writer.addNote({ is: 'statement', change: { ...schemaChange, effects } });
+        await this.#writer.addNote({ is: 'statement', change: { summary, effects, database, changesViews, script } });
       }
       // A view that needs a new column could not be made before now.
       this.#owesViews ||= schemaChange.changesViews || this.#hasViews;

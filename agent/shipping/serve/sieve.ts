@@ -4,6 +4,7 @@ import { isScratchName, selectTables } from '../../../src/change/selection.ts';
 import { DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { columnIndex, type ForeignKey, type TableSchema, type TableShape } from '../../../src/change/table.ts';
 import { parseScript } from '../../../src/mysql/ddl/script.ts';
+import { parentsElsewhere } from '../../../src/refresh/altered-foreign-keys.ts';
 import type { Problem } from '../../../src/replicate/status.ts';
 import type { FeedRecord } from '../../../src/state/shipping-store.ts';
 
@@ -88,7 +89,10 @@ export class Sieve {
   readonly wants = (table: string): boolean => this.isOurs(table) || this.blindDependents(table).length > 0;
 
   learn(schemas: Schemas): void {
-    const keys = [...schemas.values()].flatMap(({ foreignKeys }) => foreignKeys);
+    const keys = [...schemas.values()].flatMap(({ foreignKeys, upstream }) => [
+      ...foreignKeys,
+      ...(upstream?.keys ?? []),
+    ]);
     const acting = keys.filter(({ actsOnDelete, actsOnUpdate }) => actsOnDelete || actsOnUpdate);
     this.#schemas = schemas;
     this.#cascades = Map.groupBy(acting, ({ parent }) => parent);
@@ -168,6 +172,11 @@ export class Sieve {
       if (dropsKeys || effect.action === 'rename' || effect.action === 'drop')
         for (const table of tablesOf(effect)) this.owe(this.#dependents(table, true));
     }
+  }
+
+  /** Another database's keys are known only as they are now, so a cascade through one that has gone was not seen. */
+  followElsewhere(change: SchemaChange): void {
+    for (const parent of parentsElsewhere(change, this.#cascades.keys())) this.owe(this.#dependents(parent, true));
   }
 
   #mayCascade({ shape, before, after, skipsCascades }: Change): boolean {

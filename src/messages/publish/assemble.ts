@@ -1,5 +1,7 @@
 import { selectTables } from '../../change/selection.ts';
 import { Visibility } from '../../refresh/visibility.ts';
+import { IgnoredColumns, type IgnoredNote, ignoredNote } from '../../replicate/ignored-columns.ts';
+import { guardedSource } from '../../replicate/ignored-reads.ts';
 import { Progress } from '../../replicate/progress.ts';
 import { Timings } from '../../replicate/timings.ts';
 import { Bookmark } from './bookmark.ts';
@@ -9,13 +11,32 @@ import { Ledger } from './ledger/ledger.ts';
 import { PublishedTables } from './published-tables.ts';
 import { Touches } from './touches.ts';
 
-export function assemble(inputs: TermInputs): Kit {
+export function assemble(given: TermInputs): Kit {
+  const inputs = { ...given, source: guardedSource(given.source, given.settings) };
   const { settings, source, notebook, store, partitionBy, ledgerIndex, runtime } = inputs;
   const selection = selectTables(settings);
   const timings = new Timings(runtime);
   const journal = new Journal({ ...inputs, timings });
-  const tables = new PublishedTables({ catalog: source.catalog, selection, partitionBy, journal }, notebook.tables);
   const progress = new Progress(source.log, runtime);
+  const note = {
+    value: notebook.ignored ?? ignoredNote.parse({}),
+    update(change: Partial<IgnoredNote>) {
+      note.value = { ...note.value, ...change };
+      journal.note('ignored', note.value);
+    },
+  };
+  const ignored = new IgnoredColumns({
+    settings,
+    source: source.catalog,
+    target: null,
+    hasSource: true,
+    note,
+    hasPassed: (position) => progress.hasApplied(position),
+  });
+  const tables = new PublishedTables(
+    { catalog: source.catalog, selection, partitionBy, journal, ignored, followsCascades: ledgerIndex !== null },
+    notebook.tables,
+  );
   const bookmark = new Bookmark(notebook.place ?? { source: source.name, position: '', ahead: [] }, tables.wants);
   const position = () => bookmark.position;
   return {
@@ -24,6 +45,7 @@ export function assemble(inputs: TermInputs): Kit {
     timings,
     journal,
     tables,
+    ignored,
     progress,
     bookmark,
     ledger: ledgerIndex && new Ledger({ ...inputs, selection, journal, tables, position }, ledgerIndex),

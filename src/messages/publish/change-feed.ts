@@ -1,5 +1,6 @@
 import type { Change, LogBatch, Position } from '../../change/change-log.ts';
 import type { Cells, Envelope, Provenance, RowEvent } from '../../change/envelope.ts';
+import { Fault } from '../../change/fault.ts';
 import { type Key, keyId } from '../../change/key.ts';
 import { type KeyedShape, pick, type TableShape } from '../../change/table.ts';
 import type { Row } from '../../change/value.ts';
@@ -14,6 +15,14 @@ import { loseRows } from './table-changes.ts';
 const NO_ROUTE =
   'A change was logged without the old value of its partition column, so the row may also be under an old key.';
 
+const notReadable = (table: string) =>
+  new Fault({
+    kind: 'transient',
+    code: 'schema_changed',
+    message: `Table ${table} has changed, and the stream has yet to show whether an ignored column has a new name.`,
+    next: 'Try again once the pipeline has caught up.',
+  });
+
 /** What a batch leaves to its end. */
 interface Leftovers {
   /** By mark, the last change that its read may not have seen. */
@@ -22,6 +31,8 @@ interface Leftovers {
   readonly partial: Map<KeyedShape, Map<string, Wanted>>;
   /** Tables with changes that name no row. */
   readonly missed: Set<string>;
+  /** Tables whose changes went without a column that the config ignored until a moment ago. */
+  readonly narrowed: Set<string>;
 }
 
 /** One message for each change to each row. */
@@ -50,14 +61,17 @@ export class ChangeFeed implements Composer {
   }
 
   async changes(changes: readonly Change[], batch: LogBatch, firstIndex: number): Promise<void> {
-    const { tables, ledger } = this.#kit;
+    const { tables, ledger, ignored } = this.#kit;
     const { position } = batch;
     ledger?.noteChanges(changes);
-    const left: Leftovers = { kept: new Map(), partial: new Map(), missed: new Set() };
+    const left: Leftovers = { kept: new Map(), partial: new Map(), missed: new Set(), narrowed: new Set() };
     let last: { logged: TableShape; shape: KeyedShape | null } | undefined;
     let index = firstIndex;
     for (const change of changes) {
-      if (last?.logged !== change.shape) last = { logged: change.shape, shape: tables.keyed(change.shape) };
+      if (last?.logged !== change.shape) {
+        last = { logged: change.shape, shape: tables.keyed(change.shape) };
+        if (ignored.exposedIn(change.shape).length > 0) left.narrowed.add(change.shape.name);
+      }
       const { shape } = last;
       if (!shape) left.missed.add(change.shape.name);
       else this.#split(shape, change, { timeUs: change.timeUs, from: 'log', position, index: index++ }, left);
@@ -96,7 +110,9 @@ export class ChangeFeed implements Composer {
       await journal.turn(async () => {
         const passed = this.#marks.passed(bookmark.position);
         for (const [table, marks] of Map.groupBy(passed, ({ entry }) => entry.family)) {
-          const shape = tables.current(table);
+          const shape = tables.readable(table);
+          if (!shape && tables.current(table) && marks.some(({ entry }) => entry.kind === 'doubted'))
+            this.#publishAgain(table);
           const doubted = marks.filter(
             ({ entry, key }) => entry.kind === 'doubted' && key.length === shape?.key.length,
           );
@@ -113,11 +129,14 @@ export class ChangeFeed implements Composer {
   }
 
   async replay(shape: KeyedShape, keys: readonly Key[]): Promise<Replayed[]> {
-    const { journal, life } = this.#kit;
+    const { journal, life, tables } = this.#kit;
     const outcomes: Replayed[] = [];
     while (outcomes.length < keys.length) {
       const wanted = keys.slice(outcomes.length).map((key): Wanted => ({ key, action: 'read' }));
-      const read = () => this.#refresher.read(shape, wanted);
+      const read = async () => {
+        if (!tables.readable(shape.name)) throw notReadable(shape.name);
+        return this.#refresher.read(shape, wanted);
+      };
       outcomes.push(...(await journal.turnAfter(read, (reading) => this.#refresher.publish(reading))));
       await journal.room(life);
     }
@@ -168,7 +187,7 @@ export class ChangeFeed implements Composer {
     }
   }
 
-  async #finish({ kept, partial, missed }: Leftovers, { resumable, position }: LogBatch): Promise<void> {
+  async #finish({ kept, partial, missed, narrowed }: Leftovers, { resumable, position }: LogBatch): Promise<void> {
     const { source, tables, bookmark } = this.#kit;
     for (const { shape, mark, event } of kept.values()) {
       // A row's last image in a batch that ends after the read is not older than what was read.
@@ -177,7 +196,7 @@ export class ChangeFeed implements Composer {
       else this.#marks.doubt(mark.entry);
     }
     for (const [logged, wanted] of partial) {
-      const shape = tables.current(logged.name);
+      const shape = tables.readable(logged.name);
       const names = ({ columns, key }: KeyedShape) =>
         pick(columns, key)
           .map(({ name }) => name.toLowerCase())
@@ -189,6 +208,13 @@ export class ChangeFeed implements Composer {
       loseRows(this.#kit, table, 'Some changes named no row by its key, and the deletes among them are not published.');
       tables.orderCopy(table, bookmark.position);
     }
+    for (const table of narrowed) tables.orderCopy(table, bookmark.position);
+  }
+
+  #publishAgain(table: string): void {
+    const { tables, ledger, bookmark } = this.#kit;
+    tables.orderCopy(table, bookmark.position);
+    ledger?.upkeep.prune(table);
   }
 }
 

@@ -30,7 +30,7 @@ export class Copier {
   /** A held table's copy waits until it has a key. */
   due(): string[] {
     const { tables } = this.#kit;
-    return [...tables.copies.keys()].filter((table) => tables.current(table));
+    return [...tables.copies.keys()].filter((table) => tables.readable(table));
   }
 
   get progress(): CopyProgress | null {
@@ -126,7 +126,7 @@ export class Copier {
   ): Promise<boolean> {
     const { tables, journal, touches, ledger, bookmark, tally, runtime } = this.#kit;
     const isDue = () => tables.copies.get(table) === number;
-    const shape = tables.current(table);
+    const shape = tables.readable(table);
     let copy = tables.notes.get(table)?.copy;
     if (!shape || !copy || !isDue()) return true;
     const wanted = copy.having?.map((name) => columnIndex(shape, name));

@@ -9,6 +9,7 @@ import type { KeyedShape } from '../../change/table.ts';
 import type { Row } from '../../change/value.ts';
 import type { Parking } from '../../recover/parking.ts';
 import type { Visibility } from '../../refresh/visibility.ts';
+import type { IgnoredColumns } from '../../replicate/ignored-columns.ts';
 import type { SourcePorts } from '../../replicate/ports.ts';
 import type { Progress } from '../../replicate/progress.ts';
 import type { Timings } from '../../replicate/timings.ts';
@@ -55,6 +56,7 @@ export interface Kit extends TermInputs {
   readonly journal: Journal;
   readonly bookmark: Bookmark;
   readonly tables: PublishedTables;
+  readonly ignored: IgnoredColumns;
   readonly touches: Touches;
   readonly ledger: Ledger | null;
   readonly progress: Progress;

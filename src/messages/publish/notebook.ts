@@ -1,5 +1,6 @@
 import { Fault } from '../../change/fault.ts';
 import type { Received } from '../../change/outlet.ts';
+import { type IgnoredNote, ignoredNote } from '../../replicate/ignored-columns.ts';
 import type { TermInputs } from './kit.ts';
 import {
   controlsNote,
@@ -33,6 +34,7 @@ export class Notebook {
   place: PlaceNote | null = null;
   ledger: LedgerNote | null = null;
   mirror: MirrorNote = [];
+  ignored: IgnoredNote | null = null;
   readonly tables = new Map<string, TableNote>();
   /** It moves whenever a leader commits. */
   offset = 0;
@@ -67,7 +69,7 @@ export class Notebook {
 
   async #forget(signal: AbortSignal): Promise<void> {
     const { outlet, positionTopic, store, runtime } = this.#parts;
-    this.lead = this.place = this.ledger = null;
+    this.lead = this.place = this.ledger = this.ignored = null;
     this.mirror = [];
     this.tables.clear();
     while (store.dropSomeEntries() || store.dropSomeTouched(Number.MAX_SAFE_INTEGER)) await runtime.sleep(0, signal);
@@ -83,6 +85,7 @@ export class Notebook {
       else if (kind === 'place') this.place = placeNote.parse(note);
       else if (kind === 'ledger') this.ledger = ledgerNote.nullable().parse(note);
       else if (kind === 'mirror') this.mirror = mirrorNote.parse(note);
+      else if (kind === 'ignored') this.ignored = ignoredNote.parse(note);
       else if (kind === 'controls') controls.learn(controlsNote.parse(note));
       else if (kind === 'table' && note === null) this.tables.delete(id);
       else if (kind === 'table') this.tables.set(id, tableNote.parse(note));

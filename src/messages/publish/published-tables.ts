@@ -1,8 +1,10 @@
-import type { Catalog } from '../../change/catalog.ts';
+import type { Catalog, Schemas } from '../../change/catalog.ts';
 import type { Position } from '../../change/change-log.ts';
 import type { Selection } from '../../change/selection.ts';
 import type { KeyedShape, TableSchema, TableShape } from '../../change/table.ts';
 import { Wakeup } from '../../change/waiting.ts';
+import { hiddenParentOf } from '../../replicate/hidden-parents.ts';
+import type { IgnoredColumns } from '../../replicate/ignored-columns.ts';
 import type { Problem } from '../../replicate/status.ts';
 import type { Journal } from './journal.ts';
 import { type TableNote, tableNote } from './notes.ts';
@@ -13,6 +15,14 @@ interface TablesParts {
   readonly selection: Selection;
   readonly partitionBy: PartitionBy;
   readonly journal: Journal;
+  readonly ignored: IgnoredColumns;
+  readonly followsCascades: boolean;
+}
+
+interface Keyed {
+  readonly schema: TableSchema | undefined;
+  readonly leftOut: string;
+  readonly shape: KeyedShape | null;
 }
 
 const NEW_TABLE = tableNote.parse({});
@@ -25,7 +35,8 @@ export class PublishedTables {
   readonly copies = new Map<string, number>();
   lastCopy = 0;
   readonly #parts: TablesParts;
-  readonly #keyed = new WeakMap<TableShape, { schema: TableSchema | undefined; shape: KeyedShape | null }>();
+  readonly #keyed = new WeakMap<TableShape, Keyed>();
+  readonly #hiddenParents = new WeakMap<Schemas, Map<string, Problem | null>>();
 
   constructor(parts: TablesParts, notes: Map<string, TableNote>) {
     this.#parts = parts;
@@ -49,25 +60,44 @@ export class PublishedTables {
     return schema ? this.keyed(schema) : null;
   }
 
+  /** As `current`, but null also while the stream has yet to show whether an ignored column has a new name. */
+  readable(table: string): KeyedShape | null {
+    const schema = this.#parts.catalog.tables.get(table);
+    return schema && this.#parts.ignored.admits(schema) ? this.keyed(schema) : null;
+  }
+
   heldFor(table: string): Problem | null {
     const key = this.#keyOf(table);
-    return key && 'code' in key ? key : null;
+    return key && 'code' in key ? key : this.unsafeFor(table);
+  }
+
+  /** Why a table that has a key is held all the same. */
+  unsafeFor(table: string): Problem | null {
+    const { catalog, ignored, followsCascades } = this.#parts;
+    const known = this.#hiddenParents.get(catalog.tables) ?? new Map<string, Problem | null>();
+    this.#hiddenParents.set(catalog.tables, known);
+    if (followsCascades && !known.has(table)) known.set(table, hiddenParentOf(catalog.tables, table));
+    return ignored.problem(table) ?? known.get(table) ?? null;
   }
 
   /** A logged row goes by the primary key that it had then. Null if it has no key. */
   keyed(logged: TableShape): KeyedShape | null {
-    const { catalog, selection, partitionBy } = this.#parts;
+    const { catalog, selection, partitionBy, ignored } = this.#parts;
+    if (this.unsafeFor(logged.name)) return null;
     const schema = catalog.tables.get(logged.name);
+    const exposed = logged === schema ? [] : ignored.exposedIn(logged);
+    const leftOut = String(exposed);
     const known = this.#keyed.get(logged);
-    if (known && known.schema === schema) return known.shape;
-    const rules = selection.rulesFor(logged.name);
+    if (known && known.schema === schema && known.leftOut === leftOut) return known.shape;
+    const listed = selection.rulesFor(logged.name);
+    const rules = listed && { ...listed, ignoreColumns: [...listed.ignoreColumns, ...exposed] };
     const now = this.#keyOf(logged.name) ?? this.notes.get(logged.name)?.key ?? [];
     const key =
       'code' in now
         ? []
         : (rules?.key ?? (logged.primaryKey.length > 0 && logged !== schema ? logged.primaryKey : now));
     const shape = rules && keyShape(logged, key, rules, partitionBy);
-    this.#keyed.set(logged, { schema, shape });
+    this.#keyed.set(logged, { schema, leftOut, shape });
     return shape;
   }
 

@@ -50,6 +50,16 @@ export class TableChanges {
     }
   }
 
+  /** A held table misses its cascades too, so it is copied and pruned once it is free. */
+  noteHeld(position: Position): void {
+    const { tables, ledger } = this.#parts;
+    for (const table of tables.present().filter((name) => tables.unsafeFor(name))) {
+      const { copy, prune } = tables.notes.get(table) ?? {};
+      if (copy?.after !== null || copy.having !== null) tables.orderCopy(table, position);
+      if (!prune || prune.after !== null || prune.tidies) ledger?.upkeep.prune(table);
+    }
+  }
+
   /** After a gap in the log. */
   startOver(position: Position): void {
     const { tables } = this.#parts;

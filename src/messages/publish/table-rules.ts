@@ -3,8 +3,9 @@ import type { Finding } from '../../change/finding.ts';
 import { selectTables } from '../../change/selection.ts';
 import type { PipelineSettings, TableRules } from '../../change/settings.ts';
 import { columnIndex, findColumn, type KeyedShape, type TableSchema, type TableShape } from '../../change/table.ts';
+import { hiddenParentFindings } from '../../replicate/hidden-parents.ts';
+import { unknownIgnoredColumns } from '../../replicate/ignored-names.ts';
 import type { Problem } from '../../replicate/status.ts';
-import { hiddenParents } from '../../replicate/table-findings.ts';
 import { chooseKey, lowerCased } from '../../replicate/table-fit.ts';
 
 /** One column for every table that has it, or one for each named table. */
@@ -57,10 +58,6 @@ export function inspectPublished(settings: PipelineSettings, by: PartitionBy, ke
     const rules = selection.rulesFor(schema.name) as TableRules;
     const key = publishedKey(schema, rules, by);
     if ('code' in key) find('error', key);
-    for (const column of rules.ignoreColumns.filter((name) => !findColumn(schema, name))) {
-      const message = `Table ${schema.name} has no column ${column} to ignore.`;
-      find('warning', { code: 'column_unknown', message, next: 'Correct `ignore_columns`.' });
-    }
     for (const { name, parent } of keepsLedger ? [] : cascadingKeys(schema)) {
       find('warning', {
         code: 'cascade_unpublished',
@@ -69,7 +66,9 @@ export function inspectPublished(settings: PipelineSettings, by: PartitionBy, ke
       });
     }
   }
-  for (const problem of keepsLedger ? hiddenParents(schemas) : []) find('warning', problem);
+  const tables = selected.map(({ name }) => name);
+  findings.push(...unknownIgnoredColumns(settings, [{ tables: schemas }]));
+  if (keepsLedger) findings.push(...hiddenParentFindings(schemas, tables));
   const isUnused = typeof by === 'string' && selected.length > 0 && !selected.some((schema) => findColumn(schema, by));
   if (isUnused) {
     const message = `No table has a column ${by} to be partitioned by.`;
@@ -88,5 +87,5 @@ export function inspectPublished(settings: PipelineSettings, by: PartitionBy, ke
       next: 'Check the names in the config. A table is published once it exists.',
     });
   }
-  return { findings, tables: selected.map(({ name }) => name) };
+  return { findings, tables };
 }

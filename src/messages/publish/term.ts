@@ -154,10 +154,14 @@ export class Term {
 
   /** Describes the source's tables, and gives the work of a turn that follows from that. */
   async #describe(): Promise<() => void> {
-    const { source, ledger } = this.kit;
+    const { source, ledger, ignored, bookmark } = this.kit;
     const schemas = await source.catalog.describe();
-    const head = ledger && (await source.log.head());
-    return () => void (head !== null && ledger?.upkeep.review(schemas, head));
+    const head = await source.log.head();
+    return () => {
+      ignored.review(schemas, head);
+      ledger?.upkeep.review(schemas, head);
+      this.#tableChanges.noteHeld(bookmark.position);
+    };
   }
 
   async #open(position: string, startsOver: boolean): Promise<void> {
@@ -194,10 +198,11 @@ export class Term {
   }
 
   async #publish(batch: LogBatch): Promise<void> {
-    const { bookmark, tables, touches, ledger, journal, tally } = this.kit;
+    const { bookmark, tables, touches, ledger, journal, tally, ignored } = this.kit;
     const { changes: logged, schemaChange, firstIndex } = bookmark.take(batch);
     if (schemaChange) {
       const review = await this.#describe();
+      ignored.follow(schemaChange, bookmark.position);
       ledger?.upkeep.follow(schemaChange, bookmark.position);
       this.#tableChanges.follow(schemaChange, bookmark.position);
       review();

@@ -4,7 +4,7 @@ import type { Alteration } from './reading.ts';
 import type { Token } from './tokens.ts';
 
 /** What one clause of an ALTER TABLE may do to the table's own rows. */
-export type Impact = Partial<Pick<Alteration, 'changes' | 'retyped' | 'refilled' | 'droppedConstraints'>>;
+export type Impact = Partial<Omit<Alteration, 'action' | 'table'>>;
 
 const HARMLESS: Impact = {};
 const UNKNOWN: Impact = { changes: 'values', retyped: 'all' };
@@ -50,9 +50,29 @@ function optionsImpact(cursor: Cursor): Impact {
 
 function dropImpact(cursor: Cursor, names: Names): Impact {
   if (cursor.take('SYSTEM', 'VERSIONING')) return ROWS;
-  if (!cursor.take('FOREIGN', 'KEY') && !cursor.takeAny('CONSTRAINT', 'CHECK')) return HARMLESS;
+  const isConstraint = cursor.take('FOREIGN', 'KEY') || cursor.takeAny('CONSTRAINT', 'CHECK');
+  if (!isConstraint && !cursor.take('COLUMN') && (cursor.done || !isColumn(cursor.rest()))) return HARMLESS;
   cursor.takeCondition();
-  return { droppedConstraints: [names.text(cursor.next())] };
+  const dropped = [isConstraint ? names.text(cursor.next()) : takeColumn(cursor, names)];
+  return isConstraint ? { droppedConstraints: dropped } : { droppedColumns: dropped };
+}
+
+/** MariaDB allows `table.column` where a clause names a column. */
+function takeColumn(cursor: Cursor, names: Names): string {
+  cursor.take('.');
+  let name = cursor.next();
+  while (cursor.take('.')) name = cursor.next();
+  return names.text(name);
+}
+
+/** The cursor is past CHANGE or RENAME COLUMN. */
+function renameImpact(cursor: Cursor, names: Names): Impact {
+  cursor.take('COLUMN');
+  cursor.takeCondition();
+  const from = takeColumn(cursor, names);
+  cursor.take('TO');
+  const to = takeColumn(cursor, names);
+  return from.toLowerCase() === to.toLowerCase() ? {} : { renamedColumns: [[from, to]] };
 }
 
 /** Whether the column that a clause defines had that name before, and no integer in it can have been cut to fit. */
@@ -83,13 +103,15 @@ export function clauseImpact(whole: readonly Token[], names: Names, strict: bool
   switch (cursor.next()?.keyword) {
     case 'ADD':
     case 'MODIFY':
-    case 'CHANGE':
       return columnsImpact(clause, names, strict);
+    case 'CHANGE':
+      return { ...columnsImpact(clause, names, strict), ...renameImpact(cursor, names) };
     case 'DROP':
       return dropImpact(cursor, names);
     case 'RENAME': {
       const renamed = [names.text(clause.at(-1))];
-      return cursor.take('COLUMN') ? { changes: 'values', retyped: renamed, refilled: renamed } : HARMLESS;
+      if (!cursor.take('COLUMN')) return HARMLESS;
+      return { changes: 'values', retyped: renamed, refilled: renamed, ...renameImpact(cursor, names) };
     }
     case 'ALTER':
     case 'FORCE':

@@ -34,8 +34,12 @@ function combine(table: string, impacts: readonly Impact[]): Alteration {
   const changes = (['rows', 'values'] as const).find((level) => impacts.some((impact) => impact.changes === level));
   const retyped = impacts.flatMap((impact) => (impact.retyped === 'all' ? [] : (impact.retyped ?? [])));
   const refilled = impacts.flatMap((impact) => impact.refilled ?? []);
+  const renamedColumns = impacts.flatMap((impact) => impact.renamedColumns ?? []);
+  const droppedColumns = impacts.flatMap((impact) => impact.droppedColumns ?? []);
   return {
     ...alteration(table, changes ?? 'nothing'),
+    ...(renamedColumns.length > 0 && { renamedColumns }),
+    ...(droppedColumns.length > 0 && { droppedColumns }),
     ...(refilled.length > 0 && { refilled }),
     retyped: impacts.some((impact) => impact.retyped === 'all') ? 'all' : retyped,
     droppedConstraints: impacts.flatMap((impact) => impact.droppedConstraints ?? []),
@@ -49,10 +53,11 @@ function readPartitionCommand(table: TableName, command: readonly Token[], names
   const absorbsOther = cursor.keyword === 'TABLE';
   const other = (verb === 'EXCHANGE' || verb === 'CONVERT') && cursor.seek('TABLE') ? names.table(cursor) : null;
   const effects: TableEffect[] = [];
-  if (table.own) effects.push(alteration(table.name, KEEPS_PARTITION_ROWS.test(verb) && !ignore ? 'nothing' : 'rows'));
+  const changes = KEEPS_PARTITION_ROWS.test(verb) && !ignore ? 'nothing' : 'rows';
+  if (table.own) effects.push({ ...alteration(table.name, changes), ...(other && { rowsFrom: other.name }) });
   if (other?.own) {
     if (verb === 'CONVERT' && !absorbsOther) effects.push({ action: 'create', table: other.name, like: null });
-    effects.push(alteration(other.name, 'rows'));
+    effects.push({ ...alteration(other.name, 'rows'), rowsFrom: table.name });
     if (absorbsOther) effects.push({ action: 'drop', table: other.name });
   }
   return { effects, crosses: !table.own || other?.own === false };

@@ -1,4 +1,4 @@
-import type { SchemaChange } from '../../change/change-log.ts';
+import { type SchemaChange, type TableEffect, tablesOf } from '../../change/change-log.ts';
 import { LEASE_TABLE } from '../../change/selection.ts';
 import type { Bytes } from '../../change/value.ts';
 import { readAlterTable } from './alter-table.ts';
@@ -145,7 +145,32 @@ function toScript({ replay, views, defaults }: Reading, statement: LoggedStateme
   };
 }
 
-function classify(statement: LoggedStatement, names: Names): StatementClass {
+type Wants = (table: string) => boolean;
+
+/** Whether it may add or remove a foreign key, or change the names that one goes by. */
+function touchesKeys(effect: TableEffect, tokens: readonly Token[]): boolean {
+  if (effect.action === 'drop' || effect.action === 'rename') return true;
+  if (effect.action === 'alter' && (effect.droppedConstraints.length > 0 || effect.renamedColumns)) return true;
+  return tokens.some(({ keyword }) => keyword === 'REFERENCES');
+}
+
+/** Reads the statement once more, for what it does in other databases. */
+function readElsewhere(
+  first: Reading,
+  tokens: readonly Token[],
+  names: Names,
+  wants: Wants,
+): SchemaChange['elsewhere'] {
+  if (first.droppedElsewhere !== undefined) return { tables: [], droppedDatabase: first.droppedElsewhere };
+  if (names.others.size === 0) return undefined;
+  names.ownsAll = true;
+  const reading = read(tokens, names, true);
+  const effects = typeof reading === 'string' ? [] : reading.effects.filter((effect) => touchesKeys(effect, tokens));
+  const tables = [...new Set(effects.flatMap(tablesOf))].filter((table) => names.others.has(table) && wants(table));
+  return tables.length > 0 ? { tables, droppedDatabase: null } : undefined;
+}
+
+function classify(statement: LoggedStatement, names: Names, wants: Wants | undefined): StatementClass {
   // A statement that writes rows can be as large as a packet, so it is never held as tokens.
   const [first] = tokenize(statement.sql, statement);
   const tokens = ROW_VERBS.test(first?.keyword ?? '') && first ? [first] : [...tokenize(statement.sql, statement)];
@@ -158,15 +183,21 @@ function classify(statement: LoggedStatement, names: Names): StatementClass {
     return { kind: verdict, mayTouchDatabase: mentionsDatabase(statement, names, verdict === 'unknown') };
   }
   const { summary, effects, database = null, changesViews = false } = verdict;
-  if (!database && !changesViews && effects.every(({ table }) => table === LEASE_TABLE)) return { kind: 'ignore' };
-  const script = JSON.stringify(toScript(verdict, statement, names));
-  return { kind: 'schema', change: { summary, effects, database, changesViews, script } };
+  const isOwn = database !== null || changesViews || effects.some(({ table }) => table !== LEASE_TABLE);
+  const script = JSON.stringify(isOwn ? toScript(verdict, statement, names) : ({ action: 'none' } satisfies Script));
+  const elsewhere = wants && readElsewhere(verdict, tokens, names, wants);
+  if (!isOwn && !elsewhere) return { kind: 'ignore' };
+  const change = { summary, effects: isOwn ? effects : [], database, changesViews, script };
+  return { kind: 'schema', change: elsewhere ? { ...change, elsewhere } : change };
 }
 
-/** Says what a logged statement means for one database. Transaction control is the caller's to recognise. */
-export function classifyStatement(statement: LoggedStatement, database: string): StatementClass {
+/**
+ * Says what a logged statement means for one database. Transaction control is the caller's to recognise. Statements of
+ * other databases count only with `wants`, which is asked about their tables.
+ */
+export function classifyStatement(statement: LoggedStatement, database: string, wants?: Wants): StatementClass {
   try {
-    return classify(statement, new Names(statement, database));
+    return classify(statement, new Names(statement, database), wants);
   } catch (error) {
     if (error instanceof Unreadable) return { kind: 'unknown', mayTouchDatabase: true };
     throw error;

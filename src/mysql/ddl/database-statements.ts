@@ -24,12 +24,15 @@ function statedDefaults(cursor: Cursor): { charset?: string; collation?: string 
   return stated;
 }
 
-/** The cursor is past the word DATABASE. Null for another database's statement. */
+/** The cursor is past the word DATABASE. Null for a statement that leaves another database's tables as they are. */
 export function readDatabase(cursor: Cursor, names: Names, verb: string, replaces: boolean): Reading | null {
   cursor.takeCondition();
+  const name = cursor.tokens[cursor.at];
   const own = verb === 'ALTER' && omitsName(cursor) ? names.inOwnDatabase : names.isOwnDatabase(cursor.next());
-  if (!own) return null;
   const summary = `${verb} DATABASE`;
+  if (!own && name && name.kind !== 'symbol' && (verb === 'DROP' || replaces))
+    return { summary, effects: [], droppedElsewhere: names.database(name), replay: 'none' };
+  if (!own) return null;
   const defaults = { ...statedDefaults(cursor), isNew: verb === 'CREATE' };
   if (verb === 'DROP' || replaces) {
     // The target's database stays, since it holds the lease and perhaps tables of its own.

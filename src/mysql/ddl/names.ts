@@ -30,6 +30,10 @@ function readable(text: string | null): string {
 
 /** Resolves the names of one statement against the pipeline's database. */
 export class Names {
+  /** The tables of other databases that have been read. */
+  readonly others = new Set<string>();
+  /** While this is set, they count as the pipeline's own, so that a reading gives its effects on them too. */
+  ownsAll = false;
   readonly #context: NameContext;
   readonly #database: string;
   /** Table names as the source stored them, for a target that may not fold case. */
@@ -68,7 +72,13 @@ export class Names {
       this.#folded.set(token, readable(encodeText(quoted, namesCharset(this.#context.clientCharset))));
     }
     const own = database === this.#database;
-    return { name: own ? table : `${database}.${table}`, own };
+    const name = own ? table : `${database}.${table}`;
+    if (!own) this.others.add(name);
+    return { name, own: own || this.ownsAll };
+  }
+
+  database(token: Token | undefined): string {
+    return this.#fold(this.text(token));
   }
 
   /** Spells tokens with no mention of the pipeline's database, so that they mean whichever database they are run in. */

@@ -6,6 +6,8 @@ export interface Reading {
   readonly summary: string;
   readonly effects: readonly TableEffect[];
   readonly database?: SchemaChange['database'];
+  /** Another database that it drops. */
+  readonly droppedElsewhere?: string;
   readonly changesViews?: boolean;
   /** The views that it defines or drops. */
   readonly views?: readonly string[];

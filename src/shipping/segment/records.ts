@@ -38,6 +38,11 @@ const effect = z.discriminatedUnion('action', [
     retyped: z.union([names, z.literal('all')]),
     refilled: names.default([]),
     droppedConstraints: names,
+    renamedColumns: z
+      .array(z.tuple([z.string(), z.string()]).readonly())
+      .readonly()
+      .optional(),
+    droppedColumns: names.optional(),
   }),
 ]);
 

@@ -61,7 +61,7 @@ describe('ALTER TABLE t', () => {
   test.each([
     'ADD INDEX (a, b), ADD CONSTRAINT c UNIQUE (b), DROP KEY k, RENAME INDEX a TO b, ALTER INDEX i INVISIBLE',
     'ADD PRIMARY KEY (a), ADD FOREIGN KEY (a) REFERENCES p (id), ADD CHECK (a IN (1, 2))',
-    "DROP COLUMN a, DROP b, ALTER c SET DEFAULT 'x, ADD y INT', ALTER COLUMN d DROP DEFAULT",
+    "DROP INDEX a, DROP PRIMARY KEY, ALTER c SET DEFAULT 'x, ADD y INT', ALTER COLUMN d DROP DEFAULT",
     "ENGINE=InnoDB ROW_FORMAT=DYNAMIC COMMENT 'x', DEFAULT CHARACTER SET = latin1 COLLATE latin1_bin, AUTO_INCREMENT 9",
     'FORCE, ALGORITHM=INPLACE, LOCK NONE',
     'ORDER BY a, b',
@@ -223,4 +223,38 @@ test('no run of words makes it throw', async () => {
   const statements = fc.tuple(fc.constantFrom(...starts), fc.array(fc.constantFrom(...words), { maxLength: 9 }));
   const isClassified = ([start, rest]) => /^(ignore|schema|rows|unknown)$/.test(classify(start + rest.join(' ')).kind);
   await fc.assert(fc.property(statements, isClassified), { seed: 1, numRuns: 5000 });
+});
+
+test.each([
+  [
+    'RENAME COLUMN a TO b, RENAME COLUMN IF EXISTS `b` TO a',
+    {
+      renamedColumns: [
+        ['a', 'b'],
+        ['b', 'a'],
+      ],
+    },
+  ],
+  ['CHANGE COLUMN IF EXISTS t.a b INT, CHANGE c C INT', { renamedColumns: [['a', 'b']] }],
+  ['DROP COLUMN `key`, DROP IF EXISTS b, DROP period, DROP KEY k', { droppedColumns: ['key', 'b', 'period'] }],
+  ['EXCHANGE PARTITION p WITH TABLE u', { rowsFrom: 'u' }],
+])('ALTER TABLE t %s says where the values go', (clauses, moves) =>
+  expect(effectsOf(`ALTER TABLE t ${clauses}`)[0]).toMatchObject(moves),
+);
+
+test.each([
+  ['ALTER TABLE other.t DROP FOREIGN KEY f', ['other.t']],
+  ['ALTER TABLE other.t ADD FOREIGN KEY (a) REFERENCES p (id)', ['other.t']],
+  ['ALTER TABLE other.t CHANGE a b INT', ['other.t']],
+  ['RENAME TABLE other.t TO other.u, other.unwanted TO other.t', ['other.t', 'other.u']],
+  ['DROP TABLE t, other.t', ['other.t']],
+  ['DROP TABLE other.unwanted', undefined],
+  ['ALTER TABLE other.t ADD n INT', undefined],
+  ['TRUNCATE other.t', undefined],
+  ['CREATE TABLE t LIKE other.t', undefined],
+])('%s may change the foreign keys of %s', (sql, tables) => {
+  const wants = (table: string) => table !== 'other.unwanted';
+  const { change } = classifyStatement({ ...SESSION, sql: utf8Bytes(sql) }, 'shop', wants);
+  expect(change?.elsewhere?.tables).toEqual(tables);
+  expect(change?.script ?? '').not.toContain('other');
 });

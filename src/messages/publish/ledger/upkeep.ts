@@ -1,7 +1,7 @@
 import type { Schemas } from '../../../change/catalog.ts';
 import type { Position, SchemaChange } from '../../../change/change-log.ts';
 import { columnIndex, type ForeignKey, type KeyedShape } from '../../../change/table.ts';
-import { levelAroundForeignKeys } from '../../../refresh/altered-foreign-keys.ts';
+import { levelAroundForeignKeys, tablesBelowElsewhere } from '../../../refresh/altered-foreign-keys.ts';
 import { ForeignKeys } from '../../../refresh/foreign-keys.ts';
 import type { Kit } from '../kit.ts';
 import { noteLedger } from './opening.ts';
@@ -63,14 +63,15 @@ export class Upkeep {
   }
 
   /** Before the tables' notes follow the statement. */
-  follow({ effects }: SchemaChange, position: Position): void {
+  follow(change: SchemaChange, position: Position): void {
     const { source, store } = this.#parts;
     const parts = {
       foreignKeys: this.keys,
       isQueued: hasSuspects(store),
       missed: (table: string) => this.#redo(table),
     };
-    levelAroundForeignKeys(parts, effects, (head) => source.log.covers(head, position));
+    for (const table of tablesBelowElsewhere(this.keys, change)) this.#redo(table);
+    levelAroundForeignKeys(parts, change.effects, (head) => source.log.covers(head, position));
   }
 
   /** Every row that it has from here on comes through the log. */
