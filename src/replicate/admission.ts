@@ -6,6 +6,7 @@ import { DerivedStore } from '../state/derived-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import { recountRefused } from '../unaided/faults.ts';
 import { abandonCheckCursor } from '../verify/check-record.ts';
+import type { PipelineInputs } from './assemble.ts';
 import type { Ports } from './ports.ts';
 import { FRESH_COPY } from './provide.ts';
 import { inspectTables } from './table-findings.ts';
@@ -31,6 +32,9 @@ export function writesTarget(settings: PipelineSettings, store: PipelineStore): 
   const stages = [...store.tables.values()].map(({ chosenStage }) => chosenStage ?? settings.stage ?? 'live');
   return (stages.length > 0 ? stages : [settings.stage ?? 'live']).some(stageWrites);
 }
+
+export const admitRun = ({ settings, ports, store, shard, runtime }: PipelineInputs): Promise<void> =>
+  admit(settings, ports, store, shard.count, runtime.log);
 
 /** Decides whether the pipeline may run against these servers with this state. */
 export async function admit(
