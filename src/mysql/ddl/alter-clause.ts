@@ -32,7 +32,9 @@ export function definedColumns(clause: readonly Token[]): Token[][] {
   if ((verb !== 'ADD' && verb !== 'MODIFY' && verb !== 'CHANGE') || cursor.keyword === 'PARTITION') return [];
   cursor.take('COLUMN');
   cursor.takeCondition();
-  if (verb === 'CHANGE') cursor.next();
+  if (verb === 'CHANGE')
+    do cursor.next();
+    while (cursor.take('.'));
   return (cursor.keyword === '(' ? cursor.takeList() : [cursor.rest()]).filter(isColumn);
 }
 

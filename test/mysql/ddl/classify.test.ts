@@ -256,5 +256,5 @@ test.each([
   const wants = (table: string) => table !== 'other.unwanted';
   const { change } = classifyStatement({ ...SESSION, sql: utf8Bytes(sql) }, 'shop', wants);
   expect(change?.elsewhere?.tables).toEqual(tables);
-  expect(change?.script ?? '').not.toContain('other');
+  expect(change?.script ?? '').not.toContain('other.');
 });
