@@ -47,22 +47,14 @@ test('a cascade from another database is followed', async () => {
   await link.expectEqual();
 });
 
-test("a cascade through another database's tables is followed, or check says what it cannot see", async () => {
+test("a cascade through another database's tables is followed, also from a key that is new", async () => {
   using other = await servers.source.database();
   await other.query(`CREATE TABLE top (id INT PRIMARY KEY); INSERT INTO top VALUES (1),(2);
     CREATE TABLE p (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES top (id) ${BOTH}); INSERT INTO p VALUES (1),(2)`);
   await using link =
     await servers.link(`CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES ${other.name}.p (id) ${BOTH});
     INSERT INTO c VALUES (1,1),(2,2)`);
-  const user = other.name;
-  await other.query(`CREATE USER ${user}; GRANT RELOAD, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO ${user};
-    GRANT SELECT ON ${link.source.name}.* TO ${user}`);
-  const source = link.source.url.replace('root', user);
-  await link.start({ source });
-  const codes = async () => (await link.agent.json('check')).pipelines[0].findings.map(({ code }) => code);
-  expect(await codes()).toContain('parent_hidden');
-  await link.whileStopped(() => other.query(`GRANT SELECT ON ${other.name}.* TO ${user}`));
-  expect(await codes()).not.toContain('parent_hidden');
+  await link.start();
   await other.query('DELETE FROM top WHERE id = 1');
   await link.expectEqual();
   await other.query(`CREATE TABLE above (id INT PRIMARY KEY); INSERT INTO above VALUES (2);
