@@ -3,7 +3,7 @@ import { stageWrites } from '../change/settings.ts';
 import { abortable, aborted, Scope, type Task, together, Wakeup } from '../change/waiting.ts';
 import { isAdopted } from '../refresh/adoption.ts';
 import { runBackfills } from '../refresh/backfill.ts';
-import { admit, writesTarget } from './admission.ts';
+import { admitRun, writesTarget } from './admission.ts';
 import { applyBatch } from './applier.ts';
 import { assemble, type Parts, type PipelineInputs } from './assemble.ts';
 import { Rate } from './rate.ts';
@@ -56,9 +56,10 @@ export class Pipeline {
 
   /** Checks that the pipeline may run, and takes the lease. */
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
-    const history = new HistoryGuard(inputs.ports.source.history, inputs.store);
     await inputs.ports.group?.prepare();
-    await admit(inputs.settings, inputs.ports, inputs.store, inputs.shard.count, inputs.runtime.log);
+    await admitRun(inputs);
+    // Admission reads no rows, and settles which checkpoint the run starts from.
+    const history = new HistoryGuard(inputs.ports.source.history, inputs.store);
     await history.confirm();
     const pipeline = new Pipeline(inputs, history);
     await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));

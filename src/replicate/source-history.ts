@@ -36,7 +36,7 @@ export class HistoryGuard {
   readonly #refuted = new AbortController();
   #readTo: () => Position | null = () => null;
 
-  /** Must be made before anything reads the source. */
+  /** Must be made before anything reads the source's rows. */
   constructor(history: SourceHistory | undefined, store: PipelineStore) {
     this.#history = history;
     this.#store = store;

@@ -105,6 +105,7 @@ function connect({ config, runtime, readers, databases }: Sources, run: Run): Or
       source: mergeRows(members.map((member) => ({ rows: member.checkRows, catalog: member.catalog }))),
       sourceDigests: members.map(({ digests }) => digests),
     },
+    sourcePools: pools,
     editorFor: ({ pool, naming, fenced }) =>
       new MysqlSchemaEditor({
         sources: pools,

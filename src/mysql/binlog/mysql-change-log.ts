@@ -127,7 +127,7 @@ export class MysqlChangeLog implements ChangeLog {
       cursor,
       clock: new LogClock(() => performance.now() + skewMs, server.flavor === 'mariadb' ? 1000 : 0),
       tables: new TableIds({ layouts: this.#layouts, dialect, nameOf, wants }),
-      judge: new StatementJudge({ database, server, dialect, foldsCase, findRelays: relays }),
+      judge: new StatementJudge({ database, server, dialect, foldsCase, findRelays: relays, wants }),
       spoolDir: this.#options.spoolDir,
       isStepping: this.#options.isStepping,
     };

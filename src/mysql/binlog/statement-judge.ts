@@ -13,6 +13,8 @@ export interface StatementSetting {
   readonly foldsCase: boolean;
   /** Other databases through which a statement can change rows of `database`. */
   findRelays(): Promise<readonly string[]>;
+  /** The reader's own. With it, statements about the tables that it wants of other databases are given too. */
+  readonly wants?: (table: string) => boolean;
 }
 
 /** Decides what a logged statement means for the pipeline's database. */
@@ -34,6 +36,7 @@ export class StatementJudge {
     const verdict = classifyStatement(
       { sql, defaultDatabase, sqlMode, clientCharset, timeZone, flavor, version, foldsCase, timeUs, server: defaults },
       database,
+      this.#setting.wants,
     );
     if (verdict.kind === 'schema' || verdict.kind === 'ignore') {
       // It may have made a trigger, a view or a routine.
