@@ -2,6 +2,7 @@ import { listNames } from '../src/change/list-names.ts';
 import type { AlertLimits } from './config/config.ts';
 import type { Alert, PipelineState, PipelineStatus, Problem } from './control/api.ts';
 import { formatDuration, plural } from './text/quantities.ts';
+import { commandLine } from './text/shell.ts';
 
 const isDown = ({ state }: { readonly state: PipelineState }) => state === 'stopped' || state === 'retrying';
 
@@ -14,7 +15,10 @@ export function alertsOf(status: PipelineStatus, limits: AlertLimits): Alert[] {
     ...breakers(status),
     ...heldTables(status),
     ...status.notices,
+    ...uncopiedColumns(status, limits),
+    ...muchParked(status),
     ...recovery(status, limits),
+    ...overdueProofs(status),
   ];
   return problems.map((found) => ({ pipeline: status.name, ...found }));
 }
@@ -100,8 +104,51 @@ function recovery({ name, repair: { braked }, dlq }: PipelineStatus, limits: Ale
     problems.push({
       code: 'dlq_old',
       message: `The DLQ has held ${plural(dlq.open, 'row')} for up to ${formatDuration(dlq.oldest_age_ms)}, over the limit of ${formatDuration(limits.dlqAgeMs)}.`,
-      next: `See why with \`tandem dlq list ${name}\`.`,
+      next: `See why with \`tandem dlq list ${name}\`. Mend the cause and run \`tandem dlq replay ${name}\`, or discard the entries whose rows should stand.`,
     });
   }
   return problems;
+}
+
+export const uncopiedMessage = (table: string, columns: readonly string[]): string =>
+  `${columns.length > 1 ? 'Columns' : 'Column'} ${listNames(columns)} of table ${table} ${columns.length > 1 ? 'are' : 'is'} not copied.`;
+
+export const ADD_COLUMNS = 'Run this on the target. If Tandem writes the table, it fills in the values by itself.';
+
+/** For when no statement is known: there is no source to describe the column, or a merged source lacks it. */
+export const addColumnsByHand = (table: string): string =>
+  `Add what is missing to the target and to every source. To leave a column out, list it under \`tables.${table}.ignore_columns\`.`;
+
+const uncopiedColumns = ({ tables }: PipelineStatus, limits: AlertLimits): Problem[] =>
+  tables.flatMap(({ name, uncopied }) => {
+    if (!uncopied || uncopied.age_ms < limits.driftAgeMs) return [];
+    return {
+      code: 'schema_drift',
+      message: `${uncopiedMessage(name, uncopied.columns)} That has been so for ${formatDuration(uncopied.age_ms)}.`,
+      next: uncopied.sql.length > 0 ? `${ADD_COLUMNS} ${uncopied.sql.join(' ')}` : addColumnsByHand(name),
+    };
+  });
+
+const muchParked = ({ name: pipeline, tables }: PipelineStatus): Problem[] =>
+  tables.flatMap(({ name, much_parked }) => {
+    if (much_parked === undefined) return [];
+    const command = (verb: string) => commandLine('tandem', 'dlq', verb, pipeline, '--table', name);
+    return {
+      code: 'much_parked',
+      message: `A large share of table ${name} is parked: ${plural(much_parked, 'row')}.`,
+      next: `See why with \`${command('list')}\`. Mend the cause, then run \`${command('replay')}\`.`,
+    };
+  });
+
+function overdueProofs({ name, tables, sweep }: PipelineStatus): Problem[] {
+  const overdue = tables.filter(({ proof }) => proof?.overdue).map((table) => table.name);
+  if (overdue.length === 0) return [];
+  const why = sweep.giving_way ? ' The sweep waits for the stream to catch up.' : '';
+  return [
+    {
+      code: 'proof_overdue',
+      message: `No sweep has proved ${listNames(overdue)} equal for over twice \`verify.sweep_every\`.${why}`,
+      next: `Run \`tandem verify ${name}\`, and do what its report says. If a sweep takes that long, raise \`verify.sweep_load\` or \`verify.sweep_every\`.`,
+    },
+  ];
 }

@@ -17,7 +17,8 @@ import { hasErrors, inspect, renderFindings } from './check.ts';
 import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
 
 interface InitOptions extends GlobalOptions {
-  readonly source: string;
+  /** Several are merged. */
+  readonly source: string | readonly string[];
   readonly target: string;
   readonly name?: string;
 }
@@ -38,17 +39,26 @@ const KEY_VARIABLE = 'SOURCE_KEY_PASSWORD';
 export async function init(options: InitOptions): Promise<Exit> {
   const file = options.config ?? DEFAULT_CONFIG;
   if (lstatSync(file, { throwIfNoEntry: false })) throw configExists(file);
-  const source = prepareUrl('source', options.source, file);
-  const target = prepareUrl('target', options.target, file);
-  const name = options.name ?? (PIPELINE_NAME.test(source.database) ? source.database : 'main');
+  const given = [options.source].flat();
+  const sources = given.map((url, at) =>
+    prepareUrl('source', url, file, given.length > 1 ? `SOURCE_${at + 1}_PASSWORD` : 'SOURCE_PASSWORD'),
+  );
+  const target = prepareUrl('target', options.target, file, 'TARGET_PASSWORD');
+  const database = sources[0]?.database ?? '';
+  const name = options.name ?? (PIPELINE_NAME.test(database) ? database : 'main');
   if (!PIPELINE_NAME.test(name)) throw badOption(`--name may have ${PIPELINE_NAME_RULE}.`);
-  const env = { ...process.env, ...source.secrets, ...target.secrets };
+  const isMongo = sources.some((one) => one.isMongo);
+  if (isMongo && sources.length > 1) throw badOption('--source may be repeated only for MySQL and MariaDB databases.');
+  const urls = sources.map(({ url }) => url);
+  const source = urls.length > 1 ? urls : (urls[0] as string);
+  const secrets = Object.fromEntries([...sources, target].flatMap((side) => Object.entries(side.secrets)));
+  const env = { ...process.env, ...secrets };
 
   const pipelineWith = (stage?: string): PipelineConfig => {
     const schema = pipelineSchema(fieldsFor({ env, folder: dirname(file) }));
-    const result = schema.safeParse({ source: source.url, target: target.url, stage });
+    const result = schema.safeParse({ source, target: target.url, stage });
     if (result.success) return result.data(name);
-    throw badOption(result.error.issues.map(({ path, message }) => `--${path.join('.')} ${message}`).join(' '));
+    throw badOption(result.error.issues.map(({ path, message }) => `--${String(path[0])} ${message}`).join(' '));
   };
   const first = await inspect(pipelineWith(), false);
   const blind = first.findings.find(({ level, code }) => level === 'error' && CANNOT_LOOK.includes(code));
@@ -58,10 +68,10 @@ export async function init(options: InitOptions): Promise<Exit> {
   }
   const filled = first.filledTables.length > 0;
   const { findings, tables } = filled ? await inspect(pipelineWith('verify'), false) : first;
-  const kinds = { isMongo: source.isMongo, isTopic: target.isTopic };
-  write(file, starterConfig({ name, source: source.url, target: target.url, tables, filled, ...kinds }));
+  const kinds = { isMongo, isTopic: target.isTopic };
+  write(file, starterConfig({ name, source, target: target.url, tables, filled, ...kinds }));
 
-  const variables = Object.keys({ ...source.secrets, ...target.secrets });
+  const variables = Object.keys(secrets);
   const flag = options.config === undefined ? '' : ` -c ${commandLine(file)}`;
   const answer = { file: resolve(file), pipeline: name, stage: filled ? 'verify' : null, variables, tables, findings };
   await report(options, answer, (page) => [
@@ -79,8 +89,7 @@ export async function init(options: InitOptions): Promise<Exit> {
 }
 
 /** Gives the URL as the file will hold it, and the password that was taken out of it. */
-function prepareUrl(side: 'source' | 'target', given: string, file: string) {
-  const variable = `${side.toUpperCase()}_PASSWORD`;
+function prepareUrl(side: 'source' | 'target', given: string, file: string, variable: string) {
   try {
     const surroundings = { env: process.env, folder: '.' };
     const scheme = fieldsFor(surroundings).schemeOf(given);

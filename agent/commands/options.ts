@@ -20,6 +20,22 @@ export function count(text: string): number {
   return Number(text);
 }
 
+/** For an option that may be given several times. */
+export const collect = (value: string, earlier: readonly string[] = []): string[] => [...earlier, value];
+
+/** Makes a second value for any option of a subcommand an error. Otherwise the last would silently win. */
+export function refuseRepeats(parent: Command): void {
+  for (const command of parent.commands) {
+    for (const option of command.options.filter(({ required, parseArg }) => required && parseArg !== collect)) {
+      let times = 0;
+      command.on(`option:${option.name()}`, () => {
+        if (++times > 1) command.error(`error: option '${option.flags}' is repeated. Give this option once.`);
+      });
+    }
+    refuseRepeats(command);
+  }
+}
+
 /** Otherwise the last would silently win. */
 export function once(value: string, earlier: string | undefined): string {
   if (earlier !== undefined) throw new InvalidArgumentError('Give this option once.');

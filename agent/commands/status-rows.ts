@@ -66,6 +66,7 @@ export function recoveryRows(pipeline: PipelineStatus, nowMs: number): StatusRow
     breakerRow(pipeline),
     checkRow(pipeline),
     sweepRow(pipeline, nowMs),
+    proofRow(pipeline, nowMs),
     dlq.open === 0
       ? ['DLQ', ['empty']]
       : ['DLQ', [`${plural(dlq.open, 'row')}, the oldest for ${formatDuration(dlq.oldest_age_ms ?? 0)}`], 'yellow'],
@@ -100,15 +101,31 @@ function checkRow({ checks }: PipelineStatus): StatusRow {
   ];
 }
 
-function sweepRow({ sweep: { running, last } }: PipelineStatus, nowMs: number): StatusRow {
+function sweepRow({ sweep: { running, last, giving_way } }: PipelineStatus, nowMs: number): StatusRow {
   if (running)
     return [
       'Sweep',
-      [...progressTexts(running), `at ${running.table}, ${plural(running.differences, 'difference')} so far`],
+      [
+        ...progressTexts(running),
+        `at ${running.table}, ${plural(running.differences, 'difference')} so far`,
+        giving_way === true && 'waiting for the stream to catch up',
+      ],
     ];
   if (!last) return ['Sweep', ['none yet']];
   const ago = formatDuration(Math.max(0, nowMs - last.ended_ms));
   return ['Sweep', [`${plural(last.differences, 'difference')} in ${plural(last.rows, 'row')}, ${ago} ago`]];
+}
+
+/** The oldest proofs come first, since only the first few lines are shown. */
+function proofRow({ tables }: PipelineStatus, nowMs: number): StatusRow {
+  const proofs = tables
+    .flatMap(({ name, proof }) => (proof ? [{ name, ...proof }] : []))
+    .sort((a, b) => (a.proved_ms ?? 0) - (b.proved_ms ?? 0));
+  const texts = proofs.map(({ name, proved_ms, doubt }) => {
+    const when = proved_ms === null ? 'never' : `equal ${formatDuration(Math.max(0, nowMs - proved_ms))} ago`;
+    return `${name}: ${when}${doubt ? `; last sweep: ${doubt}` : ''}`;
+  });
+  return ['Proved', texts, proofs.some(({ doubt, overdue }) => doubt || overdue) && 'yellow'];
 }
 
 function toggleText({ on, in_file }: Toggle): string {

@@ -1,3 +1,4 @@
+import { shortfallOf } from '../control/api/health.ts';
 import type { AgentStatus, Alert, PipelineState, PipelineStatus, Problem } from '../control/api.ts';
 import { formatCount, formatDuration, plural } from '../text/quantities.ts';
 import type { Page, Tone } from '../text/terminal.ts';
@@ -32,10 +33,12 @@ export function renderStatus(
   page: Page,
 ): string[] {
   const troubled = new Set(alerts.map(({ pipeline }) => pipeline)).size;
+  const shortfall = shortfallOf(pipelines);
+  const calm = shortfall
+    ? page.paint('yellow', `No alert yet, but ${shortfall}.`)
+    : page.paint('green', 'Nothing needs a person.');
   const verdict =
-    troubled === 0
-      ? page.paint('green', 'Nothing needs a person.')
-      : page.paint('red', `${plural(troubled, 'pipeline needs', 'pipelines need')} a person.`);
+    troubled === 0 ? calm : page.paint('red', `${plural(troubled, 'pipeline needs', 'pipelines need')} a person.`);
   const sections = [...(shipping ? shippingSections(shipping) : []), ...(parity ? paritySections(parity) : [])];
   const alertsFor = ({ name }: { readonly name: string }) => alerts.filter(({ pipeline }) => pipeline === name);
   return [

@@ -1,4 +1,4 @@
-import { heldTables } from '../alerts.ts';
+import { heldTables, uncopiedMessage } from '../alerts.ts';
 import type { AgentStatus, PipelineStatus, Problem } from '../control/api.ts';
 import { type ControlClient, ControlFault } from '../control/client.ts';
 import { sleep } from '../system-runtime.ts';
@@ -74,20 +74,37 @@ async function reportCaughtUp(options: WaitOptions, client: ControlClient, names
   const [lack] = status ? lacksIn(status, names) : [];
   if (lack) throw new ControlFault('refused', lack);
   const statuses = status?.pipelines ?? [];
-  const pipelines = names.map((name) => ({
-    name,
-    dlq_open: statuses.find((found) => found.name === name)?.dlq.open ?? null,
-  }));
+  const pipelines = names.map((name) => {
+    const found = statuses.find((one) => one.name === name);
+    const uncopied = found?.tables.flatMap((table) =>
+      table.uncopied ? [{ table: table.name, ...table.uncopied }] : [],
+    );
+    return { name, dlq_open: found?.dlq.open ?? null, ...(uncopied?.length && { uncopied }) };
+  });
   const notes = statuses
     .filter(({ name }) => names.includes(name))
-    .flatMap((one) => [...otherDlqsNote(one), ...heldMessagesNote(one)]);
-  await report(options, { caught_up: true, pipelines }, (page) => [
-    ...pipelines.map(({ name, dlq_open }) =>
-      page.paint(null, `${name}: Caught up${dlq_open ? `, with ${plural(dlq_open, 'row')} in the DLQ` : ''}.`),
-    ),
+    .flatMap((one) => [...uncopiedNotes(one), ...unwrittenNote(one), ...otherDlqsNote(one), ...heldMessagesNote(one)]);
+  const caught_up = pipelines.every(({ uncopied }) => !uncopied);
+  await report(options, { caught_up, pipelines }, (page) => [
+    ...pipelines.map(({ name, dlq_open, uncopied }) => {
+      const verdict = uncopied ? 'Only the columns that are copied are up to date' : 'Caught up';
+      return page.paint(null, `${name}: ${verdict}${dlq_open ? `, with ${plural(dlq_open, 'row')} in the DLQ` : ''}.`);
+    }),
     ...notes.map((note) => page.paragraph('', note, 'yellow')),
   ]);
   return EXIT.fine;
+}
+
+const uncopiedNotes = ({ name: pipeline, tables }: PipelineStatus): string[] =>
+  tables.flatMap(({ name, uncopied }) =>
+    uncopied
+      ? `${pipeline}: ${[uncopiedMessage(name, uncopied.columns), ...uncopied.sql].join(' To mend that, run: ')}`
+      : [],
+  );
+
+function unwrittenNote({ name, tables }: PipelineStatus): string[] {
+  const unwritten = tables.filter(({ state }) => state === 'verifying' || state === 'off').length;
+  return unwritten > 0 ? [`${name} does not write ${plural(unwritten, 'table')}, in stage verify or off.`] : [];
 }
 
 function heldMessagesNote({ name, publishing }: PipelineStatus): string[] {

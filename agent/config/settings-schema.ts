@@ -1,11 +1,18 @@
-import type { z } from 'zod';
+import { z } from 'zod';
 import { type PipelineSettings, STAGES } from '../../src/change/settings.ts';
-import { type Fields, section } from './fields.ts';
-import { databasesSchema, MOST_SHARDS } from './source-schema.ts';
+import { byForm, type Fields, section } from './fields.ts';
+import { databasesSchema, type GivenSource, MOST_SHARDS } from './source-schema.ts';
 import { tablesSchema } from './tables-schema.ts';
 
 const MINUTE_MS = 60_000;
 const DAY_MS = 1440 * MINUTE_MS;
+
+/** Null is `never`. */
+function sweepPeriodSchema(field: Fields) {
+  const never = z.unknown().transform(() => null);
+  const period = field.durationMs.refine((ms) => ms >= 1000, 'must be at least 1s, or never.');
+  return byForm<number | null>((input) => (field.choice(['never']).safeParse(input).success ? never : period));
+}
 
 /** A pipeline's settings, apart from where it reads and writes. */
 export function settingsFields(field: Fields) {
@@ -30,9 +37,7 @@ export function settingsFields(field: Fields) {
       enabled: field.flag.default(true),
       delay: field.durationMs.default(2 * MINUTE_MS),
       replica: databasesSchema(field).default([]),
-      sweep_every: field.durationMs
-        .refine((ms) => ms >= 1000, 'must be at least 1s. Leave it out for no schedule.')
-        .optional(),
+      sweep_every: sweepPeriodSchema(field).optional(),
       sweep_load: field.integer(1, 100).optional(),
     }),
     repair: section({
@@ -60,8 +65,11 @@ export function settingsFields(field: Fields) {
 
 export type GivenSettings = z.infer<z.ZodObject<ReturnType<typeof settingsFields>>>;
 
-export function settingsOf(name: string, given: GivenSettings): PipelineSettings {
-  const { snapshot, stamp, verify, repair, gates, old_tool } = given;
+export function settingsOf(name: string, given: GivenSettings & { readonly source?: GivenSource }): PipelineSettings {
+  const { source, snapshot, stamp, verify, repair, gates, old_tool } = given;
+  const hasSource = source !== undefined && (source.sources.length > 0 || source.mongo !== null);
+  // A period that the config states holds even with `enabled: false`, which then turns off only the delayed check.
+  const { sweep_every: sweepEveryMs = verify.enabled && hasSource ? DAY_MS : null } = verify;
   return {
     name,
     tables: given.tables,
@@ -73,7 +81,7 @@ export function settingsOf(name: string, given: GivenSettings): PipelineSettings
     verify: {
       enabled: verify.enabled,
       delayMs: verify.delay,
-      sweepEveryMs: verify.sweep_every ?? null,
+      sweepEveryMs,
       sweepLoad: verify.sweep_load ? verify.sweep_load / 100 : null,
     },
     repair: { auto: repair.auto, afterMs: repair.after, recheckAfterMs: repair.recheck_after },

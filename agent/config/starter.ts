@@ -3,7 +3,8 @@ import { visible } from '../text/visible.ts';
 
 interface Starter {
   readonly name: string;
-  readonly source: string;
+  /** A list is merged. */
+  readonly source: string | readonly string[];
   readonly target: string;
   readonly tables: readonly string[];
   /** Whether the target already holds rows. */
@@ -33,11 +34,11 @@ export function starterConfig({ name, source, target, tables, filled, isMongo, i
 # control: { socket: /run/tandem/tandem.sock, group: dba }
 
 # When \`tandem status --check\` asks for a person.
-# alerts: { lag: 1s, dlq_age: 1h }
+# alerts: { lag: 1s, dlq_age: 1h, drift_age: 1h }
 
 pipelines:
   ${scalar(name)}:
-    source: ${scalar(source)}
+    source:${typeof source === 'string' ? ` ${scalar(source)}` : source.map((url) => `\n      - ${scalar(url)}`).join('')}
     target: ${scalar(target)}
 ${filled ? FILLED : ''}
 ${(isTopic ? topicSettings : isMongo ? mongoSettings : mysqlSettings)(example)}`;

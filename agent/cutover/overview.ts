@@ -7,6 +7,7 @@ import { checkedRows } from '../../src/verify/delayed-check.ts';
 import { lastSweep } from '../../src/verify/sweep-status.ts';
 import type { CutoverStatus, CutoverTable, Wave } from '../control/api/cutover.ts';
 import type { Supervisor } from '../pipeline/supervisor.ts';
+import { uncopiedOf } from '../pipeline/table-facts.ts';
 import { nowMs } from '../system-runtime.ts';
 import { formatDuration } from '../text/quantities.ts';
 import { presentTables } from './shards.ts';
@@ -33,7 +34,7 @@ export function evidenceOf(supervisor: Supervisor): (table: string) => Evidence 
       return {
         inStageMs: Math.max(0, Math.round(nowMs() - record.stageSinceMs)),
         checked: checkedRows(store, table),
-        sweep: sweep && sweep.startedMs >= record.stageSinceMs ? sweep : null,
+        sweep: sweep && sweep.startedMs >= record.stageSinceMs && sweep.inconclusive === 0 ? sweep : null,
       };
     });
     const sweeps = each.flatMap(({ sweep }) => sweep ?? []);
@@ -45,7 +46,8 @@ export function evidenceOf(supervisor: Supervisor): (table: string) => Evidence 
       checkedRows: sum(each.map(({ checked }) => checked)),
       openMismatches: state.dlq.count({ pipeline: config.settings.name, table }),
       sweep:
-        sweeps.length < shards.length
+        // A sweep says nothing of the columns that are not copied.
+        sweeps.length < shards.length || uncopiedOf(shards, table)
           ? null
           : { rows: sum(sweeps.map(({ rows }) => rows)), differences: sum(sweeps.map((sweep) => sweep.differences)) },
     };

@@ -61,6 +61,27 @@ const OF_PIPELINE: readonly Metric<PipelineStatus>[] = [
   ['tables_held', 'Tables that cannot be written.', (p) => p.tables.filter(({ state }) => state === 'held').length],
   ['tables_drifted', 'Tables whose columns differ.', (p) => p.tables.filter(({ drift }) => drift.length > 0).length],
   [
+    'columns_uncopied',
+    "The source's selected columns that are not copied.",
+    (p) => p.tables.flatMap(({ uncopied }) => uncopied?.columns ?? []).length,
+  ],
+  [
+    'tables_much_parked',
+    'Tables of which a large share is in the DLQ.',
+    (p) => p.tables.filter(({ much_parked }) => much_parked).length,
+  ],
+  [
+    'table_proved_timestamp_seconds',
+    'When a table was last proved equal, or 0 for never.',
+    ({ tables }) =>
+      tables.flatMap(({ name, proof }): Sample[] => (proof ? [[{ table: name }, seconds(proof.proved_ms ?? 0)]] : [])),
+  ],
+  [
+    'tables_proof_overdue',
+    'Tables that the sweep should have proved equal by now.',
+    (p) => p.tables.filter(({ proof }) => proof?.overdue).length,
+  ],
+  [
     'checks_total',
     'Rows that the delayed check has looked at, by result.',
     ({ checks }) => each('result', ['matched', 'mismatched', 'inconclusive'], (result) => checks[result]),

@@ -7,6 +7,7 @@ import { checkStatus } from '../../src/verify/delayed-check.ts';
 import { sweepStatus } from '../../src/verify/sweep-status.ts';
 import type { PipelineStatus } from '../control/api.ts';
 import type { Supervisor } from './supervisor.ts';
+import { withTableFacts } from './table-facts.ts';
 
 const INSTANT = { p50_ms: 0, p99_ms: 0 };
 
@@ -71,7 +72,8 @@ export const distinct = <T>(items: readonly T[]) => [
 ];
 
 /** Sums up a pipeline's shards. */
-export function pipelineStatus({ config, state, shards, outages, origin }: Supervisor): PipelineStatus {
+export function pipelineStatus(supervisor: Supervisor): PipelineStatus {
+  const { config, state, shards, outages, origin } = supervisor;
   const { settings, targets } = config;
   const each = shards.map((shard) => {
     const own = { settings: shard.context.settings, store: shard.store, tally: shard.tally };
@@ -113,7 +115,7 @@ export function pipelineStatus({ config, state, shards, outages, origin }: Super
     queued_bytes: sum(each, (shard) => shard.queued_bytes),
     snapshot: slowestCopy(present(each.map(({ snapshot }) => snapshot))),
     dlq: state.dlq.summary(settings.name),
-    tables,
+    tables: withTableFacts(supervisor, tables),
     shards: each.map(({ target, state, problem, lag_ms, changes_per_s }, index) => ({
       index,
       target,
@@ -147,6 +149,7 @@ export function pipelineStatus({ config, state, shards, outages, origin }: Super
               rows: sum(swept, (sweep) => sweep.rows),
               differences: sum(swept, (sweep) => sweep.differences),
             },
+      ...(each.some(({ sweep }) => sweep.giving_way) && { giving_way: true }),
     },
     repair: {
       ...slowest.repair,

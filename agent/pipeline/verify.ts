@@ -1,14 +1,18 @@
 import { asFault, Fault } from '../../src/change/fault.ts';
 import { noSource } from '../../src/change/no-source.ts';
 import { stageWrites } from '../../src/change/settings.ts';
-import { findColumn, pick } from '../../src/change/table.ts';
 import { abortable, Scope } from '../../src/change/waiting.ts';
 import type { Parts } from '../../src/replicate/assemble.ts';
 import { type Problem, problemOf } from '../../src/replicate/status.ts';
+import { uncopiedColumns } from '../../src/replicate/uncopied-columns.ts';
 import { selectedTables, unknownTable } from '../../src/verify/sweep-obstacle.ts';
+import { streamCatchesUp } from '../../src/verify/sweep-pace.ts';
 import { addFindings, differencesIn, type Findings, SAMPLES_PER_TABLE } from '../../src/verify/sweep-result.ts';
 import type { TableReport, VerifyReport, VerifyRequest } from '../control/api/sweep.ts';
 import { distinct } from './status.ts';
+import { statementsToAdd } from './table-facts.ts';
+
+const MIRROR_PATIENCE_MS = 30_000;
 
 type ShardTable = Omit<TableReport, 'result'>;
 
@@ -29,6 +33,10 @@ export async function chooseTables(parts: Parts, table: string | null, signal: A
     breaker.whenOpened(() => surveying.abort(breaker.refusal()), surveying.signal);
   }
   await abortable(parts.survey.run(), surveying.signal);
+  // A mirror's stream may be on its way to the statement that adds a column.
+  const lacksColumns = () => selectedTables(parts).some((name) => uncopiedColumns(parts, name).length > 0);
+  if (parts.settings.schema === 'mirror' && lacksColumns())
+    await streamCatchesUp(parts, MIRROR_PATIENCE_MS, surveying.signal);
   if (table === null) return parts.sweeper.tables;
   if (selectedTables(parts).includes(table)) return [table];
   throw new Fault({ kind: 'fatal', ...unknownTable(parts.settings.name, table) });
@@ -48,17 +56,11 @@ export async function verifyShard(parts: Parts, request: VerifyRequest, signal: 
       table,
       repairable: stageWrites(tables.stageOf(table)),
       ...found,
-      uncompared_columns: sourceOnlyColumns(parts, table),
+      sql: found.uncompared_columns.length > 0 ? statementsToAdd(parts, table) : [],
     })),
     leftOut: request.table === null ? selectedTables(parts).filter((table) => tables.stageOf(table) === 'off') : [],
     notices: store.record.paused && results.values().some(({ inconclusive }) => inconclusive > 0) ? [paused] : [],
   };
-}
-
-function sourceOnlyColumns({ tables, ports }: Parts, table: string): string[] {
-  const [shape, target] = [tables.readable(table), ports.target.catalog.tables.get(table)];
-  if (!shape || !target) return [];
-  return pick(shape.columns, shape.copied).flatMap(({ name }) => (findColumn(target, name) ? [] : [name]));
 }
 
 /** A shard that could not be swept keeps every table from passing as equal. */
@@ -100,11 +102,12 @@ function tableReport(shares: readonly ShardTable[], shardProblem: Problem | null
     samples: distinct(shares.flatMap(({ samples }) => samples)).slice(0, SAMPLES_PER_TABLE),
     problem: sum.problem ?? shardProblem,
   };
-  const doubt = found.problem ? 'not_compared' : found.inconclusive > 0 ? 'inconclusive' : 'equal';
+  const whole = found.uncompared_columns.length > 0 ? 'incomplete' : 'equal';
+  const doubt = found.problem ? 'not_compared' : found.inconclusive > 0 ? 'inconclusive' : whole;
   return {
     ...(shares[0] as ShardTable),
     ...found,
-    uncompared_columns: distinct(shares.flatMap((share) => share.uncompared_columns)),
+    sql: shares.flatMap(({ sql }) => sql),
     result: differencesIn(found) > 0 ? 'different' : doubt,
   };
 }

@@ -23,6 +23,29 @@ export interface TableStatus {
   readonly problem: Problem | null;
   /** A sentence for each way in which the two sides' columns differ. */
   readonly drift: readonly string[];
+  /** Absent where no sweep can run: with no source, or with a topic as the target. */
+  readonly proof?: TableProof;
+  /** Present while some of the source's selected columns are not copied. */
+  readonly uncopied?: UncopiedColumns;
+  /** The table's rows in the DLQ. Present only while they are a large share of it. */
+  readonly much_parked?: number;
+}
+
+export interface TableProof {
+  /** The start of the last sweep that found every selected column and row equal, on every shard. Null is never. */
+  readonly proved_ms: number | null;
+  /** What the latest sweep found that keeps it from being a proof, such as `3 rows differ`. */
+  readonly doubt: string | null;
+  /** The schedule should have brought a sweep with nothing to mend by now, and has not. */
+  readonly overdue: boolean;
+}
+
+export interface UncopiedColumns {
+  readonly columns: readonly string[];
+  /** Of the one that has been left out longest. */
+  readonly age_ms: number;
+  /** For each shard that lacks some, the statement that adds them. */
+  readonly sql: readonly string[];
 }
 
 export interface CopyProgress {
@@ -70,6 +93,8 @@ export interface CheckStatus {
 export interface SweepStatus {
   readonly running: (CopyProgress & { readonly table: string; readonly differences: number }) | null;
   readonly last: { readonly ended_ms: number; readonly rows: number; readonly differences: number } | null;
+  /** Present while a scheduled sweep waits for the stream. */
+  readonly giving_way?: true;
 }
 
 /** An operator's choice, beside what the config file says. */

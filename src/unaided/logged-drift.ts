@@ -18,9 +18,12 @@ const driftRecord = z.object({ uncopied: z.array(z.tuple([z.string(), z.array(z.
 
 const uncopiedOf = (store: PipelineStore) => new Map(store.document('logged-drift', driftRecord).value.uncopied);
 
-/** A sentence for each column that the table's last logged row had, and that was not written. */
+/** The columns that the table's last logged row had, and that were not written. */
+export const loggedUncopied = (store: PipelineStore, table: string): string[] => uncopiedOf(store).get(table) ?? [];
+
+/** A sentence for each of those. */
 export const loggedDrift = (store: PipelineStore, table: string): string[] =>
-  (uncopiedOf(store).get(table) ?? []).map((name) => `Column ${name} is only on the source, and is not copied.`);
+  loggedUncopied(store, table).map((name) => `Column ${name} is only on the source, and is not copied.`);
 
 /** With no source, only the logged rows show that the source has columns which the target lacks. */
 export class LoggedDrift {

@@ -1,9 +1,11 @@
 import { z } from 'zod';
 import type { Document, PipelineStore } from '../state/pipeline-store.ts';
-import { differencesIn, type Findings, findings } from './sweep-result.ts';
+import { differencesIn, type Findings, findings, isConclusive, provesEqual } from './sweep-result.ts';
 
 const pass = z.object({
   startedMs: z.number(),
+  /** Only the schedule has asked for it. */
+  isScheduled: z.boolean().default(false),
   /** A hash of the table's layout when `place` was saved. */
   layout: z.string(),
   /** Every suspect before it has been judged, and is counted in `found`. */
@@ -16,11 +18,23 @@ const pass = z.object({
 });
 export type Pass = z.infer<typeof pass>;
 
+const time = z.number().nullable().default(null);
+
 const tableRecord = z.object({
   /** A pass that has not begun yet has been asked for. */
   wanted: z.boolean().default(false),
+  /** Only the schedule has asked for that pass. */
+  isScheduled: z.boolean().default(false),
   pass: pass.nullable().default(null),
   last: z.object({ startedMs: z.number(), endedMs: z.number(), found: findings }).nullable().default(null),
+  /** The start of the last pass that found every selected column and row equal. */
+  provedMs: time,
+  /** As `provedMs`, but that pass may have found differences that are accepted. */
+  cleanMs: time,
+  /** When the schedule took the table on. */
+  enrolledMs: time,
+  /** When the table is due ahead of the next sweep of all. */
+  dueMs: time,
 });
 
 const summary = z.object({ endedMs: z.number(), rows: z.number(), differences: z.number(), uncompared: z.number() });
@@ -30,6 +44,8 @@ const sweepRecord = z.object({
   tables: z.array(z.string()).readonly().default([]),
   /** The next scheduled sweep is due one period after this. */
   scheduledMs: z.number().nullable().default(null),
+  /** The tables that the schedule has taken on. */
+  enrolled: z.array(z.string()).readonly().default([]),
   last: summary.nullable().default(null),
 });
 
@@ -56,20 +72,39 @@ export class SweepLedger {
     return this.sweep.value.tables.filter((table) => this.isPending(table));
   }
 
-  want(tables: readonly string[]): void {
+  /** Whether the table is pending for the schedule alone. */
+  isScheduled(table: string): boolean {
+    const { wanted, isScheduled, pass } = this.table(table).value;
+    return (!wanted || isScheduled) && (pass?.isScheduled ?? true);
+  }
+
+  want(tables: readonly string[], bySchedule: boolean): void {
     this.#store.transaction(() => {
-      for (const table of tables) this.table(table).update({ wanted: true });
+      for (const table of tables) {
+        const record = this.table(table);
+        const isScheduled = bySchedule && (!record.value.wanted || record.value.isScheduled);
+        record.update({ wanted: true, isScheduled, ...(bySchedule && { dueMs: null }) });
+      }
       this.sweep.update({ tables: [...new Set([...this.sweep.value.tables, ...tables])] });
     });
   }
 
-  /** Ends the table's pass, and the sweep if that was its last. */
-  finish(table: string, found: Findings, nowMs: number): void {
+  /**
+   * Ends the table's pass, and the sweep if that was its last. The summary covers `selected`, so that a sweep of one
+   * table does not hide what was last found in the others.
+   */
+  finish(table: string, found: Findings, nowMs: number, selected: () => readonly string[]): void {
     this.#store.transaction(() => {
       const record = this.table(table);
-      record.update({ pass: null, last: { startedMs: record.value.pass?.startedMs ?? nowMs, endedMs: nowMs, found } });
+      const startedMs = record.value.pass?.startedMs ?? nowMs;
+      record.update({
+        pass: null,
+        last: { startedMs, endedMs: nowMs, found },
+        ...(provesEqual(found) && { provedMs: startedMs }),
+        ...(isConclusive(found) && differencesIn(found) === found.accepted && { cleanMs: startedMs }),
+      });
       if (this.pending.length > 0) return;
-      const all = this.sweep.value.tables.flatMap((name) => this.table(name).value.last?.found ?? []);
+      const all = selected().flatMap((name) => this.table(name).value.last?.found ?? []);
       const total = (count: (some: Findings) => number) => all.reduce((sum, some) => sum + count(some), 0);
       const last = {
         endedMs: nowMs,
@@ -81,10 +116,10 @@ export class SweepLedger {
     });
   }
 
-  cancel(): void {
+  cancel(tables = this.pending): void {
     this.#store.transaction(() => {
-      for (const table of this.pending) this.table(table).update({ wanted: false, pass: null });
-      this.sweep.update({ tables: [] });
+      for (const table of tables) this.table(table).update({ wanted: false, pass: null });
+      if (this.pending.length === 0) this.sweep.update({ tables: [] });
     });
   }
 }

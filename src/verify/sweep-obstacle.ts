@@ -21,9 +21,11 @@ export interface Obstacle {
   readonly passes: boolean;
 }
 
-/** The source's tables that the config selects, in whatever stage. */
-export const selectedTables = ({ ports, selection }: ObstacleParts): string[] =>
-  [...ports.source.catalog.tables.keys()].filter((table) => selection.rulesFor(table));
+/** The tables that the config selects, in whatever stage. A held one counts even if the source no longer shows it. */
+export function selectedTables({ ports, selection, tables }: ObstacleParts): string[] {
+  const held = tables.statuses().flatMap(({ name, state }) => (state === 'held' ? [name] : []));
+  return [...new Set([...ports.source.catalog.tables.keys(), ...held])].filter((table) => selection.rulesFor(table));
+}
 
 export function unknownTable(pipeline: string, table: string): Problem {
   const message = `Pipeline ${pipeline} has no table ${table}.`;
@@ -34,13 +36,13 @@ export function unknownTable(pipeline: string, table: string): Problem {
 export function obstacleTo(parts: ObstacleParts, table: string): Obstacle | null {
   const { settings, selection, ports, store, tables, judge } = parts;
   const lasting = (problem: Problem) => ({ problem, passes: false });
-  if (!ports.source.catalog.tables.has(table) || !selection.rulesFor(table))
+  const held = tables.heldFor(table);
+  if (!(held || ports.source.catalog.tables.has(table)) || !selection.rulesFor(table))
     return lasting(unknownTable(settings.name, table));
   if (tables.stageOf(table) === 'off') {
     const next = `Move it on with \`tandem stage ${settings.name} verify --table\`.`;
     return lasting({ code: 'table_off', message: `Table ${table} is in stage off, where nothing is compared.`, next });
   }
-  const held = tables.heldFor(table);
   if (held) return lasting(held);
   if (judge.comparable(table)) return null;
   const record = store.tables.get(table);

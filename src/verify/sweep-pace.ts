@@ -1,4 +1,7 @@
+import type { Runtime } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
+import { Scope } from '../change/waiting.ts';
+import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 
 const CHUNK_MS = 250;
@@ -54,4 +57,30 @@ export function sweepLoad(
 ): number {
   const lags = progress.isFlowing && (progress.lagMs() ?? 0) > LAGGING_MS;
   return settings.verify.sweepLoad ?? (!isAwaited || lags ? GENTLE_LOAD : hasSlowed ? SLOWED_LOAD : 1);
+}
+
+interface StreamParts {
+  readonly ports: Ports;
+  readonly progress: Progress;
+  readonly runtime: Runtime;
+}
+
+/** Says whether the stream has applied, within that time, all that the source has logged by now. */
+export async function streamCatchesUp(
+  { ports, progress, runtime }: StreamParts,
+  withinMs: number,
+  signal: AbortSignal,
+): Promise<boolean> {
+  if (!progress.isFlowing) return false;
+  const head = await ports.check.spareLog.head();
+  using patience = new Scope(signal);
+  await Promise.race([progress.reached(head, patience.signal), runtime.sleep(withinMs, patience.signal)]);
+  return progress.hasApplied(head);
+}
+
+/** Lag alone is no backlog: the changes of a delayed replica, or of a slow producer, are old when they arrive. */
+export async function hasBacklog(parts: StreamParts, signal: AbortSignal): Promise<boolean> {
+  const { progress } = parts;
+  if (progress.isFlowing && (progress.lagMs() ?? 0) <= LAGGING_MS) return false;
+  return !(await streamCatchesUp(parts, LAGGING_MS, signal));
 }

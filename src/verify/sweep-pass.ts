@@ -1,24 +1,27 @@
 import { hash } from 'node:crypto';
 import { Fault } from '../change/fault.ts';
 import { type Key, keyId } from '../change/key.ts';
-import type { PipelineSettings, Shard } from '../change/settings.ts';
+import type { Shard } from '../change/settings.ts';
 import { Scope, Wakeup } from '../change/waiting.ts';
+import { type ColumnParts, uncopiedColumns } from '../replicate/uncopied-columns.ts';
 import { UNRESOLVED } from '../state/dlq-causes.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
 import { HashedTable, type HashingParts, newSalt } from './hashed-table.ts';
 import type { Pass } from './sweep-ledger.ts';
 import { sweepLoad } from './sweep-pace.ts';
-import { addFindings, type Findings, NO_FINDINGS } from './sweep-result.ts';
+import { type PolicyParts, type RowPolicy, rowPolicy } from './sweep-policy.ts';
+import { addFindings, differencesIn, type Findings, NO_FINDINGS } from './sweep-result.ts';
 import { type TrialParts, type TrialTerms, tryRows } from './sweep-trial.ts';
-import { type Place, START, type Stretch, Walk } from './sweep-walk.ts';
+import { type Place, START, type Suspect, Walk } from './sweep-walk.ts';
 
-export interface PassParts extends TrialParts, HashingParts {
-  readonly settings: PipelineSettings;
+export interface PassParts extends TrialParts, HashingParts, PolicyParts, ColumnParts {
   readonly shard: Shard;
   readonly dlq: DlqStore;
 }
 
-export interface PassTerms extends TrialTerms {
+export interface PassTerms extends Pick<TrialTerms, 'repairs' | 'follows'> {
+  /** Returns when the pass may read on. */
+  giveWay(signal: AbortSignal): Promise<void>;
   /** Whether somebody waits for the result. */
   isAwaited(): boolean;
   /** Called with the rows compared so far. */
@@ -36,6 +39,8 @@ const GATHER_MS = 10_000;
 const DOCKET_KEYS = 20_000;
 const LEAST_WEIGHT = 250;
 const SETTLED_AT_ONCE = 500;
+/** Once a pass has confirmed this many wrong rows, it only counts those that its policy limits. */
+const MOST_LIMITED_ROWS = 1000;
 
 /** Bounds the suspects that are being judged at one time, over all tables. */
 export class Docket {
@@ -80,13 +85,16 @@ export async function sweepPass(
   const { table, assertUnchanged } = openTable(parts, name);
   const layout = hash('sha1', table.layout, 'base64');
   let pass = saved.layout === layout ? saved : { ...saved, layout, place: START, found: NO_FINDINGS };
+  const policy = rowPolicy(parts, name, saved.isScheduled);
+  const trialTerms = { ...terms, ...policy };
+  const uncompared_columns = uncopiedColumns(parts, name);
   using scope = new Scope(signal);
   let concluded: Promise<unknown> = Promise.resolve();
 
   /** Judgements end in any order, but are counted, and move the saved place, in the walk's. */
   const submit = async (batch: Batch, place: Place | null) => {
     const leave = batch.keys.length > 0 ? await terms.docket.admit(batch.keys.length, scope.signal) : null;
-    const tried = leave ? tryRows(parts, table, batch.keys, terms, scope.signal).finally(leave) : NO_FINDINGS;
+    const tried = leave ? tryRows(parts, table, batch.keys, trialTerms, scope.signal).finally(leave) : NO_FINDINGS;
     concluded = Promise.all([tried, concluded]).then(([found]) => {
       scope.signal.throwIfAborted();
       assertUnchanged();
@@ -99,20 +107,36 @@ export async function sweepPass(
   let rows = pass.found.rows;
   let batch = new Batch(name, runtime.nowMs());
   const load = (hasSlowed: boolean) => sweepLoad(parts, terms.isAwaited(), hasSlowed);
+  let limited = 0;
+  const hasFoundEnough = () => differencesIn(pass.found) >= MOST_LIMITED_ROWS;
+  await terms.giveWay(scope.signal);
   for await (const stretch of new Walk(table, runtime).from(pass.place, load, scope.signal)) {
     assertUnchanged();
-    batch.add(stretch);
+    batch.found.rows += stretch.rows;
+    for (const suspect of stretch.suspects) {
+      const isLimited = policy.limits(suspect);
+      // A suspect may only be late, so the limit is reached by judged rows alone.
+      if (isLimited && !hasFoundEnough() && limited++ === MOST_LIMITED_ROWS) {
+        await submit(batch, null);
+        await concluded;
+        [batch, limited] = [new Batch(name, runtime.nowMs()), 1];
+      }
+      if (isLimited && hasFoundEnough()) batch.count(suspect, policy);
+      else batch.add(suspect);
+    }
     rows += stretch.rows;
     terms.onProgress(rows);
-    if (!batch.isDue(runtime.nowMs())) continue;
-    await submit(batch, stretch.next);
-    batch = new Batch(name, runtime.nowMs());
+    if (batch.isDue(runtime.nowMs())) {
+      await submit(batch, stretch.next);
+      batch = new Batch(name, runtime.nowMs());
+    }
+    await terms.giveWay(scope.signal);
   }
   await submit(batch, null);
   terms.onScanned();
   await concluded;
   await settleMatching(parts, name, scope.signal);
-  return pass.found;
+  return addFindings(pass.found, { ...NO_FINDINGS, uncompared_columns });
 }
 
 /** What a walk has come upon since its place was last put up for saving. */
@@ -127,17 +151,21 @@ class Batch {
     this.#startMs = startMs;
   }
 
-  add({ rows, suspects }: Stretch): void {
-    this.found.rows += rows;
-    for (const { key } of suspects) {
-      if (!key.includes(null)) this.keys.push(key);
-      else
-        this.found.problem = {
-          code: 'key_is_null',
-          message: `Some rows of table ${this.#table} differ, but have NULL in their key, so they cannot be named.`,
-          next: 'Find them with IS NULL on both sides, then remove them or give them a key.',
-        };
-    }
+  add({ key }: Suspect): void {
+    if (!key.includes(null)) this.keys.push(key);
+    else
+      this.found.problem = {
+        code: 'key_is_null',
+        message: `Some rows of table ${this.#table} differ, but have NULL in their key, so they cannot be named.`,
+        next: 'Find them with IS NULL on both sides, then remove them or give them a key.',
+      };
+  }
+
+  /** Takes the row to be wrong with no second look, and parks nothing. */
+  count(row: Suspect, policy: RowPolicy): void {
+    this.found[row.extra ? 'extra' : row.missing ? 'missing' : 'different']++;
+    this.found.unparked++;
+    if (policy.expects(row)) this.found.accepted++;
   }
 
   isDue(nowMs: number): boolean {

@@ -30,9 +30,15 @@ export const findings = z.object({
   unfit: count,
   /** Of the missing, different and misplaced: their entries were discarded, so no repair takes them. */
   discarded: count,
+  /** Of the wrong rows: history that only the target has, rows that were never to be copied, and discarded ones. */
+  accepted: count,
+  /** Of the wrong rows: a scheduled sweep counted them, and gave them no DLQ entry. */
+  unparked: count,
   inconclusive: count,
   repaired: count,
   samples: z.array(sample).default([]),
+  /** The source's selected columns that are not copied. */
+  uncompared_columns: z.array(z.string()).default([]),
   /** Why the table, or a part of it, could not be compared. */
   problem: z.object({ code: z.string(), message: z.string(), next: z.string() }).nullable().default(null),
 });
@@ -42,6 +48,13 @@ export const NO_FINDINGS: Findings = findings.parse({});
 
 export const differencesIn = ({ missing, different, extra, misplaced, rejected }: Findings): number =>
   missing + different + extra + misplaced + rejected;
+
+/** Whether every selected column and row was compared, and found equal. */
+export const provesEqual = (found: Findings): boolean => isConclusive(found) && differencesIn(found) === 0;
+
+/** Whether every selected column and row was compared, with none left in doubt. */
+export const isConclusive = ({ problem, inconclusive, uncompared_columns }: Findings): boolean =>
+  problem === null && inconclusive === 0 && uncompared_columns.length === 0;
 
 export function addFindings(some: Findings, more: Findings): Findings {
   return {
@@ -53,9 +66,12 @@ export function addFindings(some: Findings, more: Findings): Findings {
     rejected: some.rejected + more.rejected,
     unfit: some.unfit + more.unfit,
     discarded: some.discarded + more.discarded,
+    accepted: some.accepted + more.accepted,
+    unparked: some.unparked + more.unparked,
     inconclusive: some.inconclusive + more.inconclusive,
     repaired: some.repaired + more.repaired,
     samples: [...some.samples, ...more.samples].slice(0, SAMPLES_PER_TABLE),
+    uncompared_columns: [...new Set([...some.uncompared_columns, ...more.uncompared_columns])],
     problem: some.problem ?? more.problem,
   };
 }

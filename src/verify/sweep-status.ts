@@ -11,6 +11,7 @@ export function sweepStatus(store: PipelineStore, running: Sweeper | null): Swee
   return {
     running: running ? running.progress() : new SweepMeter(ledger).read(tables, 0),
     last: last && { ended_ms: Math.round(last.endedMs), rows: last.rows, differences: last.differences },
+    ...(running?.isGivingWay && { giving_way: true }),
   };
 }
 

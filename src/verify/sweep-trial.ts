@@ -1,7 +1,7 @@
 import type { Key } from '../change/key.ts';
 import type { Runtime } from '../change/runtime.ts';
 import { pick } from '../change/table.ts';
-import { chunks, Scope } from '../change/waiting.ts';
+import { chunks } from '../change/waiting.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { Repairer } from '../recover/repairer.ts';
 import { showRow } from '../recover/show-row.ts';
@@ -12,7 +12,10 @@ import { UNRESOLVED } from '../state/dlq-causes.ts';
 import type { HashedTable, Side } from './hashed-table.ts';
 import type { Judge } from './judge.ts';
 import type { Mismatch } from './mismatch.ts';
+import { streamCatchesUp } from './sweep-pace.ts';
 import { addFindings, type Findings, NO_FINDINGS, SAMPLES_PER_TABLE, type Sample } from './sweep-result.ts';
+
+import type { Suspect } from './sweep-walk.ts';
 
 export interface TrialParts {
   readonly ports: Ports;
@@ -31,6 +34,10 @@ export interface TrialTerms {
   repairs(): boolean;
   /** Whether Tandem's stream is delivering changes, or soon will be. */
   follows(): boolean;
+  /** Whether a wrong row gets a DLQ entry. */
+  parks(row: Suspect): boolean;
+  /** Whether the way in which the table was taken on explains a wrong row. */
+  expects(row: Suspect): boolean;
 }
 
 const ATTEMPTS = 3;
@@ -56,7 +63,8 @@ export async function tryRows(
     mismatch.reason === 'extra' ? mismatch.misplaced || logged(mismatch) : mismatch.reason !== 'rejected';
   const judgeAndPark = async (some: readonly Key[]) => {
     const judgement = await judge.judge(name, some, signal);
-    for (const mismatches of chunks(judgement.mismatches, PARKED_AT_ONCE)) {
+    const parked = judgement.mismatches.filter((mismatch) => terms.parks(asSuspect(mismatch)));
+    for (const mismatches of chunks(parked, PARKED_AT_ONCE)) {
       // The stream and the control socket share this thread.
       await runtime.sleep(0, signal);
       parts.parking.found(mismatches, logged);
@@ -67,7 +75,10 @@ export async function tryRows(
   let found = NO_FINDINGS;
   let open = keys;
   for (let attempt = 1; open.length > 0 && attempt <= ATTEMPTS; attempt++) {
-    if (attempt > 1) await letWritersDeliver(parts, signal);
+    if (attempt > 1) {
+      await runtime.sleep(PAUSE_MS, signal);
+      await streamCatchesUp(parts, STREAM_PATIENCE_MS, signal);
+    }
     let { mismatches, inconclusive } = await judgeAndPark(open);
     const mendable = terms.repairs() && tables.current(name) ? mismatches.filter(isMendable) : [];
     if (mendable.length > 0) {
@@ -79,21 +90,13 @@ export async function tryRows(
       inconclusive = [...inconclusive, ...again.inconclusive];
       found = addFindings(found, { ...NO_FINDINGS, repaired: again.matched.length });
     }
-    found = addFindings(found, countMismatches(parts, mismatches));
+    found = addFindings(found, countMismatches(parts, terms, mismatches));
     open = inconclusive;
     // With no writer at work, another look would show the same.
     if (!terms.follows() && !terms.repairs() && tables.stageOf(name) === 'live') break;
     if (open.length <= HOT_ROWS) open = await neverCaughtUp(table, open, runtime, signal);
   }
   return addFindings(found, countInconclusive(table, open));
-}
-
-async function letWritersDeliver({ ports, progress, runtime }: TrialParts, signal: AbortSignal): Promise<void> {
-  await runtime.sleep(PAUSE_MS, signal);
-  if (!progress.isFlowing) return;
-  const head = await ports.check.spareLog.head();
-  using patience = new Scope(signal);
-  await Promise.race([progress.reached(head, patience.signal), runtime.sleep(STREAM_PATIENCE_MS, patience.signal)]);
 }
 
 /**
@@ -115,14 +118,22 @@ async function neverCaughtUp(table: HashedTable, keys: readonly Key[], runtime: 
   return [...open.keys()];
 }
 
-function countMismatches({ parking }: TrialParts, mismatches: readonly Mismatch[]): Findings {
+const asSuspect = ({ key, reason, misplaced }: Mismatch): Suspect => ({
+  key,
+  extra: reason === 'extra' && !misplaced,
+  missing: reason === 'missing',
+});
+
+function countMismatches({ parking }: TrialParts, terms: TrialTerms, mismatches: readonly Mismatch[]): Findings {
   const reasonOf = ({ misplaced, reason }: Mismatch) => (misplaced ? 'misplaced' : reason);
   const found = { ...NO_FINDINGS };
   for (const mismatch of mismatches) {
     const reason = reasonOf(mismatch);
     found[reason]++;
-    if (reason === 'extra' || reason === 'rejected') continue;
     const [entry] = parking.entries(mismatch.table, [mismatch.key], [...UNRESOLVED, 'discarded']);
+    if (entry?.standing === 'discarded' || terms.expects(asSuspect(mismatch))) found.accepted++;
+    if (!entry && !terms.parks(asSuspect(mismatch))) found.unparked++;
+    if (reason === 'extra' || reason === 'rejected') continue;
     if (entry?.standing === 'discarded') found.discarded++;
     else if (mismatch.unfit !== null || entry?.reason === 'rejected') found.unfit++;
   }

@@ -5,10 +5,11 @@ import { abortable } from '../change/waiting.ts';
 import type { HashedTable, Side } from './hashed-table.ts';
 import { ChunkSize } from './sweep-pace.ts';
 
-/** A row whose hashes differed when they were taken. An `extra` one is on no source. */
+/** A row whose hashes differed when they were taken. An `extra` one is on no source, and a `missing` one not on the target. */
 export interface Suspect {
   readonly key: Key;
   readonly extra: boolean;
+  readonly missing: boolean;
 }
 
 /** Where a walk goes on. */
@@ -147,7 +148,7 @@ export class Walk {
       // A key that several sides hold is reported by the first of them.
       const suspects = holdings.flatMap(({ firstHolder, onSource, wanted, stored }, at) =>
         firstHolder === side && (wanted === null || wanted !== stored)
-          ? [{ key: keys[at] as Key, extra: !onSource }]
+          ? [{ key: keys[at] as Key, extra: !onSource, missing: stored === '' }]
           : [],
       );
       after = listed[limit - 1]?.key ?? null;

@@ -1,15 +1,16 @@
 import { asFault, Fault, isFault } from '../change/fault.ts';
 import { backoffMs } from '../change/retries.ts';
-import { abortable, Scope, together, Wakeup } from '../change/waiting.ts';
+import { abortable, Scope, type Task, together, Wakeup } from '../change/waiting.ts';
 import { REWIND } from '../replicate/checkpoints.ts';
 import { problemOf, type SweepStatus } from '../replicate/status.ts';
 import type { Survey } from '../replicate/survey.ts';
 import { type Pass, SweepLedger } from './sweep-ledger.ts';
 import { SweepMeter } from './sweep-meter.ts';
 import { type ObstacleParts, obstacleTo, selectedTables } from './sweep-obstacle.ts';
-import { sweepLoad } from './sweep-pace.ts';
+import { hasBacklog, sweepLoad } from './sweep-pace.ts';
 import { Docket, openTable, type PassParts, type PassTerms, sweepPass } from './sweep-pass.ts';
 import { type Findings, NO_FINDINGS } from './sweep-result.ts';
+import { runSchedule } from './sweep-schedule.ts';
 import { START, type Suspect, Walk } from './sweep-walk.ts';
 
 interface SweeperParts extends PassParts, ObstacleParts {
@@ -30,9 +31,11 @@ interface Running {
   /** Those who had called before it began. A later caller needs a later pass. */
   readonly callers: readonly Caller[];
   isScanning: boolean;
+  isGivingWay: boolean;
 }
 
 const LOOK_EVERY_MS = 200;
+const GIVE_WAY_MS = 1000;
 const ATTEMPTS = 4;
 
 /** Sweeps the tables that are asked for or due. One table is read at a time, while others' suspects are judged. */
@@ -57,7 +60,10 @@ export class Sweeper {
     using scope = new Scope(signal);
     try {
       if (this.#ledger.pending.length > 0) this.#startMeter();
-      await together(scope.signal, [() => this.#dispatch(scope), (own) => this.#schedule(own)]);
+      const schedule: Task = async (own) => {
+        if (!this.isAlone) await runSchedule(this.#parts, this.#ledger, (tables) => this.#want(tables, true), own);
+      };
+      await together(scope.signal, [schedule, () => this.#dispatch(scope)]);
     } catch (error) {
       if (!signal.aborted) for (const caller of this.#callers) caller.failure = asFault(error);
       throw error;
@@ -73,9 +79,9 @@ export class Sweeper {
 
   /** Starts a sweep of these tables, or of all, and does not wait for it. */
   request(tables: readonly string[] | null): void {
-    if (this.#ledger.pending.length === 0) this.#startMeter();
-    this.#ledger.want(tables ?? this.tables);
-    this.#changed.notify();
+    // A scheduled pass may be waiting for the stream. It goes on from its saved place afterwards.
+    for (const table of this.#running.keys()) if (this.#ledger.isScheduled(table)) this.#stop(table);
+    this.#want(tables ?? this.tables, false);
   }
 
   /** Sweeps the tables as they are from now on, ahead of any sweep that nobody waits for. */
@@ -129,20 +135,26 @@ export class Sweeper {
     return this.#meter.read(asked.size > 0 ? [...asked] : this.#ledger.sweep.value.tables, this.#parts.runtime.nowMs());
   }
 
-  async #schedule(signal: AbortSignal): Promise<void> {
-    const { settings, runtime } = this.#parts;
-    const { sweep } = this.#ledger;
-    const everyMs = settings.verify.sweepEveryMs;
-    if (everyMs === null || this.isAlone) return;
-    // The clock may have been set back since the last run.
-    let fromMs = Math.min(sweep.value.scheduledMs ?? runtime.nowMs(), runtime.nowMs());
-    for (;;) {
-      sweep.update({ scheduledMs: fromMs });
-      await runtime.sleep(fromMs + everyMs - runtime.nowMs(), signal);
-      await this.#changed.until(() => this.#ledger.pending.length === 0, signal);
-      this.request(null);
-      fromMs = runtime.nowMs();
+  /** Whether a scheduled sweep is waiting for the stream. */
+  get isGivingWay(): boolean {
+    return this.#running.values().some(({ isGivingWay }) => isGivingWay);
+  }
+
+  #want(tables: readonly string[], bySchedule: boolean): void {
+    if (this.#ledger.pending.length === 0) this.#startMeter();
+    this.#ledger.want(tables, bySchedule);
+    this.#changed.notify();
+  }
+
+  /** A scheduled pass reads nothing while the stream is paused or has a backlog, or a cutover is levelling the table. */
+  async #giveWay(table: string, running: Running, signal: AbortSignal): Promise<void> {
+    const { store, runtime } = this.#parts;
+    if (!this.#ledger.isScheduled(table)) return;
+    while (store.tables.get(table)?.unlevelled || (await hasBacklog(this.#parts, signal))) {
+      running.isGivingWay = true;
+      await runtime.sleep(GIVE_WAY_MS, signal);
     }
+    running.isGivingWay = false;
   }
 
   async #dispatch(scope: Scope): Promise<never> {
@@ -154,7 +166,12 @@ export class Sweeper {
         await this.#parts.runtime.sleep(LOOK_EVERY_MS, scope.signal);
         continue;
       }
-      const running = { scope: new Scope(scope.signal), callers: this.#callersFor(table), isScanning: true };
+      const running = {
+        scope: new Scope(scope.signal),
+        callers: this.#callersFor(table),
+        isScanning: true,
+        isGivingWay: false,
+      };
       this.#running.set(table, running);
       this.#sweep(table, running)
         .catch((error) => running.scope.signal.aborted || scope.abort(error))
@@ -166,14 +183,16 @@ export class Sweeper {
     const { runtime, survey } = this.#parts;
     const { signal } = running.scope;
     const record = this.#ledger.table(table);
-    if (record.value.wanted && (running.callers.length > 0 || !record.value.pass)) {
-      const pass = { startedMs: runtime.nowMs(), layout: '', place: START, found: NO_FINDINGS };
+    const { wanted, isScheduled, pass: begun } = record.value;
+    if (wanted && (running.callers.length > 0 || !begun || (begun.isScheduled && !isScheduled))) {
+      const pass = { startedMs: runtime.nowMs(), isScheduled, layout: '', place: START, found: NO_FINDINGS };
       record.update({ wanted: false, pass });
     }
     let failures = 0;
     const terms: PassTerms = {
       docket: this.#docket,
       follows: () => this.#follows,
+      giveWay: (own) => this.#giveWay(table, running, own),
       isAwaited: () => this.#awaiting(running).length > 0,
       repairs: () => this.#awaiting(running).some(({ repairs }) => repairs),
       onProgress: (rows) => this.#meter.count(table, rows),
@@ -210,7 +229,7 @@ export class Sweeper {
   #finish(table: string, { callers }: Running, found: Findings): void {
     const { sweep } = this.#ledger;
     const before = sweep.value.last;
-    this.#ledger.finish(table, found, this.#parts.runtime.nowMs());
+    this.#ledger.finish(table, found, this.#parts.runtime.nowMs(), () => this.tables);
     for (const caller of callers) caller.results.set(table, found);
     const { rows = 0, differences = 0, uncompared = 0 } = sweep.value.last ?? {};
     if (differences === (before?.differences ?? 0) && uncompared === (before?.uncompared ?? 0)) return;
@@ -224,13 +243,16 @@ export class Sweeper {
     this.#changed.notify();
   }
 
-  /** While somebody waits, only their tables are taken up. */
+  /** While somebody waits, only their tables are taken up. The schedule's come last. */
   #waiting(): string[] {
     const takesAny = this.#callers.size === 0 && !this.isAlone;
     const asked = new Set(
       [...this.#callers].flatMap(({ tables, results }) => tables.filter((name) => !results.has(name))),
     );
-    return this.#ledger.pending.filter((table) => !this.#running.has(table) && (takesAny || asked.has(table)));
+    const rank = (table: string) => Number(this.#ledger.isScheduled(table));
+    return this.#ledger.pending
+      .filter((table) => !this.#running.has(table) && (takesAny || asked.has(table)))
+      .sort((a, b) => rank(a) - rank(b));
   }
 
   #callersFor(table: string): Caller[] {

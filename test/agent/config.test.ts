@@ -48,7 +48,7 @@ describe('settings', () => {
       http: null,
       shipping: null,
       parity: null,
-      alerts: { lagMs: 1000, dlqAgeMs: 3_600_000 },
+      alerts: { lagMs: 1000, dlqAgeMs: 3_600_000, driftAgeMs: 3_600_000 },
       pipelines: [
         {
           sources: [{ ...login, host: 'db1', port: 3307, database: 'shop' }],
@@ -67,6 +67,7 @@ describe('settings', () => {
                   ignoreColumns: [],
                   columns: [],
                   shardBy: null,
+                  targetTriggers: 'hold',
                   wave: 1,
                   rename: null,
                   renameColumns: [],
@@ -78,7 +79,7 @@ describe('settings', () => {
             stamp: { commitTime: null, appliedTime: null },
             lanes: 4,
             stage: null,
-            verify: { enabled: true, delayMs: 120_000, sweepEveryMs: null, sweepLoad: null },
+            verify: { enabled: true, delayMs: 120_000, sweepEveryMs: 86_400_000, sweepLoad: null },
             gates: {
               minVerifyMs: 86_400_000,
               minShadowMs: 604_800_000,

@@ -18,6 +18,8 @@ export interface AgentOptions {
   env?: Record<string, string>;
   /** More arguments for `tandem run`. */
   args?: string[];
+  /** Leaves the sweep's schedule at its default. Otherwise it is off unless stated, so that it finds no planted row. */
+  sweeps?: boolean;
 }
 
 export interface Outcome {
@@ -47,6 +49,17 @@ export function tandemCommand(): Promise<string[]> {
     return [process.execPath, ...V8_FLAGS, join(folder, 'main.mjs')];
   })();
   return bundled;
+}
+
+/** A binary that is named from outside may predate `never`, and keeps its own default. */
+function unswept(config) {
+  if (process.env.TANDEM_BINARY || !config.pipelines) return config;
+  const quiet = (pipeline) =>
+    pipeline?.source && !String(pipeline.target).startsWith('kafka')
+      ? { ...pipeline, verify: { sweep_every: 'never', ...pipeline.verify } }
+      : pipeline;
+  const pipelines = Object.entries(config.pipelines).map(([name, pipeline]) => [name, quiet(pipeline)]);
+  return { ...config, pipelines: Object.fromEntries(pipelines) };
 }
 
 /** A real `tandem run` in a folder of its own. Its commands always name it, so they reach no other agent. */
@@ -94,7 +107,10 @@ export class Agent {
   rewrite(config: AgentConfig) {
     const isContent = typeof config === 'string' || Buffer.isBuffer(config);
     const whole = isContent || 'pipelines' in config ? config : { pipelines: { main: config } };
-    writeFileSync(this.configFile, isContent ? config : stringify(whole, { lineWidth: 0 }));
+    writeFileSync(
+      this.configFile,
+      isContent ? config : stringify(this.#options.sweeps ? whole : unswept(whole), { lineWidth: 0 }),
+    );
   }
 
   /** Resolves once the socket answers. To see a start refused, use `cli('run')`, which returns when it exits. */

@@ -109,7 +109,7 @@ test('a scheduled sweep goes on after kill -9, but verify starts afresh', async 
   agent.rewrite(link.config(settings('1h', { sweep_every: '1s', sweep_load: 100 })));
   await interrupt(() => agent.client.reload());
   await target.query('UPDATE t SET v = 0 WHERE id = 1');
-  agent.rewrite(link.config(settings('10ms')));
+  agent.rewrite(link.config(settings('10ms', { sweep_every: '1d' })));
   await agent.launch();
   expect((await link.until('the end', ({ sweep }) => sweep.last)).sweep.last).toMatchObject({
     rows: 9000,

@@ -14,7 +14,7 @@ const FINDINGS_AT_ONCE = 100;
 
 const identity = ({ table, key }: Finding) => JSON.stringify([table, key]);
 
-/** The answer is no when the old verifier found a row that Tandem did not. */
+/** The answer is no when the old verifier found a row that Tandem did not, or when a line could not be compared. */
 export async function importFindings(options: GlobalOptions, pipeline: string, file: string): Promise<Exit> {
   const client = await attach(options);
   const tables = (await cutoverStatus(client, pipeline)).waves.flatMap((wave) => wave.tables);
@@ -45,7 +45,7 @@ export async function importFindings(options: GlobalOptions, pipeline: string, f
       ),
     ),
   ]);
-  return onlyOld.length > 0 ? EXIT.no : EXIT.fine;
+  return onlyOld.length > 0 || others.length > 0 ? EXIT.no : EXIT.fine;
 }
 
 async function compare(client: ControlClient, pipeline: string, file: string, findings: readonly FileFinding[]) {

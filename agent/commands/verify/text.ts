@@ -1,3 +1,4 @@
+import { ADD_COLUMNS, addColumnsByHand, uncopiedMessage } from '../../alerts.ts';
 import type { TableReport, VerifyReport } from '../../control/api/sweep.ts';
 import { formatCount, plural } from '../../text/quantities.ts';
 import { commandLine } from '../../text/shell.ts';
@@ -8,6 +9,7 @@ const COUNTED = ['missing', 'different', 'extra', 'misplaced', 'rejected', 'inco
 const TONES: Readonly<Record<TableReport['result'], Tone>> = {
   equal: 'green',
   different: 'red',
+  incomplete: 'red',
   inconclusive: 'yellow',
   not_compared: 'yellow',
 };
@@ -41,11 +43,16 @@ export function renderReport(report: VerifyReport, setting: Setting, page: Page)
       labelled('Problem', message, 'red'),
       labelled('Next', next),
     ]),
+    tables
+      .filter(({ uncompared_columns }) => uncompared_columns.length > 0)
+      .flatMap(({ table, uncompared_columns, sql }) => [
+        labelled('Problem', uncopiedMessage(table, uncompared_columns), 'red'),
+        labelled('Next', sql.length > 0 ? `${ADD_COLUMNS} Then verify again.` : addColumnsByHand(table)),
+        // Not wrapped, so that it can be pasted.
+        ...sql.map((statement) => `           ${page.paint('cyan', statement)}`),
+      ]),
     [
       ...(left_out.length > 0 ? [`Left out, in stage off: ${left_out.join(', ')}.`] : []),
-      ...tables
-        .filter(({ uncompared_columns }) => uncompared_columns.length > 0)
-        .map((one) => `Not compared, as the target's ${one.table} lacks them: ${one.uncompared_columns.join(', ')}.`),
       ...notices.map(({ message }) => message),
     ].map((note) => labelled('Note', note, 'yellow')),
     nextSteps(report, setting).map((step) => labelled('Next', step)),
@@ -56,23 +63,29 @@ export function renderReport(report: VerifyReport, setting: Setting, page: Page)
   ];
 }
 
-function headline({ equal, tables, rows, differences, inconclusive, repaired }: VerifyReport): string {
+function headline({ equal, tables, rows, differences, inconclusive, repaired, left_out }: VerifyReport): string {
+  const uncopied = tables.flatMap(({ uncompared_columns }) => uncompared_columns).length;
   const uncompared = tables.filter(({ problem }) => problem).length;
   const facts = [
     ...(equal ? [`equal, ${plural(rows, 'row')} in ${plural(tables.length, 'table')}`] : []),
     ...(differences > 0 ? [`${plural(differences, 'row differs', 'rows differ')}`] : []),
+    ...(uncopied > 0 ? [`${plural(uncopied, 'column')} not copied`] : []),
     ...(inconclusive > 0 ? [`${plural(inconclusive, 'row')} inconclusive`] : []),
     ...(uncompared > 0 ? [`${plural(uncompared, 'table')} not compared`] : []),
     ...(repaired > 0 ? [`${plural(repaired, 'row')} repaired`] : []),
+    ...(left_out.length > 0 && tables.length > 0 ? [`${plural(left_out.length, 'table')} left out`] : []),
   ];
   return facts.join(', ') || 'nothing was compared';
 }
 
 function resultOf(table: TableReport): string {
   const counts = COUNTED.filter((what) => table[what] > 0).map((what) => `${formatCount(table[what])} ${what}`);
-  return [...(table.result === 'equal' ? ['equal'] : []), ...counts, ...(table.problem ? ['not compared'] : [])].join(
-    ', ',
-  );
+  return [
+    ...(table.result === 'equal' ? ['equal'] : []),
+    ...counts,
+    ...(table.uncompared_columns.length > 0 ? [`${plural(table.uncompared_columns.length, 'column')} not copied`] : []),
+    ...(table.problem ? ['not compared'] : []),
+  ].join(', ');
 }
 
 function describeSample({ table }: TableReport, { key, reason, columns, error }: TableReport['samples'][number]) {

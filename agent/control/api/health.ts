@@ -1,7 +1,18 @@
-import type { Alert } from '../api.ts';
+import { type Alert, type PipelineStatus, plural } from '../api.ts';
 
 /** `GET /v1/health`, with status 200 or 503. The alerts are those of `GET /v1/status`. */
 export interface Health {
   readonly healthy: boolean;
   readonly alerts: readonly Alert[];
+}
+
+/** What keeps the copies from being whole, though it may be too early for an alert. Null if nothing is known to. */
+export function shortfallOf(pipelines: readonly PipelineStatus[]): string | null {
+  const parked = pipelines.reduce((sum, { dlq }) => sum + dlq.open, 0);
+  const columns = pipelines.flatMap(({ tables }) => tables.flatMap(({ uncopied }) => uncopied?.columns ?? [])).length;
+  const facts = [
+    parked > 0 && `${plural(parked, 'row is', 'rows are')} in the DLQ`,
+    columns > 0 && `${plural(columns, 'column is', 'columns are')} not copied`,
+  ];
+  return facts.filter(Boolean).join(' and ') || null;
 }

@@ -6,15 +6,16 @@ export interface TableReport extends Findings {
   readonly table: string;
   /** False in a stage that writes nothing. */
   readonly repairable: boolean;
-  readonly result: 'equal' | 'different' | 'inconclusive' | 'not_compared';
-  /** The source's columns that the target lacks. */
-  readonly uncompared_columns: readonly string[];
+  /** `incomplete`: the rows are equal only in the columns that are copied. */
+  readonly result: 'equal' | 'different' | 'incomplete' | 'inconclusive' | 'not_compared';
+  /** For each shard that lacks some of `uncompared_columns`, the statement that adds them. */
+  readonly sql: readonly string[];
 }
 
 /** Over several shards, counts are summed. */
 export interface VerifyReport {
   readonly pipeline: string;
-  /** Whether every table was compared, and nothing is left wrong or in doubt. */
+  /** Whether every table was compared in every selected column, and nothing is left wrong or in doubt. */
   readonly equal: boolean;
   readonly rows: number;
   /** Rows that are still wrong. */
