@@ -87,7 +87,7 @@ export async function syncShard(
     for (const { key, row } of fresh) delivered.set(keyId(key), comparison.agrees(row, held.get(keyId(key))));
     return oldToolUs === null ? writes : writes.map((write) => ({ ...write, oldToolUs }));
   };
-  const outcomes = await refreshKeys(shape, keys, { mark: true, review }, signal);
+  const outcomes = await refreshKeys(shape, keys, { reason: 'forced', mark: true, review }, signal);
 
   const isRouted = router.ruleFor(shape.name) !== null;
   const homes = await homesByKey(

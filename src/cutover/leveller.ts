@@ -1,20 +1,22 @@
-import type { Change, SchemaChange } from '../change/change-log.ts';
+import type { Change } from '../change/change-log.ts';
 import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
-import type { Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
+import { narrowShape } from '../change/table.ts';
 import { chunks, Scope, together } from '../change/waiting.ts';
+import type { Evidence } from '../refresh/evidence.ts';
 import type { RefreshKeys } from '../refresh/refresh-keys.ts';
 import type { Visibility } from '../refresh/visibility.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Progress } from '../replicate/progress.ts';
 import type { Problem } from '../replicate/status.ts';
 import type { Sweeper } from '../verify/sweeper.ts';
-import { type DeletionParts, Deletions } from './deletions.ts';
 import { oldToolRecord } from './old-tool-record.ts';
 import { OldToolWatch, type WatchParts } from './old-tool-watch.ts';
+import { type RevisitParts, RowRevisits } from './revisits.ts';
 
-interface LevellerParts extends DeletionParts, WatchParts {
+interface LevellerParts extends RevisitParts, WatchParts {
+  readonly evidence: Evidence;
   readonly sweeper: Pick<Sweeper, 'suspects'>;
   readonly refreshKeys: RefreshKeys;
   readonly progress: Progress;
@@ -44,13 +46,13 @@ const LONGEST_REST_MS = 3_600_000;
  */
 export class Leveller {
   readonly #parts: LevellerParts;
-  readonly #deletions: Deletions;
+  readonly #revisits: RowRevisits;
   readonly #watch: OldToolWatch;
   readonly #passes = new Map<string, { endedMs: number; unclean: number }>();
 
   constructor(parts: LevellerParts) {
     this.#parts = parts;
-    this.#deletions = new Deletions(parts);
+    this.#revisits = new RowRevisits(parts);
     this.#watch = new OldToolWatch(parts);
   }
 
@@ -58,30 +60,20 @@ export class Leveller {
     return together(signal, [
       (own) => this.#levelWhenDue(own),
       (own) => this.#watch.run(own),
-      (own) => this.#deletions.prune(own),
+      (own) => this.#revisits.run(own),
+      (own) => this.#parts.evidence.expire(own),
     ]);
   }
 
-  /** Waits for every first pass. */
-  settled(signal: AbortSignal): Promise<void> {
-    return this.#parts.tables.changed.until(() => this.#unlevelled().length === 0, signal);
+  /** Waits for every first pass, and mends what the old tool is known to be able to undo. */
+  async settled(signal: AbortSignal): Promise<void> {
+    await this.#parts.tables.changed.until(() => this.#unlevelled().length === 0, signal);
+    await this.#revisits.lookNow(signal);
   }
 
   noteChanges(changes: readonly Change[]): void {
-    this.#deletions.noteChanges(changes);
+    this.#revisits.noteChanges(changes);
     this.#watch.noteChanges(changes);
-  }
-
-  noteSchemaChange(change: SchemaChange): void {
-    this.#deletions.noteSchemaChange(change);
-  }
-
-  noteRefreshed(written: readonly Write[]): void {
-    this.#deletions.noteRefreshed(written);
-  }
-
-  wasDeleted(table: string, key: Key): boolean {
-    return this.#deletions.has(table, key);
   }
 
   notices(): Problem[] {
@@ -180,17 +172,33 @@ export class Leveller {
         while (store.record.paused && stands()) await runtime.sleep(LOOK_EVERY_MS, signal);
         if (!stands()) return pass;
         const keysOf = (wanted: boolean) => suspects.filter(({ extra }) => extra === wanted).map(({ key }) => key);
-        const keys = [...keysOf(false), ...(await this.#deletions.explained(shape, keysOf(true)))];
+        const keys = [...keysOf(false), ...(await this.#removable(shape, keysOf(true)))];
         // Under traffic some rows always differ, because the stream has yet to write them.
         const wrong = judges && pass.clean ? (await judge.judge(shape.name, keys, signal)).mismatches : [];
-        const outcomes = await retries.run(signal, () => refreshKeys(shape, keys, { mark: false }, signal));
-        // A row that the target refuses is parked, and another pass would do no better.
-        if (wrong.some(({ key }) => typeof outcomes.get(keyId(key)) === 'string')) pass.clean = false;
-        pass.refreshed += keys.length;
+        const outcomes = await retries.run(signal, () =>
+          refreshKeys(shape, keys, { reason: 'reconcile', mark: false }, signal),
+        );
+        // Another pass would do no better with a row that the target refuses, or that an operator has accepted.
+        const wasWritten = (key: Key) =>
+          outcomes.get(keyId(key)) === 'written' || outcomes.get(keyId(key)) === 'deleted';
+        if (wrong.some(({ key }) => wasWritten(key))) pass.clean = false;
+        pass.refreshed += keys.filter(wasWritten).length;
         pass.left += suspects.length - keys.length;
       }
     }
     return pass;
+  }
+
+  /** Spares the lanes a table's history, which the reconciler would refuse to remove. */
+  async #removable(shape: KeyedShape, keys: readonly Key[]): Promise<Key[]> {
+    if (keys.length === 0) return [];
+    const { ports, evidence } = this.#parts;
+    const present = new Set((await ports.check.source.read(narrowShape(shape, []), keys)).map(keyId));
+    const explained = await evidence.explained(
+      shape,
+      keys.filter((key) => !present.has(keyId(key))),
+    );
+    return keys.filter((key) => present.has(keyId(key)) || explained.has(keyId(key)));
   }
 }
 

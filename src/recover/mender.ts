@@ -11,8 +11,9 @@ import type { Owing } from '../unaided/owing.ts';
 import type { Judge } from '../verify/judge.ts';
 import type { Mismatch } from '../verify/mismatch.ts';
 import { outcomeOf, writeRefusal, wroteRow } from './outcomes.ts';
+import type { Parking } from './parking.ts';
 import type { DlqOutcome } from './reports.ts';
-import { type Rewrite, Rewriter, type RewriterParts } from './rewriter.ts';
+import { type Rewrite, type RewriterParts, rewriteRows } from './rewriter.ts';
 import { revised, sightingOf } from './sighting.ts';
 
 export interface Order {
@@ -34,6 +35,7 @@ export type Peer = (handover: Handover, signal: AbortSignal) => Promise<Key[]>;
 
 export interface MenderParts extends RewriterParts {
   readonly settings: PipelineSettings;
+  readonly parking: Parking;
   readonly judge: Judge;
   readonly cascades: Cascades;
   readonly owing: Owing | null;
@@ -51,11 +53,9 @@ const UNARRIVED = 'The row stays on this shard until its own shard has it.';
 /** Looks at entries again, and mends the rows that are still wrong. */
 export class Mender {
   readonly #parts: MenderParts;
-  readonly #rewriter: Rewriter;
 
   constructor(parts: MenderParts) {
     this.#parts = parts;
-    this.#rewriter = new Rewriter(parts);
   }
 
   /** The entries are one table's. A server's failure is an outcome by hand, and is otherwise thrown too. */
@@ -125,7 +125,7 @@ export class Mender {
       else rewrites.push({ entry, mayDelete: mismatch.reason === 'extra' });
     }
     if (order.mode !== 'dry_run') this.#noteLook(table, matched, staying, wrong);
-    return [...outcomes, ...(await this.#rewriter.rewrite(table, rewrites, order.user, signal))];
+    return [...outcomes, ...(await rewriteRows(this.#parts, table, rewrites, order.user, signal))];
   }
 
   async #handOver(handover: Handover, signal: AbortSignal): Promise<Set<string>> {

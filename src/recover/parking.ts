@@ -4,7 +4,7 @@ import type { Runtime } from '../change/runtime.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import type { Write } from '../change/sink.ts';
 import { pick } from '../change/table.ts';
-import { CURRENT, isUnresolved, type Standing, UNRESOLVED } from '../state/dlq-causes.ts';
+import { CURRENT, isUnresolved, type Standing, totalEntries, UNRESOLVED } from '../state/dlq-causes.ts';
 import type { Entry } from '../state/dlq-entries.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
 import type { Mismatch } from '../verify/mismatch.ts';
@@ -98,9 +98,20 @@ export class Parking {
   }
 
   /** Whether any shard is known to lack one of the table's rows, or to have it wrong. */
-  hasEntries(table: string): boolean {
-    const causes = this.#dlq.causes.find({ standings: UNRESOLVED, pipeline: this.#settings.name, table });
+  hasEntries(table: string, standings = UNRESOLVED): boolean {
+    const causes = this.#dlq.causes.find({ standings, pipeline: this.#settings.name, table });
     return causes.some(({ reason }) => reason !== 'unverified' && reason !== 'extra');
+  }
+
+  /** Whether this shard has a row that an operator has discarded or restored, and so wants to stay as it is. */
+  hasAccepted(table: string): boolean {
+    return this.#hasAny(table, ['discarded', 'restored']);
+  }
+
+  /** This shard's open entries for rows that only the target has. */
+  countExtras(table: string): number {
+    const filter = { standings: UNRESOLVED, pipeline: this.#settings.name, shard: this.#shard, table, reason: 'extra' };
+    return totalEntries(this.#dlq.causes.find(filter));
   }
 
   /** For when the rows are gone, or their keys mean nothing any more. */

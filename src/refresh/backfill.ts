@@ -38,6 +38,7 @@ async function backfillPage(parts: BackfillParts, table: string, signal: AbortSi
   const job = store.tables.get(table)?.backfill;
   const shape = tables.current(table);
   if (!job || !shape) return;
+  const restarts = tables.restartsOf(table);
   const prunes = job.steps[0] === 'prune';
   await visibility.wait(signal);
   // A refresh that read its row before that was removed must land before the target's keys are listed.
@@ -45,20 +46,28 @@ async function backfillPage(parts: BackfillParts, table: string, signal: AbortSi
   const sides = prunes ? [ports.target] : ports.source.members;
   const side = sides[job.member];
   const keys = side?.catalog.tables.has(table) ? await side.rows.keysAfter(shape, job.after, PAGE_KEYS) : [];
-  await refreshKeys(shape, prunes ? await absentFromSource(ports, shape, keys) : keys, { mark: false }, signal);
+  await refreshKeys(
+    shape,
+    prunes ? await absentFromSource(ports, shape, keys) : keys,
+    { reason: 'backfill', mark: false },
+    signal,
+  );
 
   const head = await ports.source.log.head();
   const after = keys[PAGE_KEYS - 1] ?? null;
   const member = after ? job.member : (job.member + 1) % sides.length;
-  const steps = after || member > 0 ? job.steps : job.steps.slice(1);
+
   await checkpoints.saveAfterWrites(() => {
     const record = store.tables.get(table);
     // The job was started over, or the table dropped, while this page ran.
-    if (record?.backfill !== job) return;
+    if (!record?.backfill || record.backfill.after !== job.after || tables.restartsOf(table) !== restarts) return;
+    const steps = record.backfill.steps.slice(after || member > 0 ? 0 : 1);
     store.updateTable(table, { backfill: steps.length > 0 ? { steps, member, after } : null, copiedAt: head });
-    if (steps.length > 0) return;
-    if (record.incomplete) store.updateTable(table, { incomplete: false, incompleteTo: head });
-    log.info({ table }, 'Backfilled the table');
+    if (steps.length === record.backfill.steps.length) return;
+    if (prunes) store.updateTable(table, { resyncing: false });
+    if (record.incomplete && !steps.includes('copy'))
+      store.updateTable(table, { incomplete: false, incompleteTo: head });
+    if (steps.length === 0) log.info({ table }, 'Backfilled the table');
   });
   tables.changed.notify();
 }

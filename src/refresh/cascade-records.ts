@@ -1,4 +1,5 @@
 import type { ChangeLog, Position } from '../change/change-log.ts';
+import type { PipelineSettings, Shard } from '../change/settings.ts';
 import { type Column, columnIndex, type ForeignKey, pick, type TableShape } from '../change/table.ts';
 import type { Row, Value } from '../change/value.ts';
 import { chunks } from '../change/waiting.ts';
@@ -6,9 +7,12 @@ import type { Parking } from '../recover/parking.ts';
 import { lowerCased } from '../replicate/table-fit.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { CascadeRecord } from '../state/records.ts';
+import { lastSweep } from '../verify/sweep-status.ts';
 import type { ForeignKeys } from './foreign-keys.ts';
 
 export interface RecordParts {
+  readonly settings: PipelineSettings;
+  readonly shard: Shard;
   readonly foreignKeys: ForeignKeys;
   readonly store: PipelineStore;
   readonly changeLog: ChangeLog;
@@ -71,7 +75,7 @@ export class CascadeRecords {
       }
       const columns = pick(shape.columns, indexes);
       return [
-        ...this.pack(key, columns, affected as Row[], 0),
+        ...this.pack(key, columns, affected as Row[], 0).map((record) => ({ ...record, deleted: position !== null })),
         ...this.pack(key, columns, updated as Row[], MOST_LEVELS),
       ].flatMap((record) => [record, ...this.#inherited(record)]);
     });
@@ -115,13 +119,21 @@ export class CascadeRecords {
     });
   }
 
-  /** Judged by the saved checkpoint, since a batch may begin before the limit and end after it. */
+  /**
+   * Whether the target may fail to show a middle row, or the values by which its dependents refer to it. Judged by the
+   * saved checkpoint, since a batch may begin before the limit and end after it.
+   */
   #mayLackRows(table: string): boolean {
-    const { store, changeLog } = this.#parts;
+    const { store, changeLog, settings, foreignKeys } = this.#parts;
     const { checkpoint } = store.record;
-    const { incomplete = false, incompleteTo = null } = store.tables.get(table) ?? {};
-    return (
-      incomplete || (incompleteTo !== null && (checkpoint === null || !changeLog.covers(checkpoint, incompleteTo)))
-    );
+    const record = store.tables.get(table);
+    if (!record) return false;
+    const { incomplete, incompleteTo, columns } = record;
+    if (incomplete || (incompleteTo !== null && (checkpoint === null || !changeLog.covers(checkpoint, incompleteTo))))
+      return true;
+    const referred = lowerCased(foreignKeys.from(table).flatMap(({ parentColumns }) => parentColumns));
+    if (!referred.every((name) => columns.includes(name))) return true;
+    // With no first copy, only a sweep can show that the target has the older rows.
+    return settings.snapshot.mode === 'never' && lastSweep(store, table)?.differences !== 0;
   }
 }

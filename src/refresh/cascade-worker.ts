@@ -1,7 +1,9 @@
+import type { Position } from '../change/change-log.ts';
 import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
-import { type Column, type KeyedShape, pick } from '../change/table.ts';
+import type { Runtime } from '../change/runtime.ts';
+import { type Column, findColumn, type KeyedShape, pick } from '../change/table.ts';
 import { abortable, chunks } from '../change/waiting.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
@@ -9,6 +11,7 @@ import type { Ports } from '../replicate/ports.ts';
 import type { Progress } from '../replicate/progress.ts';
 import { lowerCased } from '../replicate/table-fit.ts';
 import type { Tables } from '../replicate/tables.ts';
+import type { OtherShards } from '../state/other-shards.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { CascadeRecord } from '../state/records.ts';
 import { TUPLES_PER_RECORD } from './cascade-records.ts';
@@ -29,11 +32,16 @@ interface CascadeWorkerParts {
   readonly checkpoints: Checkpoints;
   readonly refreshKeys: RefreshKeys;
   readonly retries: Retries;
+  readonly otherShards: OtherShards;
+  readonly runtime: Runtime;
 }
 
 const RECORDS_AT_ONCE = 200;
 const PAGE_KEYS = 2000;
 const MOST_ROUNDS = 16;
+/** A cascade, a second look at the rows that it could not explain, and the rows that those kept out. */
+const FEWEST_ROUNDS = 3;
+const LOOK_EVERY_MS = 50;
 
 const spellColumns = (columns: readonly Column[]): string =>
   JSON.stringify(columns.map(({ name, kind, charset }) => [name, kind, charset]));
@@ -66,25 +74,42 @@ export class CascadeWorker {
     }
   }
 
-  /** Waits for what is queued now, and for the deeper levels that it leads to. */
+  /** Waits for what is queued now, and for the deeper levels that it leads to, on whichever shard. */
   async settled(signal: AbortSignal): Promise<void> {
-    const { cascades, store, foreignKeys, ports, progress, retries } = this.#parts;
-    // Under traffic something is always queued, so further rounds are waited for only where there can be any.
-    const rounds = foreignKeys.hasRelays ? MOST_ROUNDS : 1;
-    for (let round = 0; round < rounds; round++) {
-      // A middle row that was found inserted anew has its old dependents queued only when the stream brings that insert.
-      if (!cascades.isPending && foreignKeys.hasRelays)
-        await progress.reached(
-          await abortable(
-            retries.run(signal, () => ports.source.log.head()),
-            signal,
-          ),
-          signal,
-        );
-      if (!cascades.isPending) return;
-      const last = store.cascadeIds()?.last ?? 0;
-      await cascades.queued.until(() => (store.cascadeIds()?.first ?? Infinity) > last, signal);
+    const { cascades, store, foreignKeys, ports, progress, retries, otherShards, runtime } = this.#parts;
+    const head = () =>
+      abortable(
+        retries.run(signal, () => ports.source.log.head()),
+        signal,
+      );
+    const { spansShards } = cascades;
+    if (spansShards) {
+      const position = await head();
+      while (!this.#othersHavePassed(position)) await runtime.sleep(LOOK_EVERY_MS, signal);
     }
+    const queues = [store.cascades, ...(spansShards ? otherShards.queues : [])];
+    const lastId = () => Math.max(...queues.map((queue) => queue.ids()?.last ?? 0));
+    // Under traffic something is always queued, so the rounds are counted.
+    for (let round = 0; round < (foreignKeys.hasRelays ? MOST_ROUNDS : FEWEST_ROUNDS); round++) {
+      // A middle row that was found inserted anew has its old dependents queued only when the stream brings that insert.
+      if (lastId() === 0 && foreignKeys.hasRelays) await progress.reached(await head(), signal);
+      const last = lastId();
+      if (last === 0) return;
+      await cascades.queued.until(() => queues.every((queue) => (queue.ids()?.first ?? Infinity) > last), signal);
+    }
+  }
+
+  /** Whether a cascade from before this position may have yet to reach the table. */
+  isDue(table: string, position: Position): boolean {
+    const { cascades, store, foreignKeys, ports, otherShards } = this.#parts;
+    if (store.cascadeIds() !== null && (ports.source.members.length > 1 || foreignKeys.isChild(table))) return true;
+    if (!cascades.dependsOnOtherShards(table)) return false;
+    return !this.#othersHavePassed(position) || otherShards.queues.some((queue) => queue.ids() !== null);
+  }
+
+  #othersHavePassed(position: Position): boolean {
+    const { otherShards, ports } = this.#parts;
+    return otherShards.checkpoints.every((saved) => saved !== null && ports.source.log.covers(saved, position));
   }
 
   async #round(signal: AbortSignal): Promise<void> {
@@ -97,15 +122,15 @@ export class CascadeWorker {
     // A refresh that read its row before the cascade must land before the target is searched.
     await this.#parts.lanes.pastPresentWork(signal);
     for (
-      let due = store.cascadesUpTo(last, RECORDS_AT_ONCE);
+      let due = store.cascades.upTo(last, RECORDS_AT_ONCE);
       due.length > 0;
-      due = store.cascadesUpTo(last, RECORDS_AT_ONCE)
+      due = store.cascades.upTo(last, RECORDS_AT_ONCE)
     ) {
       for (const cascade of joined(due.map(({ cascade }) => cascade))) await this.#follow(cascade, signal);
       const doneId = due.at(-1)?.id ?? 0;
       const head = await ports.source.log.head();
       await checkpoints.saveAfterWrites(() => {
-        store.finishCascades(doneId);
+        store.cascades.finish(doneId);
         // The rows were read by name, which a swap that the stream has yet to reach may have given to another table.
         for (const child of new Set(due.map(({ cascade }) => cascade.child)))
           if (store.tables.has(child)) store.updateTable(child, { copiedAt: head });
@@ -115,17 +140,15 @@ export class CascadeWorker {
   }
 
   async #follow(cascade: CascadeRecord, signal: AbortSignal): Promise<void> {
-    const { tables, cascades, store, ports, refreshKeys } = this.#parts;
+    const { tables, cascades, ports, refreshKeys } = this.#parts;
     const { child, columns } = cascade;
     const shape = tables.current(child);
     if (shape && cascade.areKeys && spellColumns(columns) === spellColumns(pick(shape.columns, shape.key))) {
-      await refreshKeys(shape, cascade.tuples, { mark: false }, signal);
+      await refreshKeys(shape, cascade.tuples, { reason: cascade.reason ?? 'logged', mark: false }, signal);
       return;
     }
-    const written = store.tables.get(child)?.columns ?? [];
-    const searchable = shape !== null && columns.every(({ name }) => written.includes(name.toLowerCase()));
-    if (!searchable) tables.missed(child);
-    if (!searchable || cascades.isBlind(cascade)) cascades.levelBelow(child);
+    const searchable = shape !== null && columns.every(({ name }) => this.#comparesAlike(child, name));
+    if (!searchable || cascades.isBlind(cascade)) cascades.level(cascade, !searchable);
     if (!searchable || cascade.tuples.length === 0) return;
     for (const side of [
       ports.target.rows,
@@ -135,10 +158,18 @@ export class CascadeWorker {
       do {
         const keys: Key[] = await side.keysAfter(shape, after, PAGE_KEYS, cascade);
         if (cascade.updateLevels > 0 && keys.length > 0) await this.#passOn(cascade, shape, side, keys);
-        await refreshKeys(shape, keys, { mark: false }, signal);
+        await refreshKeys(shape, keys, { reason: 'cascade', mark: false }, signal);
         after = keys[PAGE_KEYS - 1] ?? null;
       } while (after);
     }
+  }
+
+  /** Whether a search of the target by this column finds all the rows that the source's foreign key reached. */
+  #comparesAlike(table: string, name: string): boolean {
+    const { store, ports } = this.#parts;
+    const schemas = [...ports.source.members, ports.target].flatMap(({ catalog }) => catalog.tables.get(table) ?? []);
+    const collations = new Set(schemas.map((schema) => findColumn(schema, name)?.collation));
+    return collations.size === 1 && store.tables.get(table)?.columns.includes(name.toLowerCase()) === true;
   }
 
   /** An update goes a level deeper where the columns that it changed are themselves referred to. */

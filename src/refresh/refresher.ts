@@ -14,6 +14,7 @@ import type { Watches } from '../verify/watches.ts';
 import type { Cascades } from './cascades.ts';
 import { settleClashes } from './clashes.ts';
 import type { Marks } from './marks.ts';
+import type { Purpose, Reconciler } from './reconciler.ts';
 import type { Visibility } from './visibility.ts';
 
 export interface RefreshItem {
@@ -24,7 +25,7 @@ export interface RefreshItem {
   readonly fault?: Fault;
 }
 
-export interface RefreshOptions {
+export interface RefreshOptions extends Purpose {
   /** Without marks the stream may write an older state of a row before it writes the newest again. */
   readonly mark: boolean;
   /** A row that is deleted takes no dependents with it. */
@@ -45,13 +46,15 @@ interface Read {
   readonly writes: readonly Write[];
   /** Rows that the source has, but that cannot be placed. */
   readonly unplaced: Map<Write, Fault>;
+  /** The ids of rows that the source has for another shard. */
+  readonly elsewhere: Set<string>;
 }
 
 interface RefresherParts {
   readonly source: Pick<RowStore, 'read'>;
   readonly router: Router;
   readonly watches: Watches;
-  readonly onRefreshed: (written: readonly Write[]) => void;
+  readonly reconciler: Reconciler;
   readonly tables: Tables;
   readonly marks: Pick<Marks, 'around'>;
   readonly visibility: Visibility;
@@ -80,7 +83,7 @@ export class Refresher {
     signal: AbortSignal,
   ): Promise<Map<string, RefreshOutcome>> {
     const { table, items } = request;
-    const { tables, gate, parking, cascades } = this.#parts;
+    const { tables, gate, parking, cascades, reconciler } = this.#parts;
     const outcomes = new Map<string, RefreshOutcome>(items.map(({ key }) => [keyId(key), 'skipped']));
     const conclude = (written: readonly Write[], refused: ReadonlyMap<Write, Fault>) => {
       if (written[0] && !request.sparesDependents) cascades.noteSettled(written[0].shape, written);
@@ -89,7 +92,6 @@ export class Refresher {
       for (const { key, row } of written)
         if (outcomes.has(keyId(key))) outcomes.set(keyId(key), row ? 'written' : 'deleted');
       for (const [{ key }, fault] of refused) if (outcomes.has(keyId(key))) outcomes.set(keyId(key), fault);
-      this.#parts.onRefreshed(written);
     };
     for (let done = 0; done < items.length; ) {
       const shape = tables.current(table);
@@ -99,25 +101,33 @@ export class Refresher {
       }
       const some = items.slice(done, done + this.#readSize.rowsFor(shape));
       done += some.length;
+      const reconciliation = reconciler.begin(
+        request,
+        some.map(({ key }) => key),
+      );
       const read = async (keys: readonly Key[], options: RefreshOptions) => {
         // The table may have changed stage while this waited for its turn.
         if (!tables.stillAccepts(shape)) {
           tables.missed(table);
           return [];
         }
-        let { writes, unplaced } = await this.#read(shape, keys, options, signal);
+        let { writes, unplaced, elsewhere } = await this.#read(shape, keys, options, signal);
         const lookAgain = async () => {
           const orphans = [...unplaced.keys()].map(({ key }) => key);
           const again = await this.#read(shape, orphans, options, signal);
-          [writes, unplaced] = [[...writes, ...again.writes], again.unplaced];
+          [writes, unplaced, elsewhere] = [
+            [...writes, ...again.writes],
+            again.unplaced,
+            elsewhere.union(again.elsewhere),
+          ];
         };
         // A row and its parent, or two sources, are not read at one moment.
         if (unplaced.size > 0) await lookAgain();
         conclude([], unplaced);
         // The stream sends a parent to its parked children. One that came before they were parked is found here.
         if (unplaced.size > 0 && this.#parts.router.ruleFor(table)?.parent) await lookAgain();
-        const allowed = options.review ? await options.review(writes) : writes;
-        // Only now: a row that the review spares keeps its dependents too.
+        const allowed = await reconciliation.admit(options.review ? await options.review(writes) : writes, elsewhere);
+        // Only now: a row that is spared keeps its dependents too.
         if (cascades.relays(table))
           await cascades.noteRefresh(shape, options.sparesDependents ? allowed.filter(({ row }) => row) : allowed);
         return allowed;
@@ -130,10 +140,9 @@ export class Refresher {
         cascades.noteImages(some.flatMap(({ image }) => image ?? []));
         const refused = await offer(writer, writes, some);
         const entries = Map.groupBy(refused, ([, { kind }]) => kind === 'clash');
-        conclude(
-          writes.filter((write) => !refused.has(write)),
-          new Map(entries.get(false)),
-        );
+        const written = writes.filter((write) => !refused.has(write));
+        conclude(written, new Map(entries.get(false)));
+        reconciliation.end(written);
         return entries.get(true)?.map(([{ key }]) => key);
       });
       if (!clashing) continue;
@@ -143,6 +152,7 @@ export class Refresher {
           read(keys, { ...request, mark: true }),
         );
         conclude(written, refused);
+        reconciliation.end(written);
       });
     }
     return outcomes;
@@ -168,7 +178,7 @@ export class Refresher {
     }
     const rows = writes.map(({ row }) => row);
     this.#readSize.learn(shape, rows);
-    return { writes, unplaced };
+    return { writes, unplaced, elsewhere: new Set(shares.keys().filter((id) => shares.get(id) === 'elsewhere')) };
   }
 }
 

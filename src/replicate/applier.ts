@@ -1,10 +1,11 @@
 import { Fault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
-import type { SinkWriter } from '../change/sink.ts';
+import type { SinkWriter, Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { Cascades } from '../refresh/cascades.ts';
 import type { Marks } from '../refresh/marks.ts';
+import type { Reconciler } from '../refresh/reconciler.ts';
 import type { Refresher, RefreshItem } from '../refresh/refresher.ts';
 import { contestedWrites } from './contested.ts';
 import { writeAround } from './isolate.ts';
@@ -17,6 +18,7 @@ interface ApplierParts {
   readonly tables: Tables;
   readonly marks: Marks;
   readonly refresher: Pick<Refresher, 'refresh'>;
+  readonly reconciler: Reconciler;
   readonly cascades: Cascades;
   readonly parking: Parking;
   /** Held, shared, from looking at marks until the write has ended. */
@@ -40,14 +42,17 @@ export async function applyBatch(
   batch: readonly QueuedWrite[],
   signal: AbortSignal,
 ): Promise<void> {
-  const { ports, tables, marks, refresher, cascades, parking, gate } = parts;
+  const { ports, tables, marks, refresher, reconciler, cascades, parking, gate } = parts;
   const reread: (RefreshItem & { image: QueuedWrite })[] = [];
   const merged = ports.source.members.length > 1;
   await gate.shared(async () => {
     let direct: QueuedWrite[] = [];
+    /** Rows of a copy that may replace what only the target had. */
+    const copies: QueuedWrite[] = [];
     cascades.noteBatch(batch);
     for (const [table, rows] of fold(batch)) {
       const hasMarks = marks.hasAny(table);
+      let admitsCopies: boolean | undefined;
       let shape: KeyedShape | null = null;
       let accepted = false;
       let mustRefresh = false;
@@ -59,6 +64,7 @@ export async function applyBatch(
           if (!accepted) tables.missed(table);
         }
         if (!accepted) continue;
+        if (image.origin === 'read') admitsCopies ??= reconciler.admitsCopies(table);
         if (image.row && image.key.includes(null)) parking.reject(new Map([[image, NULL_KEY]]));
         else if (
           image.origin === 'unknown' ||
@@ -66,6 +72,7 @@ export async function applyBatch(
           (hasMarks && marks.has(table, image.id))
         )
           reread.push({ key: image.key, image });
+        else if (image.origin === 'read' && !admitsCopies && !merged) copies.push(image);
         else direct.push(image);
       }
     }
@@ -75,13 +82,31 @@ export async function applyBatch(
       direct = direct.filter((write) => !contested.has(write) && write.origin !== 'foreign');
     }
 
+    const reconciliations: { end(written: readonly Write[]): void; writes: readonly QueuedWrite[] }[] = [];
+    for (const some of Map.groupBy(copies, ({ shape }) => shape).values()) {
+      const { admit, end } = reconciler.begin(
+        { reason: 'backfill' },
+        some.map(({ key }) => key),
+      );
+      const writes = await admit(some);
+      reconciliations.push({ end, writes });
+      direct = direct.concat(writes);
+    }
+
     const refused = await writeAround(writer, direct);
     for (const [image, fault] of refused) reread.push({ key: image.key, image, fault });
     parking.settle(refused.size > 0 ? direct.filter((write) => !refused.has(write)) : direct);
+    for (const { end, writes } of reconciliations) end(writes.filter((write) => !refused.has(write)));
   });
-  // Put off, so that a source that is down holds up no lane.
-  if (merged) return cascades.noteKeys(reread.map(({ image }) => image));
-  for (const [table, items] of Map.groupBy(reread, ({ image }) => image.shape.name)) {
-    await refresher.refresh(writer, { table, items, mark: true }, signal);
+  for (const [reason, all] of Map.groupBy(reread, ({ image }) => (image.streamed ? 'logged' : 'backfill'))) {
+    // Put off, so that a source that is down holds up no lane.
+    if (merged)
+      cascades.noteKeys(
+        all.map(({ image }) => image),
+        reason,
+      );
+    else
+      for (const [table, items] of Map.groupBy(all, ({ image }) => image.shape.name))
+        await refresher.refresh(writer, { table, items, reason, mark: true }, signal);
   }
 }

@@ -5,7 +5,6 @@ import { Retries } from '../change/retries.ts';
 import type { Runtime } from '../change/runtime.ts';
 import { selectTables } from '../change/selection.ts';
 import type { PipelineSettings, Shard } from '../change/settings.ts';
-import type { Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
 import { Leveller } from '../cutover/leveller.ts';
 import type { Peer } from '../recover/mender.ts';
@@ -13,13 +12,16 @@ import { Parking } from '../recover/parking.ts';
 import { Repairer } from '../recover/repairer.ts';
 import { CascadeWorker } from '../refresh/cascade-worker.ts';
 import { Cascades } from '../refresh/cascades.ts';
+import { Evidence } from '../refresh/evidence.ts';
 import { ForeignKeys } from '../refresh/foreign-keys.ts';
 import { Marks } from '../refresh/marks.ts';
+import { Reconciler } from '../refresh/reconciler.ts';
 import { refreshInLanes } from '../refresh/refresh-keys.ts';
 import { Refresher } from '../refresh/refresher.ts';
 import { Visibility } from '../refresh/visibility.ts';
 import { Snapshotter } from '../snapshot/snapshotter.ts';
 import type { DlqStore } from '../state/dlq-store.ts';
+import { OtherShards } from '../state/other-shards.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import { assembleUnaided } from '../unaided/assemble-unaided.ts';
 import { OwedRefresher } from '../unaided/owed-refresher.ts';
@@ -93,6 +95,7 @@ export function assemble(inputs: PipelineInputs) {
     gate: new Gate(),
     foreignKeys: new ForeignKeys(),
     marks: new Marks(store),
+    otherShards: new OtherShards(store.database, settings.name, shard),
     watches: new Watches(tables),
     router: new Router(shard, selection, ports.source.catalog, ports.source.members.length > 1),
     parking,
@@ -102,6 +105,8 @@ export function assemble(inputs: PipelineInputs) {
 
   const survey = new Survey(base);
   const cascades = new Cascades({ ...base, target: ports.target.rows });
+  const evidence = new Evidence(base);
+  const reconciler = new Reconciler({ ...base, evidence, cascades });
   const refresherWith = (marks: Pick<Marks, 'around'>): Refreshing =>
     new Refresher({
       ...base,
@@ -110,14 +115,16 @@ export function assemble(inputs: PipelineInputs) {
       source: ports.source.rows,
       versionOf: (shape: KeyedShape, key: Key) =>
         Math.max(lanes.versionOf(shape, key), progress.applied?.version ?? store.record.version),
-      onRefreshed: (written: readonly Write[]): void => leveller.noteRefreshed(written),
+      reconciler,
     });
   const lone = {
     ...base,
     survey,
     cascades,
+    evidence,
+    reconciler,
     retries: new Retries(runtime, () => survey.run()),
-    loneRefresher: owing ? new OwedRefresher({ ...base, owing }) : refresherWith(base.marks),
+    loneRefresher: owing ? new OwedRefresher({ ...base, owing, reconciler }) : refresherWith(base.marks),
   };
   const team = ports.group?.join({ ...lone, refresherWith }) ?? null;
   const refresher = team?.refresher ?? lone.loneRefresher;
@@ -134,13 +141,13 @@ export function assemble(inputs: PipelineInputs) {
   const sweeper = new Sweeper({
     ...judging,
     repairer,
-    wasDeleted: (table: string, key: Key): boolean => leveller.wasDeleted(table, key),
+    wasDeleted: (table: string, key: Key): boolean => evidence.wasDeleted(table, key),
   });
   const leveller = new Leveller({ ...judging, sweeper });
   const onBatch = (batch: LogBatch) => {
     if (batch.changes.length > 0) timings.note('capture', batch.ageMs);
     leveller.noteChanges(batch.changes);
-    if (batch.schemaChange) leveller.noteSchemaChange(batch.schemaChange);
+
     delayedCheck.noteFresh(batch);
   };
   return {

@@ -3,6 +3,7 @@ import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Logger, Runtime } from '../change/runtime.ts';
 import type { Cascades } from '../refresh/cascades.ts';
+import type { Evidence } from '../refresh/evidence.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import { Visibility } from '../refresh/visibility.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
@@ -26,6 +27,7 @@ interface StreamParts {
   readonly schemaChanges: SchemaChanges;
   readonly foreignKeys: ForeignKeys;
   readonly cascades: Cascades;
+  readonly evidence: Evidence;
   readonly ports: Ports;
   readonly router: Router;
   readonly visibility: Visibility;
@@ -69,7 +71,7 @@ export class Stream {
   }
 
   async #submit(batch: LogBatch, lastVersion: number, signal: AbortSignal): Promise<number> {
-    const { router, watches, onBatch, tables, cascades, lanes, progress, survey, store } = this.#parts;
+    const { router, watches, onBatch, tables, cascades, evidence, lanes, progress, survey, store } = this.#parts;
     let dispatched = dispatch(batch.changes, lastVersion, tables, this.#isSelected);
     const unknown = new Set(
       [...dispatched.missed].filter((table) => !store.tables.has(table) && !this.#surveyed.has(table)),
@@ -84,7 +86,9 @@ export class Stream {
     watches.noteChanges(batch.changes);
     onBatch(batch);
     for (const table of missed) tables.missed(table);
+    evidence.noteChanges(batch.changes, missed);
     cascades.noteChanges(batch.changes, batch.position);
+    cascades.noteWrites(writes);
     progress.track(batch, version, writes.length > 0 ? lanes.submit(writes) : null);
     return version;
   }
@@ -119,6 +123,7 @@ export class Stream {
       for (const table of store.tables.keys()) tables.missed(table);
     }
     if (batch.schemaChange) {
+      this.#parts.evidence.noteSchemaChange(batch.schemaChange);
       await schemaChanges.follow(batch.schemaChange, batch.position, signal);
       // A statement can be lost in a failover as a row can, and no lane has counted it.
       await this.#parts.checkpoints.saveAfterWrites(() => {});

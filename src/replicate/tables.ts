@@ -3,6 +3,7 @@ import { type PipelineSettings, type Stage, stageWrites, type TableRules } from 
 import { columnIndex, type KeyedShape, type TableShape } from '../change/table.ts';
 import { Wakeup } from '../change/waiting.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { TableRecord } from '../state/records.ts';
 import { loggedDrift } from '../unaided/logged-drift.ts';
 import type { Problem, TableStatus } from './status.ts';
 import { lowerCased, sameNames } from './table-fit.ts';
@@ -39,6 +40,8 @@ export class Tables {
   readonly #source: Catalog;
   readonly #settings: PipelineSettings;
   readonly #plans = new Map<string, Plan>();
+  /** By table, how often its backfill has been started over in this run. */
+  readonly #restarts = new Map<string, number>();
   #verdicts: ReadonlyMap<string, Verdict> = new Map();
 
   constructor(store: PipelineStore, source: Catalog, settings: PipelineSettings) {
@@ -113,19 +116,45 @@ export class Tables {
   }
 
   missed(table: string): void {
-    // Changes are dropped as a table enters its stage. Pruning for them would remove the target's own history.
-    if (this.#store.tables.get(table)?.unlevelled && !this.#plans.get(table)?.inStep) return;
-    this.backfill(table, PRUNE_AND_COPY);
+    if (!this.#awaitsFirstPass(table)) this.backfill(table, PRUNE_AND_COPY);
+  }
+
+  /**
+   * As `missed`, for a cause that may recur all the time. A backfill that is under way goes on first, since one that was
+   * always started over would never reach the end of a large table.
+   */
+  levelAgain(table: string, steps: readonly BackfillStep[]): void {
+    if (this.#awaitsFirstPass(table)) return;
+    const job = this.#store.tables.get(table)?.backfill;
+    if (job)
+      this.#setBackfill(table, {
+        ...job,
+        steps: [...job.steps.slice(0, 1), ...new Set([...job.steps.slice(1), ...steps])],
+      });
+    else this.backfill(table, steps);
+  }
+
+  /** Changes are dropped as a table enters its stage. The first pass of levelling mends those. */
+  #awaitsFirstPass(table: string): boolean {
+    return this.#store.tables.get(table)?.unlevelled === true && !this.#plans.get(table)?.inStep;
+  }
+
+  restartsOf(table: string): number {
+    return this.#restarts.get(table) ?? 0;
   }
 
   /** Starts the table's backfill, or starts it over. A table that is not Tandem's is copied when it becomes so. */
   backfill(table: string, steps: readonly BackfillStep[]): void {
     const record = this.#store.tables.get(table);
     if (!record?.claimed) return;
+    this.#restarts.set(table, this.restartsOf(table) + 1);
     const wanted = [...steps, ...(record.backfill?.steps ?? [])];
-    this.#store.updateTable(table, {
-      backfill: { steps: PRUNE_AND_COPY.filter((step) => wanted.includes(step)), member: 0, after: null },
-    });
+    this.#setBackfill(table, { steps: PRUNE_AND_COPY.filter((step) => wanted.includes(step)), member: 0, after: null });
+  }
+
+  /** Until a table that needs a copy has had it, a cascade can pass through rows that the target lacks. */
+  #setBackfill(table: string, backfill: NonNullable<TableRecord['backfill']>): void {
+    this.#store.updateTable(table, { backfill, ...(backfill.steps.includes('copy') && { incomplete: true }) });
     this.changed.notify();
   }
 
@@ -138,7 +167,7 @@ export class Tables {
 
   statuses(): TableStatus[] {
     return [...this.#verdicts]
-      .filter(([name]) => this.#source.tables.has(name))
+      .filter(([name, verdict]) => this.#source.tables.has(name) || ('held' in verdict && verdict.held !== null))
       .map(([name, verdict]): TableStatus => {
         const record = this.#store.tables.get(name);
         const stage = this.stageOf(name);

@@ -90,11 +90,12 @@ export class DlqEntries {
     };
   }
 
-  add(entry: NewEntry, { user, message }: Step): void {
+  /** Gives its id. */
+  add(entry: NewEntry, { user, message }: Step): number {
     const sql = `INSERT INTO dlq (cause, key_id, key, key_text, error, opened_ms, due_ms, history, rows)
-      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`;
+      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id`;
     const nowMs = this.#nowMs();
-    this.#database.run(
+    const added = this.#database.get(
       sql,
       this.#causes.idOf(entry),
       keyId(entry.key),
@@ -106,6 +107,7 @@ export class DlqEntries {
       JSON.stringify([[nowMs, user, message]]),
       JSON.stringify(entry.rows),
     );
+    return (added as { id: number }).id;
   }
 
   /** `entry` must have been read since the last wait. */

@@ -3,6 +3,7 @@ import { DLQ_TABLES } from './dlq-tables.ts';
 import { GROUP_TABLES } from './group-tables.ts';
 import { PARITY_TABLES } from './parity-tables.ts';
 import { PUBLISH_TABLES } from './publish-tables.ts';
+import { REVISIT_TABLES } from './revisit-store.ts';
 import { SHIPPING_TABLES } from './shipping-tables.ts';
 import { UNAIDED_TABLES } from './unaided-tables.ts';
 
@@ -48,4 +49,5 @@ export const MIGRATIONS: readonly string[] = [
   ${UNAIDED_TABLES}
   ${GROUP_TABLES}
   `,
+  REVISIT_TABLES,
 ];

@@ -1,14 +1,8 @@
 import type { ZodType } from 'zod';
+import { CascadeQueue } from './cascade-queue.ts';
 import type { Database } from './database.ts';
 import { MarkStore } from './mark-store.ts';
-import {
-  type CascadeRecord,
-  cascadeRecord,
-  type PipelineRecord,
-  pipelineRecord,
-  type TableRecord,
-  tableRecord,
-} from './records.ts';
+import { type PipelineRecord, pipelineRecord, type TableRecord, tableRecord } from './records.ts';
 
 const NEW_TABLE: TableRecord = tableRecord.parse({});
 
@@ -21,6 +15,7 @@ export interface Document<T> {
 export class PipelineStore {
   readonly name: string;
   readonly marks: MarkStore;
+  readonly cascades: CascadeQueue;
   /** For stores that other parts keep in the same file. */
   readonly database: Database;
   readonly #documents = new Map<string, Document<unknown>>();
@@ -31,6 +26,7 @@ export class PipelineStore {
     this.name = name;
     this.database = database;
     this.marks = new MarkStore(database, name);
+    this.cascades = new CascadeQueue(database, name);
     const stored = database.get<{ record: string }>('SELECT record FROM pipelines WHERE name = ?', name);
     this.#record = database.parse(pipelineRecord, stored?.record ?? '{}');
     const tables = 'SELECT tbl, record FROM tables WHERE pipeline = ?';
@@ -99,30 +95,7 @@ export class PipelineStore {
     }
   }
 
-  queueCascades(cascades: readonly CascadeRecord[]): void {
-    this.database.transaction(() => {
-      for (const cascade of cascades) {
-        this.database.run('INSERT INTO cascades (pipeline, record) VALUES (?, ?)', this.name, JSON.stringify(cascade));
-      }
-    });
-  }
-
-  /** The first and last id in the queue. Ids only grow. */
   cascadeIds(): { first: number; last: number } | null {
-    const sql = `SELECT (SELECT min(id) FROM cascades WHERE pipeline = ?) AS first,
-      (SELECT max(id) FROM cascades WHERE pipeline = ?) AS last`;
-    const ids = this.database.get<{ first: number | null; last: number }>(sql, this.name, this.name);
-    return ids?.first ? { first: ids.first, last: ids.last } : null;
-  }
-
-  cascadesUpTo(lastId: number, limit: number): { id: number; cascade: CascadeRecord }[] {
-    const sql = 'SELECT id, record FROM cascades WHERE pipeline = ? AND id <= ? ORDER BY id LIMIT ?';
-    return this.database
-      .all<{ id: number; record: string }>(sql, this.name, lastId, limit)
-      .map(({ id, record }) => ({ id, cascade: this.database.parse(cascadeRecord, record) }));
-  }
-
-  finishCascades(lastId: number): void {
-    this.database.run('DELETE FROM cascades WHERE pipeline = ? AND id <= ?', this.name, lastId);
+    return this.cascades.ids();
   }
 }

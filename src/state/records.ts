@@ -116,5 +116,9 @@ export const cascadeRecord = z.object({
   blind: z.boolean(),
   /** The tuples are the keys of the rows to refresh, which neither side need have. */
   areKeys: z.boolean().optional(),
+  /** Why those rows are refreshed. With none, the log has named them. */
+  reason: z.enum(['logged', 'backfill', 'doubt']).optional(),
+  /** The log shows that these parents were deleted, so their values have not changed in any other way. */
+  deleted: z.boolean().optional(),
 });
 export type CascadeRecord = Readonly<z.infer<typeof cascadeRecord>>;

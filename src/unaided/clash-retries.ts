@@ -71,7 +71,7 @@ export class ClashRetries {
         )
         .map(({ key }) => key);
       if (!shape || keys.length === 0) continue;
-      await refreshKeys(shape, keys, { mark: false }, signal);
+      await refreshKeys(shape, keys, { reason: 'logged', mark: false }, signal);
       tried += keys.length;
     }
     return tried;

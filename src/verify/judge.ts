@@ -125,7 +125,9 @@ export class Judge {
     const stands = ({ key, fingerprint }: Suspect) =>
       !watch.isTouched(keyId(key)) && fingerprints.every((seen) => seen.get(keyId(key)) === fingerprint);
     const sound =
-      this.comparable(table) !== null && tables.stageOf(table) === stage && (delivered || !this.#awaitsCascade(table));
+      this.comparable(table) !== null &&
+      tables.stageOf(table) === stage &&
+      (delivered || !this.#parts.cascadeWorker.isDue(table, from));
     return judgement(
       last.map(({ key }) => key),
       sound ? last.filter(stands).map(({ mismatch }) => mismatch) : [],
@@ -204,10 +206,5 @@ export class Judge {
         // The changes since then cannot be had, so no writer will ever deliver them.
         if (!isFault(error, 'gap')) throw error;
       });
-  }
-
-  #awaitsCascade(table: string): boolean {
-    const { store, foreignKeys, ports } = this.#parts;
-    return store.cascadeIds() !== null && (ports.source.members.length > 1 || foreignKeys.isChild(table));
   }
 }
