@@ -33,6 +33,8 @@ const ROWS_AT_ONCE = 500;
 const MOST_AWAITED_ROWS = 10_000;
 const INTERVAL_MS = { least: 500, most: 300_000 };
 const LEAST_WATCH_MS = 3_600_000;
+/** A row is noted here before it is parked. */
+const PARKING_MS = 60_000;
 const REST_PER_WORK = 4;
 
 /**
@@ -79,8 +81,8 @@ export class RowRevisits {
       await this.#look(due, signal);
       const nextMs = ({ table, key, sinceMs }: Revisit) => {
         const ageMs = startMs - sinceMs;
-        if (ageMs > watchMs || (tables.stageOf(table) !== 'shadow' && parking.entries(table, [key]).length === 0))
-          return null;
+        const isSettled = tables.stageOf(table) !== 'shadow' && parking.entries(table, [key]).length === 0;
+        if (ageMs > (isSettled ? PARKING_MS : watchMs)) return null;
         return startMs + Math.min(Math.max(ageMs / 2, INTERVAL_MS.least), INTERVAL_MS.most);
       };
       if (due.length > 0) this.#store.putOff(due, nextMs);

@@ -32,6 +32,7 @@ import { Sweeper } from '../verify/sweeper.ts';
 import { Watches } from '../verify/watches.ts';
 import { Checkpoints } from './checkpoints.ts';
 import type { Refreshing } from './group-ports.ts';
+import { guardedPorts } from './ignored-reads.ts';
 import { Lanes } from './lanes.ts';
 import type { Ports } from './ports.ts';
 import { Progress } from './progress.ts';
@@ -69,7 +70,8 @@ export interface PipelineInputs {
 export type Parts = ReturnType<typeof assemble>;
 
 /** Builds the parts of one run of one shard. Each part declares the few others that it uses. */
-export function assemble(inputs: PipelineInputs) {
+export function assemble(given: PipelineInputs) {
+  const inputs = { ...given, ports: guardedPorts(given.ports, given.settings) };
   const { settings, shard, store, dlq, runtime } = inputs;
   const parking = new Parking(dlq, settings, shard.index, runtime);
   const owing = inputs.ports.unaided ? new Owing(store, parking, inputs.ports.unaided.settled) : null;

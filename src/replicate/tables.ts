@@ -19,6 +19,8 @@ interface Plan {
   /** A logged row must then have had the same primary key, or the key may not have been unique yet. */
   readonly keyIsPrimary: boolean;
   readonly writes: boolean;
+  /** False for a shape in which an ignored column may have another name. */
+  readonly admits?: (shape: TableShape) => boolean;
   readonly routing: readonly string[];
   readonly shapes: WeakMap<TableShape, KeyedShape | null>;
   readonly made: WeakSet<KeyedShape>;
@@ -83,7 +85,7 @@ export class Tables {
   /** Null when rows of this shape can be neither written nor compared. */
   keyed(shape: TableShape): KeyedShape | null {
     const plan = this.#plans.get(shape.name);
-    if (!plan) return null;
+    if (!plan || plan.admits?.(shape) === false) return null;
     let keyed = plan.shapes.get(shape);
     if (keyed === undefined) {
       keyed = applyPlan(plan, shape);
