@@ -1,9 +1,11 @@
 import type { Catalog } from '../change/catalog.ts';
+import { Fault } from '../change/fault.ts';
 import type { Key } from '../change/key.ts';
 import type { RowMatch, RowStore } from '../change/row-store.ts';
 import { type KeyedShape, pick } from '../change/table.ts';
 import type { Bytes, Row } from '../change/value.ts';
 import type { Connection } from './connection.ts';
+import { hasErrno } from './errors.ts';
 import { fitsOneCondition, keyConditions, scanTail, tupleCondition } from './key-sql.ts';
 import type { Pool } from './pool.ts';
 import { quoteName } from './sql.ts';
@@ -63,14 +65,18 @@ export class MysqlRowStore implements RowStore {
   }
 
   async columnNames(table: string): Promise<string[]> {
-    const rows = await this.#pool.use((connection) => connection.textRows(`SHOW COLUMNS FROM ${quoteName(table)}`));
+    const rows = await this.#reading((connection) => connection.textRows(`SHOW COLUMNS FROM ${quoteName(table)}`));
     return rows.map(([name]) => name ?? '');
   }
 
   #reading<T>(work: (connection: Connection, suffix: Bytes) => Promise<T>): Promise<T> {
     return this.#pool.use(async (connection) => {
       const locks = this.#locksReads.get(connection) ?? (await this.#prepare(connection));
-      return work(connection, locks ? ' FOR SHARE' : '');
+      return work(connection, locks ? ' FOR SHARE' : '').catch((error: unknown) => {
+        // The next survey holds a table whose grant is gone, and the others go on.
+        if (this.#side !== 'source' || !hasErrno(error, 1142, 1143)) throw error;
+        throw new Fault({ kind: 'schema', code: error.code, message: error.message, next: error.next, cause: error });
+      });
     });
   }
 

@@ -11,6 +11,7 @@ import { levelAroundForeignKeys, tablesBelowElsewhere } from '../refresh/altered
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Checkpoints } from './checkpoints.ts';
+import { noteTableEffects } from './hidden-tables.ts';
 import { ignoredColumnsOf } from './ignored-columns.ts';
 import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
@@ -57,6 +58,7 @@ export class SchemaChanges {
       log.info({ statement: change.summary }, 'Schema change');
     await survey.after(
       async () => {
+        noteTableEffects(this.#parts, effects);
         ignoredColumnsOf(this.#parts).follow(change, position);
         for (const table of below) tables.missed(table);
         const around = {

@@ -44,7 +44,12 @@ export function tradesRows(effects: readonly TableEffect[]): boolean {
   return tables.size > 1 && tables.values().every((table) => moves(table) === 0);
 }
 
-export async function planStatement(change: SchemaChange, facts: PlanFacts): Promise<Plan> {
+/** `swappedIn` are the ALTERs that were run on a working copy which this statement names. */
+export async function planStatement(
+  change: SchemaChange,
+  facts: PlanFacts,
+  swappedIn: readonly SchemaChange[],
+): Promise<Plan> {
   const { mirrors, selection, target, runner, dropped } = facts;
   const effects = effectsOf(change, facts);
   const [first] = effects;
@@ -62,7 +67,13 @@ export async function planStatement(change: SchemaChange, facts: PlanFacts): Pro
   const orphan = orphanedKey(change, facts);
   if (orphan) return stop(`foreign key ${orphan.name} of table ${orphan.child} must follow its parent to the new name`);
   if (effects.every(({ action }) => action === 'drop' || action === 'truncate')) return byTable(effects);
-  if (isOnlineSwap(change.effects, isOurs)) return byTable([]);
+  if (isOnlineSwap(change.effects, isOurs)) {
+    for (const alteration of swappedIn) {
+      const need = await runner.whyNeeded(alteration, target.tables);
+      if (need) return stop(`the table that it swaps in was altered, and ${need}`);
+    }
+    return byTable([]);
+  }
 
   const created = effects.length <= 2 && effects.at(-1)?.action === 'create' ? effects.at(-1)?.table : undefined;
   if (created !== undefined && first?.action !== 'alter') {

@@ -17,6 +17,7 @@ import { cascadeHidden, needsPerson, statementFailed } from './faults.ts';
 import type { Owing } from './owing.ts';
 import { type Bookkeeper, type StatementState, statementLedger } from './statement-ledger.ts';
 import { effectsOf, orphanedKey, outdates, type PlanFacts, planStatement, tradesRows } from './statement-plan.ts';
+import { noteWorkingCopies, swappedIn } from './working-copies.ts';
 
 export interface StatementParts {
   readonly settings: PipelineSettings;
@@ -53,7 +54,10 @@ export class Statements {
     const { store, progress, clashes, checkpoints, survey, gate, ports, owing } = this.#parts;
     const { position, schemaChange: change, unloggedRows } = batch;
     const { count, state } = book.meet(position);
-    if (change && state !== 'done') ignoredColumnsOf(this.#parts).follow(change, position);
+    if (change && state !== 'done') {
+      ignoredColumnsOf(this.#parts).follow(change, position);
+      noteWorkingCopies(store, this.#parts.selection, change);
+    }
     if (state === 'done' || (change && this.#isForeign(change))) return;
     const ledger = statementLedger(store);
     const note: Note = (next, fingerprint = '') =>
@@ -119,7 +123,7 @@ export class Statements {
     if (state === 'excused') return all;
     if (state === 'running' && (await fingerprint()) !== statementLedger(store).value.fingerprint) return all;
 
-    const plan = await planStatement(change, facts);
+    const plan = await planStatement(change, facts, swappedIn(store, change));
     if (plan.action === 'stop')
       return this.#stop(`With no source, the target cannot follow ${change.summary}, as ${plan.reason}.`, note);
     if (all.length > 0) log.info({ statement: change.summary }, 'Schema change');
