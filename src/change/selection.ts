@@ -6,6 +6,9 @@ export const LEASE_TABLE = '_tandem_lease';
 /** The working copies of gh-ost and pt-online-schema-change. */
 const SCRATCH_TABLE = /^_+.+_(gho|ghc|ghk|del|new|old)$/;
 
+/** What a mirror keeps aside or drafts on its target, which may be another pipeline's source. */
+const OWN_TABLE = /^_tandem_(kept|new|old)_/;
+
 const MOST_KNOWN = 10_000;
 
 export const isScratchName = (table: string): boolean => SCRATCH_TABLE.test(table);
@@ -36,7 +39,7 @@ export function selectTables({ tables, schema }: Pick<PipelineSettings, 'tables'
   const rulesFor = (table: string) => {
     let rules = known.get(table);
     if (rules !== undefined) return rules;
-    rules = table === LEASE_TABLE || isScratch(table) ? null : (named.get(table) ?? byGlob(table));
+    rules = table === LEASE_TABLE || OWN_TABLE.test(table) || isScratch(table) ? null : (named.get(table) ?? byGlob(table));
     // A working copy has the same values as its table, so it leaves out the same columns.
     const original = originalOf(table);
     const inherited = (original === null ? null : (named.get(original) ?? byGlob(original)))?.ignoreColumns ?? [];
