@@ -39,7 +39,8 @@ export function selectTables({ tables, schema }: Pick<PipelineSettings, 'tables'
   const rulesFor = (table: string) => {
     let rules = known.get(table);
     if (rules !== undefined) return rules;
-    rules = table === LEASE_TABLE || OWN_TABLE.test(table) || isScratch(table) ? null : (named.get(table) ?? byGlob(table));
+    rules =
+      table === LEASE_TABLE || OWN_TABLE.test(table) || isScratch(table) ? null : (named.get(table) ?? byGlob(table));
     // A working copy has the same values as its table, so it leaves out the same columns.
     const original = originalOf(table);
     const inherited = (original === null ? null : (named.get(original) ?? byGlob(original)))?.ignoreColumns ?? [];

@@ -74,12 +74,20 @@ export async function readUpstream(connection: Connection, parents: readonly Pla
       upstream.grants.push(await grantOn(connection, utf8Text(place[0])));
     }
     for (const clause of clauses ?? []) {
-      const actsOnDelete = ruleActs(foreignKeyRule(clause, 'DELETE'));
-      const actsOnUpdate = ruleActs(foreignKeyRule(clause, 'UPDATE'));
-      if (!actsOnDelete && !actsOnUpdate) continue;
+      const [onDelete, onUpdate] = [foreignKeyRule(clause, 'DELETE'), foreignKeyRule(clause, 'UPDATE')];
+      if (!ruleActs(onDelete) && !ruleActs(onUpdate)) continue;
       const { columns, parent, parentColumns } = readEnds(clause, place);
-      const name = utf8Text(readConstraint(clause)?.name ?? '');
-      upstream.keys.push({ name, child, columns, parent: nameOf(parent), parentColumns, actsOnDelete, actsOnUpdate });
+      upstream.keys.push({
+        name: utf8Text(readConstraint(clause)?.name ?? ''),
+        child,
+        columns,
+        parent: nameOf(parent),
+        parentColumns,
+        actsOnDelete: ruleActs(onDelete),
+        actsOnUpdate: ruleActs(onUpdate),
+        ...(onDelete === 'SET NULL' && { nullsOnDelete: true }),
+        ...(onUpdate === 'SET NULL' && { nullsOnUpdate: true }),
+      });
       if (parent[0] !== own) places.set(nameOf(parent), parent);
     }
   }
