@@ -18,7 +18,7 @@ import { Breaker } from '../../src/verify/breaker.ts';
 import { guarded } from '../../src/verify/guarded.ts';
 import { ReadDigests } from '../../src/verify/sweep-reads.ts';
 import type { SourceConfig } from '../config/config.ts';
-import type { Origin, OriginContext, OriginPorts } from '../pipeline/origin.ts';
+import type { Origin, OriginContext, OriginPorts, Run } from '../pipeline/origin.ts';
 
 interface Source {
   readonly settings: PipelineSettings;
@@ -50,11 +50,11 @@ export function mongoOrigin({ settings }: SourceConfig, address: MongoAddress, c
       return [{ catalog: new MongoCatalog(link, layouts), rows: new MongoRowStore(link, layouts, 'check') }];
     },
     ensureTarget: (target, signal) => ensureDatabase({ ...target, database: '' }, target, signal),
-    connect: ({ signal }) => connect({ settings, address, outage, breaker }, signal),
+    connect: (run) => connect({ settings, address, outage, breaker }, run),
   };
 }
 
-function connect({ settings, address, outage, breaker }: Source, signal: AbortSignal): OriginPorts {
+function connect({ settings, address, outage, breaker }: Source, { signal, store }: Run): OriginPorts {
   const { oldTool } = settings;
   const link = new Link(address, signal, { outage });
   const checkLink = new Link(address, signal, { outage, timeline: link.timeline });
@@ -75,7 +75,7 @@ function connect({ settings, address, outage, breaker }: Source, signal: AbortSi
     },
     check: { delayedLog: checkLog, spareLog: checkLog, source: checkRows, sourceDigests: [new ReadDigests(checkRows)] },
     editorFor: ({ pool, naming, fenced }) =>
-      new TargetTables({ source: catalog, layouts, pool, naming, fenced, stamp: settings.stamp }),
+      new TargetTables({ source: catalog, layouts, pool, naming, fenced, stamp: settings.stamp, store }),
     oldToolOf: ({ checkPool }) =>
       oldTool.stampColumn === null
         ? undefined

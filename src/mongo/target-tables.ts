@@ -1,4 +1,4 @@
-import type { Catalog, SchemaEditor } from '../change/catalog.ts';
+import type { Catalog, Notice, SchemaEditor } from '../change/catalog.ts';
 import type { SchemaChange } from '../change/change-log.ts';
 import { Fault } from '../change/fault.ts';
 import type { Naming } from '../change/naming.ts';
@@ -7,6 +7,8 @@ import type { Connection } from '../mysql/connection.ts';
 import { ownTokens } from '../mysql/ddl/tokens.ts';
 import { ServerFault } from '../mysql/errors.ts';
 import type { Pool } from '../mysql/pool.ts';
+import { DefinitionRecord, type Documents } from '../mysql/schema/definition-record.ts';
+import { endSettledNotices } from '../mysql/schema/definition-review.ts';
 import { TableBuilder } from '../mysql/schema/table-builder.ts';
 import type { TableDefinition } from '../mysql/schema/table-definition.ts';
 import { openForDdl } from '../mysql/schema/target-session.ts';
@@ -20,6 +22,7 @@ interface TargetTablesOptions {
   readonly pool: Pool;
   readonly naming: Naming;
   readonly stamp: StampColumns;
+  readonly store: Documents;
   readonly fenced: <T>(work: () => Promise<T>) => Promise<T>;
 }
 
@@ -30,10 +33,12 @@ const EXACT_COLLATIONS = { mariadb: 'utf8mb4_nopad_bin', mysql: 'utf8mb4_0900_bi
 export class TargetTables implements SchemaEditor {
   readonly #options: TargetTablesOptions;
   readonly #builder: TableBuilder;
+  readonly #record: DefinitionRecord;
 
   constructor(options: TargetTablesOptions) {
     this.#options = options;
-    this.#builder = new TableBuilder(options.stamp);
+    this.#record = new DefinitionRecord(options.store);
+    this.#builder = new TableBuilder(options.stamp, this.#record);
   }
 
   async create(table: string): Promise<boolean> {
@@ -42,9 +47,14 @@ export class TargetTables implements SchemaEditor {
     return true;
   }
 
-  async rebuild(table: string): Promise<void> {
-    if (!(await this.#options.source.describe()).has(table)) return this.drop(table);
-    await this.#change(table, (target, name) => this.#builder.rebuild(target, name, this.#definition(table, target)));
+  async rebuild(table: string, _key: readonly string[] | null, adopted = true): Promise<void> {
+    const how = { adopted, key: null, ignored: [] };
+    const exists = (await this.#options.source.describe()).has(table);
+    await this.#change(table, (target, name) =>
+      exists
+        ? this.#builder.rebuild(target, name, this.#definition(table, target), how)
+        : this.#builder.retire(target, name, how),
+    );
   }
 
   drop(table: string): Promise<void> {
@@ -71,6 +81,14 @@ export class TargetTables implements SchemaEditor {
 
   async mirrorViews() {
     return { views: [], failures: [] };
+  }
+
+  review(): Promise<void> {
+    return endSettledNotices(this.#record, this.#options.pool);
+  }
+
+  notices(): Notice[] {
+    return this.#record.notices();
   }
 
   #make(table: string): Promise<void> {

@@ -91,7 +91,13 @@ function connect({ settings }: SourceConfig, given: UnaidedLog, run: Run): Origi
   const { pool, rows, naming, fenced } = target;
   const catalog = unstamped(target.catalog, settings.stamp);
   const log = given.openLog(run, target, catalog);
-  const statements = new MysqlStatementRunner({ target: pool, naming, fenced, stamp: settings.stamp });
+  const statements = new MysqlStatementRunner({
+    target: pool,
+    naming,
+    fenced,
+    stamp: settings.stamp,
+    store: run.store,
+  });
   const snapshots = {
     open: () => Promise.reject(noSource('A snapshot')),
     start: async () => ({ position: await given.start(run), timeUs: 0 }),

@@ -4,6 +4,7 @@ import type { PipelineSettings, TableRules } from '../../../src/change/settings.
 import { parseScript } from '../../../src/mysql/ddl/script.ts';
 import { tokenize } from '../../../src/mysql/ddl/tokens.ts';
 import { ServerFault } from '../../../src/mysql/errors.ts';
+import { DefinitionRecord } from '../../../src/mysql/schema/definition-record.ts';
 import { loosened } from '../../../src/mysql/schema/loosening.ts';
 import { TableBuilder } from '../../../src/mysql/schema/table-builder.ts';
 import { parseDefinition } from '../../../src/mysql/schema/table-definition.ts';
@@ -12,6 +13,7 @@ import { Translation } from '../../../src/mysql/schema/translation.ts';
 import { writeViews } from '../../../src/mysql/schema/views.ts';
 import { wantedDefinition } from '../../../src/mysql/schema/wanted-definition.ts';
 import { quoteName } from '../../../src/mysql/sql.ts';
+import { isAdopted } from '../../../src/refresh/adoption.ts';
 import { lowerCased } from '../../../src/replicate/table-fit.ts';
 import type { NoteOf } from '../../../src/shipping/segment/records.ts';
 import { SITE_DATABASE } from '../../../src/shipping/views.ts';
@@ -36,10 +38,10 @@ export class Definitions {
 
   constructor(parts: DefinitionParts) {
     this.#parts = parts;
-    this.#builder = new TableBuilder(parts.settings.stamp);
+    this.#builder = new TableBuilder(parts.settings.stamp, new DefinitionRecord(parts.store));
   }
 
-  /** The table keeps its rows only if it is defined so already. */
+  /** What only the site's table has stays. The caller then copies the rows again. */
   async redefine(table: string, json: string, { key, ignoreColumns }: TableRules): Promise<void> {
     const { settings, target } = this.#parts;
     const script = parseScript(json);
@@ -51,8 +53,9 @@ export class Definitions {
     using connection = await openForDdl(target.pool);
     const translation = await Translation.from(script, connection);
     const wanted = wantedDefinition(table, definition, { stamp: settings.stamp, key }, translation);
+    const how = { adopted: isAdopted(this.#parts, table), key, ignored: ignoreColumns };
     await target
-      .fenced(() => this.#builder.rebuild(connection, table, wanted))
+      .fenced(() => this.#builder.rebuild(connection, table, wanted, how))
       .catch((error: unknown) => {
         throw error instanceof ServerFault && error.kind !== 'transient'
           ? statementFailed(`CREATE TABLE ${table}`, error)

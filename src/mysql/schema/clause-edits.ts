@@ -39,6 +39,8 @@ export function replaceKeywords(clause: Clause, keywords: string, sql: Bytes): C
   return start < 0 ? clause : replaceSpan(clause, { start, end: start + words.length }, sql);
 }
 
+export const TEXT_TYPE = /CHAR|TEXT$|^(ENUM|SET)$/;
+
 export const typeOf = (column: Clause): string => column[1]?.keyword ?? '';
 
 /** A column's type, with its length or labels. */

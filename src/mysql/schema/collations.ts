@@ -6,6 +6,8 @@ export const spellUtf8mb3 = (name: string): string => name.replace(/^utf8(?=_|$)
 
 export const COLLATION_MISSING = 'collation_missing';
 
+export const charsetOf = (collation: string): string => collation.toLowerCase().split('_')[0] ?? '';
+
 const normalize = (name: string): string => spellUtf8mb3(name.toLowerCase());
 
 /** Each calls two values equal only if their bytes are, apart from the trailing spaces that `name` ignores too. */

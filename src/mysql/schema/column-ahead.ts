@@ -2,12 +2,14 @@ import { type Bytes, utf8Text } from '../../change/value.ts';
 import { definedColumns } from '../ddl/alter-clause.ts';
 import { Cursor, joinClauses, splitClauses } from '../ddl/cursor.ts';
 import { ownTokens, render, type Token } from '../ddl/tokens.ts';
+import type { Alteration } from './index-clauses.ts';
+import type { ColumnChanges } from './own-parts.ts';
 import { type Clause, columnName } from './table-definition.ts';
 
 const nameOf = (column: Clause): string => columnName(column).toLowerCase();
 
 /** The table that an ALTER TABLE names, and its clauses. Null for another statement. */
-export function readAlteration(tokens: readonly Token[]): { table: string; head: Bytes; clauses: Clause[] } | null {
+export function readAlteration(tokens: readonly Token[]): Alteration | null {
   const cursor = new Cursor(tokens);
   if (!cursor.take('ALTER') || !cursor.seek('TABLE')) return null;
   cursor.takeCondition();
@@ -21,6 +23,21 @@ function droppedColumn(clause: Clause): string | null {
   cursor.take('COLUMN');
   const rest = cursor.rest();
   return rest.length === 1 ? nameOf(rest) : null;
+}
+
+/** The columns that the clauses drop or rename. */
+export function columnChanges(clauses: readonly Clause[]): ColumnChanges {
+  const renamed = new Map<string, string>();
+  for (const clause of clauses) {
+    const cursor = new Cursor(clause);
+    const [changed] = clause[0]?.keyword === 'CHANGE' ? definedColumns(clause) : [];
+    const at = changed?.[0] ? clause.indexOf(changed[0]) : -1;
+    if (changed && at > 0) renamed.set(nameOf(clause.slice(at - 1)), nameOf(changed));
+    if (!cursor.take('RENAME', 'COLUMN')) continue;
+    cursor.takeCondition();
+    renamed.set(nameOf(cursor.rest()), nameOf(clause.slice(-1)));
+  }
+  return { renamed, dropped: new Set(clauses.flatMap((clause) => droppedColumn(clause) ?? [])) };
 }
 
 /**

@@ -13,8 +13,16 @@ const remark = z.discriminatedUnion('is', [
   z.object({ is: z.literal('left_out'), table: z.string(), part: z.string(), reason: z.string() }),
   /** `name` is the table that holds what could not stay in `table`. */
   z.object({ is: z.literal('kept'), table: z.string(), name: z.string(), reason: z.string() }),
+  /** An index or check of the target's own that cannot exist beside the source's definition. `part` is its SQL. */
+  z.object({ is: z.literal('lost'), table: z.string(), part: z.string(), reason: z.string(), fingerprint: z.string() }),
   /** The target refused the source's definition. `fingerprint` is of the definition that the table kept. */
-  z.object({ is: z.literal('refused'), table: z.string(), fingerprint: z.string(), reason: z.string() }),
+  z.object({
+    is: z.literal('refused'),
+    table: z.string(),
+    fingerprint: z.string(),
+    reason: z.string(),
+    columns: z.array(z.string()),
+  }),
   /** The target cannot have the source database's default collation. */
   z.object({ is: z.literal('defaults'), table: z.null(), reason: z.string() }),
 ]);
@@ -42,6 +50,12 @@ function noticeOf(remark: Remark): Notice {
         code: 'table_kept_aside',
         message: `Table ${remark.name} on the target holds rows of ${remark.table} as they were, because ${remark.reason}.`,
         next: `Take what you need from ${remark.name}, then drop or rename it. Tandem never drops it.`,
+      };
+    case 'lost':
+      return {
+        code: 'definition_left_out',
+        message: `The target's table ${remark.table} no longer has its own ${remark.part}, which does not fit the source's new definition: ${remark.reason}.`,
+        next: `Add it again in a form that fits, or else end this notice with any other change to the table, such as a new COMMENT.`,
       };
     case 'refused':
       return {
@@ -85,6 +99,26 @@ export class DefinitionRecord {
     const remarks = [...this.remarks.filter((one) => !matches(one)), ...added];
     if (JSON.stringify(remarks) !== JSON.stringify(this.remarks))
       this.#store.document('definitions', remarksRecord).update({ remarks });
+  }
+
+  add(remark: Remark): void {
+    this.replace(() => false, [remark]);
+  }
+
+  /** Called before the table is made, so that no crash leaves one without its notice. */
+  noteKept(table: string, name: string, reason: string): void {
+    this.replace((one) => one.is === 'kept' && one.name === name, [{ is: 'kept', table, name, reason }]);
+  }
+
+  /** A change that Tandem makes to a table ends no notice. */
+  refingerprint(table: string, before: string, after: string): void {
+    const stale = this.remarks.filter(
+      (one) => 'fingerprint' in one && one.table === table && one.fingerprint === before,
+    );
+    this.replace(
+      (one) => stale.includes(one),
+      stale.map((one) => ({ ...one, fingerprint: after })),
+    );
   }
 
   leftOut(table: string): LeftOut[] {

@@ -22,6 +22,9 @@ function loosenColumn(column: Clause, supply: ReturnType<Supply>, isInUniqueKey:
   return isInUniqueKey ? replaceKeywords(withoutDefault(column), 'NOT NULL', 'NULL') : column;
 }
 
+/** A column that takes rows which have no value for it. */
+export const unwritten = (column: Clause): Clause => loosenColumn(column, 'nothing', false);
+
 /** The clauses that would make the target refuse rows, each with what it becomes. Null leaves it out. */
 function loosenings({ clauses }: TableDefinition, supply: Supply): Map<Clause, Clause | null> {
   const unique = new Set(clauses.filter(isUnique).flatMap(indexed));

@@ -1,6 +1,6 @@
-import type { Catalog, SchemaEditor } from '../../change/catalog.ts';
+import type { Catalog, Notice, SchemaEditor } from '../../change/catalog.ts';
 import type { SchemaChange } from '../../change/change-log.ts';
-import { Fault } from '../../change/fault.ts';
+import { Fault, isFault } from '../../change/fault.ts';
 import type { Naming } from '../../change/naming.ts';
 import type { StampColumns } from '../../change/settings.ts';
 import { findColumn } from '../../change/table.ts';
@@ -11,13 +11,17 @@ import { ServerFault } from '../errors.ts';
 import type { Pool } from '../pool.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { COLLATION_MISSING, Collations, databaseCollation } from './collations.ts';
-import type { Documents } from './definition-record.ts';
+import { DefinitionRecord, type Documents, type Remark } from './definition-record.ts';
+import { endSettledNotices, trackParts } from './definition-review.ts';
 import { readExactDefinition } from './exact-definition.ts';
 import { loosened, looseningAlterations, type Supply } from './loosening.ts';
+import { reasonOf } from './optional-parts.ts';
+import { partsOf } from './parts.ts';
 import { renamedDefinition } from './renamed-definition.ts';
-import { replayStatement } from './replay.ts';
+import { changedColumns, replayStatement } from './replay.ts';
+import { fingerprintOf } from './same-definition.ts';
 import { TableBuilder } from './table-builder.ts';
-import type { TableDefinition } from './table-definition.ts';
+import { showDefinition, type TableDefinition } from './table-definition.ts';
 import { openForDdl } from './target-session.ts';
 import { Translation } from './translation.ts';
 import { readViews, writeViews } from './views.ts';
@@ -32,7 +36,7 @@ export interface SchemaEditorOptions {
   readonly naming: Naming;
   readonly target: Pool;
   readonly stamp: StampColumns;
-  readonly store?: Documents;
+  readonly store: Documents;
   /** Runs work only while this agent holds the target's lease. */
   readonly fenced: <T>(work: () => Promise<T>) => Promise<T>;
 }
@@ -43,19 +47,39 @@ type Key = readonly string[] | null;
 export class MysqlSchemaEditor implements SchemaEditor {
   readonly #options: SchemaEditorOptions;
   readonly #builder: TableBuilder;
+  readonly #record: DefinitionRecord;
+  /** What the last statement does to its table's columns, for the rebuild that follows if the target refuses it. */
+  #unreplayed: ReturnType<typeof changedColumns> = null;
 
   constructor(options: SchemaEditorOptions) {
     this.#options = options;
-    this.#builder = new TableBuilder(options.stamp);
+    this.#record = new DefinitionRecord(options.store);
+    this.#builder = new TableBuilder(options.stamp, this.#record);
   }
 
   create(table: string, key: Key): Promise<boolean> {
     return this.#build(table, key, (target, name, wanted) => this.#builder.create(target, name, wanted));
   }
 
-  async rebuild(table: string, key: Key): Promise<void> {
-    const built = await this.#build(table, key, (target, name, wanted) => this.#builder.rebuild(target, name, wanted));
-    if (!built) await this.drop(table);
+  async rebuild(table: string, key: Key, adopted = true): Promise<void> {
+    const { naming } = this.#options;
+    const name = this.#targetName(table);
+    const { toTarget } = naming.columns(table);
+    const how = {
+      adopted,
+      key: key?.map(toTarget) ?? null,
+      ignored: naming.rulesFor(table)?.ignoreColumns.map(toTarget) ?? [],
+      changes: this.#unreplayed?.table === table ? this.#unreplayed.changes : undefined,
+    };
+    try {
+      const built = await this.#build(table, key, (target, _, wanted) =>
+        this.#builder.rebuild(target, name, wanted, how),
+      );
+      if (!built) await this.#change((target) => this.#builder.retire(target, name, how));
+    } catch (error) {
+      await this.#keepOldDefinition(table, error);
+    }
+    if (how.changes) this.#unreplayed = null;
   }
 
   async complete(table: string, key: Key): Promise<void> {
@@ -67,7 +91,9 @@ export class MysqlSchemaEditor implements SchemaEditor {
     ];
     if (alterations.length === 0) return;
     const sql = `ALTER TABLE ${quoteName(table)} ${alterations}`;
-    await this.#change((target) => target.run(sql, 0).catch((error: unknown) => this.#explain(table, error)));
+    await this.#change((target) => target.run(sql, 0).catch((error: unknown) => this.#explain(table, error))).catch(
+      (error: unknown) => this.#keepOldDefinition(table, error),
+    );
   }
 
   drop(table: string): Promise<void> {
@@ -90,18 +116,32 @@ export class MysqlSchemaEditor implements SchemaEditor {
         next: 'Copy its tables again with `tandem resync`.',
       });
     }
-    await this.#change((target) => replayStatement(script, this.#options.sources[0], target));
+    const { sources, target: pool } = this.#options;
+    this.#unreplayed = changedColumns(script);
+    await trackParts(this.#record, pool, change, () =>
+      this.#change((target) => replayStatement(script, sources[0], target, this.#record)),
+    );
+    this.#unreplayed = null;
     // The statement has run, so nothing from here on may pass for its failure. What still waits is tried next time.
-    if (this.#builder.hasWaiting) await this.#change((target) => this.#builder.addWaiting(target)).catch(() => {});
+    const { waiting } = this.#builder;
+    if (!waiting.isEmpty) await this.#change((target) => waiting.add(target)).catch(() => {});
   }
 
   async mirrorDefaults(): Promise<void> {
     const original = await this.#options.sources[0].use(databaseCollation);
     if (original === null) return;
-    const collation = await this.#options.target.use(async (target) => {
-      const standIn = (await Collations.read(target)).standIn(original, 'other');
-      return standIn === (await databaseCollation(target)) ? null : standIn;
-    });
+    const missing: Remark[] = [];
+    const collation = await this.#options.target
+      .use(async (target) => {
+        const standIn = (await Collations.read(target)).standIn(original, 'other');
+        return standIn === (await databaseCollation(target)) ? null : standIn;
+      })
+      .catch((error: unknown) => {
+        if (!isFault(error, 'fatal') || error.code !== COLLATION_MISSING) throw error;
+        missing.push({ is: 'defaults', table: null, reason: error.message });
+        return null;
+      });
+    this.#record.replace(({ is }) => is === 'defaults', missing);
     if (collation === null) return;
     const database = quoteName(this.#options.target.address.database);
     await this.#change((target) => target.run(`ALTER DATABASE ${database} COLLATE ${quoteText(collation)}`, 0));
@@ -113,6 +153,48 @@ export class MysqlSchemaEditor implements SchemaEditor {
     const isOurs = (view: string) => wants(view) && (views.has(view) || mirrored.includes(view));
     const failures = await this.#change((connection) => writeViews(connection, views, isOurs));
     return { views: [...views.keys()], failures };
+  }
+
+  async review(mirrored: readonly string[]): Promise<void> {
+    const { sources, target, naming } = this.#options;
+    await endSettledNotices(this.#record, target);
+    for (const table of mirrored) {
+      const name = naming.tables.toTarget(table);
+      if (this.#record.mirrored(name)) continue;
+      const printed = await sources[0]
+        .use((source) => showDefinition(source, table))
+        .catch((error: unknown) => (isFault(error, 'fatal') ? null : Promise.reject(error)));
+      if (printed) this.#record.setMirrored(name, partsOf(renamedDefinition(table, printed, naming)));
+    }
+  }
+
+  notices(): Notice[] {
+    return this.#record.notices();
+  }
+
+  /**
+   * A table whose new definition the target refuses stays as it is, and is written as with `schema: manual`. Any other
+   * error is thrown again, and so is a refusal for a table that the target lacks.
+   */
+  async #keepOldDefinition(table: string, error: unknown): Promise<void> {
+    if (!isFault(error, 'fatal') || error.code !== 'table_not_created') throw error;
+    const { sources, target, naming } = this.#options;
+    const name = this.#targetName(table);
+    const present = await target.use((connection) => showDefinition(connection, name));
+    if (!present) throw error;
+    const source = await sources[0].use((connection) => showDefinition(connection, table));
+    const columns = partsOf(renamedDefinition(table, source ?? present, naming)).filter((part) =>
+      part.startsWith('column '),
+    );
+    const { cause = error } = error;
+    const reason =
+      cause instanceof ServerFault
+        ? reasonOf(cause)
+        : (cause instanceof Fault ? cause : error).message.replace(/\.$/, '');
+    this.#record.replace(
+      (one) => one.is === 'refused' && one.table === name,
+      [{ is: 'refused', table: name, fingerprint: fingerprintOf(present), reason, columns }],
+    );
   }
 
   /** The lease is checked last, so that nothing slow comes between it and the work. */

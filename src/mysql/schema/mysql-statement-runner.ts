@@ -1,31 +1,24 @@
 import { hash } from 'node:crypto';
 import type { Schemas, StatementRunner } from '../../change/catalog.ts';
 import type { SchemaChange } from '../../change/change-log.ts';
-import { Fault } from '../../change/fault.ts';
 import type { Connection } from '../connection.ts';
 import { parseScript, type Script } from '../ddl/script.ts';
 import { tokenize } from '../ddl/tokens.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { Collations } from './collations.ts';
+import { DefinitionRecord } from './definition-record.ts';
+import { trackParts } from './definition-review.ts';
 import { MysqlSchemaEditor, type SchemaEditorOptions } from './mysql-schema-editor.ts';
 import { addsCascade, whyNeeded } from './omission.ts';
 import { replayStatement } from './replay.ts';
 import { NO_SUCH_TABLE } from './table-definition.ts';
-import { openForDdl } from './target-session.ts';
+import { openForDdl, takeTurn } from './target-session.ts';
 
 type Options = Omit<SchemaEditorOptions, 'sources' | 'merged'>;
 
 /** Each call of these gives another value. */
 const CHANCE = /^(UUID(_SHORT|_V4|_V7)?|SYS_GUID|RAND|RANDOM_BYTES|SYSDATE|CONNECTION_ID|USER|CURRENT_USER)$/;
-const LOCK_WAIT_S = 5;
-
-const STILL_RUNNING = new Fault({
-  kind: 'transient',
-  code: 'statement_running',
-  message: 'A statement that Tandem sent earlier is still running on the target.',
-  next: 'Tandem waits for its outcome.',
-});
 
 /** Runs logged statements with nothing but the log to go by. */
 export class MysqlStatementRunner implements StatementRunner {
@@ -73,7 +66,11 @@ export class MysqlStatementRunner implements StatementRunner {
 
   async run(change: SchemaChange): Promise<void> {
     const script = parseScript(change.script);
-    if (script.action === 'run') await this.#alone((target) => replayStatement(script, null, target));
+    const record = new DefinitionRecord(this.#options.store);
+    if (script.action === 'run')
+      await trackParts(record, this.#options.target, change, () =>
+        this.#alone((target) => replayStatement(script, null, target, record)),
+      );
     if (script.action === 'mirror_defaults') await this.#alone((target) => setDefaults(script, target));
   }
 
@@ -106,13 +103,10 @@ export class MysqlStatementRunner implements StatementRunner {
     });
   }
 
-  /** A server finishes a statement whose client has died, and holds that client's lock until then. */
   async #alone<T>(work: (target: Connection) => Promise<T>): Promise<T> {
     const { target: pool, fenced } = this.#options;
     using target = await openForDdl(pool);
-    const lock = quoteText(`tandem ${hash('sha1', pool.address.database)}`);
-    const [[granted] = []] = await target.rows(`SELECT GET_LOCK(${lock}, ${LOCK_WAIT_S})`, 0);
-    if (granted !== '1') throw STILL_RUNNING;
+    await takeTurn(target, `tandem ${hash('sha1', pool.address.database)}`);
     return await fenced(() => work(target));
   }
 }

@@ -10,6 +10,7 @@ import {
   withoutDefault,
   withoutOption,
 } from './clause-edits.ts';
+import { type Charsets, literalsForMariadb } from './literals.ts';
 import type { Clause } from './table-definition.ts';
 import { FIXED_BINARY_BYTES } from './table-schema.ts';
 
@@ -19,6 +20,8 @@ export interface Respelling {
   /** An index or a constraint. Null for one that does nothing. */
   index(clause: Clause): Clause | null;
   options(options: Clause): Clause;
+  /** The literals in a clause's expressions. */
+  literals(clause: Clause, charsets: Charsets): Clause;
 }
 
 const retype = (column: Clause, type: string): Clause => replaceSpan(column, typeSpan(column), type);
@@ -39,6 +42,7 @@ export function forMariadb(version: number): Respelling {
       hasKeywords(clause, 'NOT', 'ENFORCED')
         ? null
         : replaceKeywords(clause, 'INVISIBLE', version >= 100_600 ? 'IGNORED' : ''),
+    literals: literalsForMariadb,
     options(source) {
       // A table that asks for encryption must not lose it unnoticed.
       const plain = findOption(source, 'ENCRYPTION')?.value.toUpperCase() === 'N' ? ['ENCRYPTION'] : [];
@@ -77,6 +81,7 @@ export const FOR_MYSQL: Respelling = {
     return parenthesizeDefault(json ? retype(column, 'longtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin') : column);
   },
   index: (clause) => replaceKeywords(clause, 'IGNORED', 'INVISIBLE'),
+  literals: (clause) => clause,
   options(source) {
     let options = source;
     for (let at = options.length - 3; at >= 0; at--) {

@@ -1,14 +1,27 @@
-import type { Bytes } from '../../change/value.ts';
+import { Fault } from '../../change/fault.ts';
+import { type Bytes, utf8Text } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
-import { isColumn } from '../ddl/alter-clause.ts';
-import { Cursor, joinClauses, splitClauses } from '../ddl/cursor.ts';
+import { definedColumns, isColumn } from '../ddl/alter-clause.ts';
+import { Cursor, joinClauses } from '../ddl/cursor.ts';
 import type { Script } from '../ddl/script.ts';
-import { render, tokenize } from '../ddl/tokens.ts';
+import { render, type Token, tokenize } from '../ddl/tokens.ts';
 import { hasErrno } from '../errors.ts';
 import type { Pool } from '../pool.ts';
 import { quoteText } from '../sql.ts';
-import { readAlteration, remainingClauses } from './column-ahead.ts';
-import { parseDefinition, renderDefinition, showDefinition } from './table-definition.ts';
+import { findCharset } from './clause-edits.ts';
+import { columnChanges, readAlteration, remainingClauses } from './column-ahead.ts';
+import type { DefinitionRecord, LeftOut } from './definition-record.ts';
+import { type Alteration, addedPart, readIndexStatement, skipLeftOut } from './index-clauses.ts';
+import { isGarbledByMariadb } from './literals.ts';
+import { makeAccepted, reasonOf } from './optional-parts.ts';
+import type { ColumnChanges } from './own-parts.ts';
+import {
+  type Clause,
+  parseDefinition,
+  renderDefinition,
+  showDefinition,
+  type TableDefinition,
+} from './table-definition.ts';
 import { setIfAllowed } from './target-session.ts';
 import { Translation } from './translation.ts';
 
@@ -22,23 +35,27 @@ const UNKNOWN_TIME_ZONE = 1298;
 const COLUMN_EXISTS = 1060;
 const NOTHING_TO_DROP = 1091;
 
+/** A server has no such syntax, parser or function, or cannot index so much. None depends on the table's rows. */
+const UNSUPPORTED = [1064, 1071, 1128, 1170, 1214, 1235, 1305, 1901, 1911, 3814, 3815];
+
 const tokensOf = (sql: Bytes, statement: Statement) => [
   ...tokenize(sql, { ...statement, sqlMode: BigInt(statement.sqlMode) }),
 ];
 
-function translate(statement: Statement, translation: Translation): Bytes {
-  const tokens = tokensOf(statement.sql, statement);
+/** Null unless it is a CREATE TABLE that spells out its definition. */
+function readCreation(tokens: readonly Token[]) {
   const cursor = new Cursor(tokens);
-  const verb = cursor.keyword;
-  if (statement.views || !cursor.seek('TABLE') || (verb !== 'CREATE' && verb !== 'ALTER')) return statement.sql;
+  if (!cursor.take('CREATE') || !cursor.seek('TABLE')) return null;
   cursor.takeCondition();
-  cursor.next();
-  const head = render(tokens.slice(0, cursor.at));
-  const body = cursor.rest();
-  if (verb === 'ALTER')
-    return `${head} ${render(joinClauses(splitClauses(body).map((clause) => translation.alteration(clause))))}`;
-  if (cursor.take('LIKE') || cursor.take('(', 'LIKE')) return statement.sql;
-  return `${head} ${renderDefinition(translation.definition(parseDefinition(body)))}`;
+  const table = utf8Text(cursor.next()?.value ?? '');
+  const [head, body] = [render(tokens.slice(0, cursor.at)), cursor.rest()];
+  return cursor.take('LIKE') || cursor.take('(', 'LIKE') ? null : { table, head, definition: parseDefinition(body) };
+}
+
+/** What the statement does to its table's columns, if it alters one. */
+export function changedColumns(statement: Statement): { table: string; changes: ColumnChanges } | null {
+  const alteration = readAlteration(tokensOf(statement.sql, statement));
+  return alteration && { table: alteration.table, changes: columnChanges(alteration.clauses) };
 }
 
 /** SYSTEM is another zone on each machine, and the target may not know a named one. Then today's offset serves. */
@@ -53,15 +70,8 @@ async function useTimeZone(zone: string, sources: Pool | null, target: Connectio
   await target.run(`SET time_zone = ${quoteText((offset ?? '00:00').replace(/^\d/, '+$&'))}`);
 }
 
-/**
- * Leaves the connection in the statement's charset and sql_mode, so it is good for nothing else. With no source to ask,
- * the target's settings stand in for those that the log lacks.
- */
-export async function replayStatement(statement: Statement, sources: Pool | null, target: Connection): Promise<void> {
-  const translation = await (sources ? Translation.between(sources, target) : Translation.from(statement, target));
-  const sql = translation ? translate(statement, translation) : statement.sql;
-  const alteration = readAlteration(tokensOf(sql, statement));
-  const present = alteration && (await showDefinition(target, alteration.table));
+/** With no source to ask, the target's settings stand in for those that the log lacks. */
+async function useSessionOf(statement: Statement, sources: Pool | null, target: Connection): Promise<void> {
   if (statement.timeZone !== null) await useTimeZone(statement.timeZone, sources, target);
   if (!sources && statement.timeUs)
     await setIfAllowed(target, `timestamp = ${((statement.timeUs + 0.4) / 1e6).toFixed(7)}`);
@@ -74,12 +84,93 @@ export async function replayStatement(statement: Statement, sources: Pool | null
   await target.run(
     `SET sql_mode = ${sqlMode}, character_set_client = ${charset}, character_set_connection = ${charset}`,
   );
-  try {
-    await target.run(sql, 0);
-  } catch (error) {
-    if (!present || !hasErrno(error, COLUMN_EXISTS, NOTHING_TO_DROP)) throw error;
-    const remaining = remainingClauses(alteration.clauses, present.clauses.filter(isColumn));
-    if (remaining === null) throw error;
-    await target.run(`${alteration.head} ${remaining}`, 0);
+}
+
+/** Leaves the connection in the statement's charset and sql_mode, so it is good for nothing else. */
+export async function replayStatement(
+  statement: Statement,
+  sources: Pool | null,
+  target: Connection,
+  record: DefinitionRecord,
+): Promise<void> {
+  const translation = await (sources ? Translation.between(sources, target) : Translation.from(statement, target));
+  const tokens = statement.views ? [] : tokensOf(statement.sql, statement);
+  const creation = readCreation(tokens);
+  const alteration = readAlteration(tokens) ?? readIndexStatement(tokens);
+  const present = alteration && (await showDefinition(target, alteration.table));
+  const clauses = creation?.definition.clauses ?? alteration?.clauses ?? [];
+  if (
+    sources &&
+    statement.flavor === 'mariadb' &&
+    target.server.flavor === 'mysql' &&
+    clauses.some(isGarbledByMariadb)
+  ) {
+    throw new Fault({
+      kind: 'schema',
+      code: 'ddl_not_replayable',
+      message: 'A statement has a literal that MariaDB may have stored otherwise than it was written.',
+      next: 'Nothing needs doing.',
+    });
   }
+  await useSessionOf(statement, sources, target);
+
+  if (creation && translation) {
+    const { table, head } = creation;
+    const definition = translation.definition(creation.definition, statement.clientCharset);
+    const create = (accepted: TableDefinition) => target.run(`${head} ${renderDefinition(accepted)}`, 0);
+    // A source's own definition is the better one to reduce, since all its parts have names.
+    if (sources) await create(definition);
+    record.noteDefined(table, null, sources ? [] : (await makeAccepted(target, table, definition, create)).leftOut);
+  } else if (alteration && present) {
+    // A statement that changes the table's default charset does not say which one its literals will get.
+    const setsCharset = clauses.some((clause) => definedColumns(clause).length === 0 && findCharset(clause));
+    const table = (!setsCharset && findCharset(present.options)?.value) || '';
+    const { remaining, leftOut } = skipLeftOut(clauses, record.leftOut(alteration.table));
+    const translated = remaining.map(
+      (clause) => translation?.alteration(clause, { statement: statement.clientCharset, table }) ?? clause,
+    );
+    const isVerbatim = !translation && remaining.length === clauses.length;
+    const refused = await alter(target, { ...alteration, clauses: translated }, present, isVerbatim && statement.sql);
+    record.setLeftOut(alteration.table, [...leftOut, ...refused]);
+  } else {
+    await target.run(statement.sql, 0);
+    if (creation) record.forget(creation.table);
+  }
+}
+
+/** Gives the indexes and checks that the target cannot have. The other clauses have then been run without them. */
+async function alter(
+  target: Connection,
+  { head, clauses }: Alteration,
+  present: TableDefinition,
+  verbatim: Bytes | false,
+): Promise<LeftOut[]> {
+  const run = async (some: readonly Clause[], sql = `${head} ${render(joinClauses(some))}`) => {
+    try {
+      if (some.length > 0) await target.run(sql, 0);
+    } catch (error) {
+      if (!hasErrno(error, COLUMN_EXISTS, NOTHING_TO_DROP)) throw error;
+      const remaining = remainingClauses(some, present.clauses.filter(isColumn));
+      if (remaining === null) throw error;
+      await target.run(`${head} ${remaining}`, 0);
+    }
+  };
+  const additions = clauses.filter(addedPart);
+  try {
+    await run(clauses, verbatim || undefined);
+    return [];
+  } catch (error) {
+    if (!hasErrno(error, ...UNSUPPORTED) || additions.length === 0) throw error;
+  }
+  await run(clauses.filter((clause) => !additions.includes(clause)));
+  const refused: LeftOut[] = [];
+  for (const clause of additions) {
+    try {
+      await run([clause]);
+    } catch (error) {
+      if (!hasErrno(error, ...UNSUPPORTED)) throw error;
+      refused.push({ part: addedPart(clause) ?? '', reason: reasonOf(error) });
+    }
+  }
+  return refused;
 }

@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import type { StampColumns } from '../../change/settings.ts';
 import { isColumn } from '../ddl/alter-clause.ts';
 import { findKeywords } from '../ddl/cursor.ts';
@@ -29,6 +30,10 @@ function spellForeignKey(clause: Clause): string {
   return `${render(unnamed(end < 0 ? clause : clause.slice(0, end)))} ${rules}`;
 }
 
+/** Equal for two indexes or constraints that do the same. A constraint's name does not count. */
+export const spellConstraint = (clause: Clause): string =>
+  isForeignKey(clause) ? spellForeignKey(clause) : render(unnamed(clause));
+
 function spell({ clauses, options }: TableDefinition, stamp: StampColumns): string {
   const stamps = [stamp.commitTime?.toLowerCase(), stamp.appliedTime?.toLowerCase()];
   const isOrdered = (clause: Clause) => isColumn(clause) && !stamps.includes(columnName(clause).toLowerCase());
@@ -36,10 +41,14 @@ function spell({ clauses, options }: TableDefinition, stamp: StampColumns): stri
   const others = clauses.filter((clause) => !isOrdered(clause));
   return JSON.stringify([
     clauses.filter(isOrdered).map((column) => spellColumn(column, tableCollation)),
-    others.map((clause) => (isForeignKey(clause) ? spellForeignKey(clause) : render(unnamed(clause)))).sort(),
+    others.map(spellConstraint).sort(),
     render(withoutOption(options, 'AUTO_INCREMENT')),
   ]);
 }
+
+/** Changes when a person alters the table. */
+export const fingerprintOf = (definition: TableDefinition): string =>
+  hash('sha256', spell(definition, { commitTime: null, appliedTime: null }), 'base64');
 
 /** For definitions that one server printed. The places of stamps and indexes and the names of constraints do not count. */
 export function isSameDefinition(a: TableDefinition, b: TableDefinition, stamp: StampColumns): boolean {

@@ -1,163 +1,205 @@
 import { hash } from 'node:crypto';
-import { isFault } from '../../change/fault.ts';
 import type { StampColumns } from '../../change/settings.ts';
-import { utf8Text } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
-import { findKeywords } from '../ddl/cursor.ts';
 import { render } from '../ddl/tokens.ts';
 import { hasErrno } from '../errors.ts';
-import { quoteName, quoteText } from '../sql.ts';
-import { replaceSpan } from './clause-edits.ts';
+import { quoteName } from '../sql.ts';
+import type { DefinitionRecord } from './definition-record.ts';
+import { createStatement, Draft, hasSharedName, isRefusal } from './draft.ts';
 import { readExactDefinition } from './exact-definition.ts';
-import { isSameDefinition } from './same-definition.ts';
-import {
-  type Clause,
-  isForeignKey,
-  readConstraint,
-  renderDefinition,
-  showDefinition,
-  type TableDefinition,
-  unnamed,
-} from './table-definition.ts';
+import { exists, holdsOwnValues, keptName, moveRows, mustBeKept, type Trial, tryRows } from './kept-rows.ts';
+import { makeAccepted } from './optional-parts.ts';
+import { hasOwnParts, type OwnParts, ownParts, type Provenance, readTriggers, withoutOwnParts } from './own-parts.ts';
+import { partName, partsOf } from './parts.ts';
+import { adapted, asLeftover, planReshaping, type Reshaping, reshapingStatement } from './reshaping.ts';
+import { fingerprintOf, isSameDefinition, spellConstraint } from './same-definition.ts';
+import { isForeignKey, showDefinition, type TableDefinition } from './table-definition.ts';
+import { takeTurn } from './target-session.ts';
+import { dropForeignKeys, WaitingConstraints, withNamesIfFree } from './waiting-constraints.ts';
 
-/** MariaDB reports a name in use as 1005, as it does every other fault of a foreign key. */
-const NAME_IN_USE = [1005, 1022, 1826, 3822];
 const TABLE_EXISTS = 1050;
+/** What an ALTER TABLE meets when a foreign key, at either end, uses a column or an index that it changes. */
+const FOREIGN_KEY_IN_THE_WAY = [1025, 1553, 1828, 1829, 1830, 1832, 1833, 3780];
+const NOTHING: TableDefinition = { clauses: [], options: [] };
 
-const isRefusal = (error: unknown): boolean => isFault(error, 'fatal', 'schema', 'row', 'clash');
-
-/** Whether the clause has a name that must be unique in the whole database. */
-function hasSharedName(clause: Clause, target: Connection): boolean {
-  return isForeignKey(clause) || (readConstraint(clause) !== null && target.server.flavor === 'mysql');
+export interface Rebuilding extends Provenance {
+  /** The configured key. */
+  readonly key: readonly string[] | null;
 }
 
-/** A table that the target keeps after the source renamed it can still hold the name of a constraint. */
-async function withNamesIfFree(
-  target: Connection,
-  clauses: readonly Clause[],
-  spell: (clauses: readonly Clause[]) => string,
-) {
-  try {
-    await target.run(spell(clauses), 0);
-  } catch (error) {
-    if (!hasErrno(error, ...NAME_IN_USE)) throw error;
-    await target.run(spell(clauses.map((clause) => (hasSharedName(clause, target) ? unnamed(clause) : clause))), 0);
-  }
-}
-
-/** Makes tables on the target. Its connections have foreign key checks off. */
+/** Makes and replaces tables on the target. Its connections have foreign key checks off. */
 export class TableBuilder {
+  readonly waiting = new WaitingConstraints();
   readonly #stamp: StampColumns;
-  /** By table: constraints that wait for the table at their other end to take its new definition too. */
-  readonly #waiting = new Map<string, readonly Clause[]>();
+  readonly #record: DefinitionRecord;
 
-  constructor(stamp: StampColumns) {
+  constructor(stamp: StampColumns, record: DefinitionRecord) {
     this.#stamp = stamp;
+    this.#record = record;
   }
 
-  get hasWaiting(): boolean {
-    return this.#waiting.size > 0;
-  }
-
-  /** Does nothing if the table exists, as after an attempt whose answer was lost. */
-  async create(target: Connection, table: string, { clauses, options }: TableDefinition): Promise<void> {
-    try {
-      const spell = (named: readonly Clause[]) =>
-        `CREATE TABLE ${quoteName(table)} ${renderDefinition({ clauses: named, options })}`;
-      await withNamesIfFree(target, clauses, spell);
-    } catch (error) {
-      if (!hasErrno(error, TABLE_EXISTS) || !(await showDefinition(target, table))) throw error;
-    }
+  /** Leaves a table that exists as it is, as after an attempt whose answer was lost. */
+  async create(target: Connection, table: string, wanted: TableDefinition): Promise<void> {
+    let existed = false;
+    const { definition, leftOut } = await makeAccepted(target, table, wanted, async ({ clauses, options }) => {
+      try {
+        await withNamesIfFree(target, clauses, (named) => createStatement(table, { clauses: named, options }));
+      } catch (error) {
+        if (!hasErrno(error, TABLE_EXISTS) || !(await showDefinition(target, table))) throw error;
+        existed = true;
+      }
+    });
+    // The server names some parts, and adds an index for a foreign key.
+    const made = existed ? definition : await showDefinition(target, table);
+    this.#record.noteDefined(table, partsOf(made ?? definition), leftOut);
   }
 
   async drop(target: Connection, table: string): Promise<void> {
     await target.run(`DROP TABLE IF EXISTS ${quoteName(table)}`, 0);
-    this.#waiting.delete(table);
+    this.#forget(table);
   }
 
-  /** The new table is made beside the old one, and swapped in by one statement. */
-  async rebuild(target: Connection, table: string, wanted: TableDefinition): Promise<void> {
-    const suffix = hash('sha256', table).slice(0, 12);
-    const [draft, retired] = [`_tandem_new_${suffix}`, `_tandem_old_${suffix}`];
-    const [name, draftName, retiredName] = [table, draft, retired].map(quoteName);
-    const makeDraft = async (clauses: readonly Clause[]) => {
-      await target.run(`DROP TABLE IF EXISTS ${draftName}, ${retiredName}`, 0);
-      await this.create(target, draft, { clauses, options: wanted.options });
-    };
-    const foreignKeys = wanted.clauses.filter(isForeignKey);
-    const later = wanted.clauses.filter((clause) => hasSharedName(clause, target));
-    const exists = (await showDefinition(target, table)) !== null;
-    try {
-      await makeDraft(
-        wanted.clauses
-          .filter((clause) => !isForeignKey(clause))
-          .map((clause) => (later.includes(clause) ? unnamed(clause) : clause)),
-      );
-      if (exists && (await this.#matches(target, table, draft, foreignKeys))) return;
-      // The first draft has shown that the target accepts the checks. They get their names once the old table is gone.
-      if (later.length > foreignKeys.length)
-        await makeDraft(wanted.clauses.filter((clause) => !later.includes(clause)));
-      await target.run(`RENAME TABLE ${exists ? `${name} TO ${retiredName}, ` : ''}${draftName} TO ${name}`, 0);
-    } finally {
-      if (target.wire.isOpen) await target.run(`DROP TABLE IF EXISTS ${draftName}, ${retiredName}`, 0);
-    }
-    if (exists) await this.#reclaimChildren(target, table, retired);
-    this.#waiting.set(table, later);
-    await this.addWaiting(target);
+  /** For a table that the source lacks, when no logged DROP says why. It is dropped only if that loses nothing. */
+  async retire(target: Connection, table: string, provenance: Provenance): Promise<void> {
+    await this.#takeTurn(target, table);
+    const present = await showDefinition(target, table);
+    if (!present) return this.#forget(table);
+    const own = ownParts(present, NOTHING, this.#record.mirrored(table), [], provenance);
+    const ownColumns = { ...own, columns: [...own.columns, ...own.leftover] };
+    if (!(await exists(target, table, holdsOwnValues(ownColumns, provenance.adopted)))) return this.drop(target, table);
+    const name = await keptName(target, table, null);
+    this.#record.noteKept(table, name, `the source has no table ${table} now`);
+    // A cascade must not reach the kept rows.
+    await dropForeignKeys(target, table, present.clauses.filter(isForeignKey));
+    await target.run(`RENAME TABLE ${quoteName(table)} TO ${quoteName(name)}`, 0);
+    this.#forget(table);
   }
 
-  /** A constraint that the target refuses goes on waiting; the rows do not depend on it. */
-  async addWaiting(target: Connection): Promise<void> {
-    for (const [table, clauses] of this.#waiting) {
-      const refused: Clause[] = [];
-      for (const clause of clauses) {
-        const spell = ([constraint = []]: readonly Clause[]) =>
-          `ALTER TABLE ${quoteName(table)} ADD ${render(constraint)}`;
-        await withNamesIfFree(target, [clause], spell).catch((error: unknown) =>
-          isRefusal(error) ? refused.push(clause) : Promise.reject(error),
-        );
-        this.#waiting.set(table, [...refused, ...clauses.slice(clauses.indexOf(clause) + 1)]);
-      }
-      if (refused.length === 0) this.#waiting.delete(table);
-    }
-  }
-
-  async #matches(target: Connection, table: string, draft: string, foreignKeys: readonly Clause[]): Promise<boolean> {
+  /**
+   * Gives the table the wanted definition, and keeps what only the target has. After a crash it is called again: each
+   * step is one statement or one transaction, and none removes what has not been kept first.
+   */
+  async rebuild(target: Connection, table: string, wanted: TableDefinition, how: Rebuilding): Promise<void> {
+    await this.#takeTurn(target, table);
+    await using draft = new Draft(target, table);
     const present = await readExactDefinition(target, table);
-    const made = await readExactDefinition(target, draft);
-    if (!present || !made) return false;
-    return isSameDefinition(present, { ...made, clauses: [...made.clauses, ...foreignKeys] }, this.#stamp);
+    if (!present) return await this.#swapIn(target, draft, table, wanted, false);
+    const { definition, leftOut } = await makeAccepted(target, table, wanted, (accepted) => draft.make(accepted));
+    const printed = (await readExactDefinition(target, draft.name)) ?? definition;
+    const made = { ...printed, clauses: [...printed.clauses, ...definition.clauses.filter(isForeignKey)] };
+    const own = ownParts(present, made, this.#record.mirrored(table), await readTriggers(target, table), how);
+    const isLoose = own.leftover.every((column) => render(asLeftover(column)) === render(column));
+
+    if (!isLoose || !isSameDefinition(withoutOwnParts(present, own), made, this.#stamp)) {
+      const reshaping = await planReshaping(draft, present, definition, own);
+      const isDisposable = !how.adopted && !hasOwnParts(own);
+      if (isDisposable) await target.run(`TRUNCATE TABLE ${quoteName(table)}`, 0);
+      else await this.#setAsideUnfitRows(target, draft, { ...how, table, reshaping, own });
+      // Even an emptied table is altered if it can be, since it may have triggers that this user cannot see.
+      const isAltered = await this.#alter(target, table, reshaping, definition, own).then(
+        () => true,
+        (error: unknown) => (isDisposable && isRefusal(error) ? false : Promise.reject(error)),
+      );
+      if (isDisposable && !(isAltered && (await this.#isDefinedAs(target, table, made))))
+        return await this.#swapIn(target, draft, table, wanted, true);
+      const fingerprint = fingerprintOf((await showDefinition(target, table)) ?? NOTHING);
+      for (const lost of reshaping.lost) this.#record.add({ is: 'lost', table, ...lost, fingerprint });
+    }
+    const spelled = new Set(made.clauses.map(spellConstraint));
+    const underOtherNames = (await showDefinition(target, table))?.clauses.filter((clause) =>
+      spelled.has(spellConstraint(clause)),
+    );
+    const parts = [...partsOf(definition), ...(underOtherNames ?? []).flatMap((clause) => partName(clause) ?? [])];
+    this.#record.noteDefined(table, parts, leftOut);
   }
 
-  /** Other tables' foreign keys followed the old table to its retired name. Passing through that name picks them up. */
-  async #reclaimChildren(target: Connection, table: string, retired: string): Promise<void> {
-    const [name, retiredName] = [quoteName(table), quoteName(retired)];
-    const passThrough = () => target.run(`RENAME TABLE ${name} TO ${retiredName}, ${retiredName} TO ${name}`, 0);
+  #takeTurn(target: Connection, table: string): Promise<void> {
+    return takeTurn(target, `tandem ${hash('sha1', JSON.stringify([target.wire.address.database, table]))}`);
+  }
+
+  #forget(table: string): void {
+    this.waiting.set(table, []);
+    this.#record.forget(table);
+  }
+
+  async #isDefinedAs(target: Connection, table: string, made: TableDefinition): Promise<boolean> {
+    const present = await readExactDefinition(target, table);
+    // A foreign key may still wait for its parent.
+    const bare = ({ clauses, options }: TableDefinition) => ({
+      clauses: clauses.filter((clause) => !isForeignKey(clause)),
+      options,
+    });
+    return present !== null && isSameDefinition(bare(present), bare(made), this.#stamp);
+  }
+
+  async #setAsideUnfitRows(target: Connection, draft: Draft, trial: Trial): Promise<void> {
+    const { table, reshaping } = trial;
+    const { present } = reshaping;
+    const unfit = await tryRows(target, draft, trial);
+    const condition = mustBeKept(trial, unfit);
+    const name = (await exists(target, table, condition)) ? await keptName(target, table, present) : null;
+    if (name) this.#record.noteKept(table, name, "the source's new definition has no place for all that they held");
+    await moveRows(target, { table, present, kept: name === null ? null : { name, condition }, unfit });
+  }
+
+  async #alter(target: Connection, table: string, reshaping: Reshaping, wanted: TableDefinition, own: OwnParts) {
+    const alter = () =>
+      withNamesIfFree(target, reshaping.final.clauses, (clauses) =>
+        reshapingStatement(table, { ...reshaping, final: { ...reshaping.final, clauses } }),
+      );
+    const taken = new Set(partsOf(wanted));
+    const foreignKeys = [
+      ...wanted.clauses.filter(isForeignKey),
+      ...own.clauses.filter(isForeignKey).map((clause) => adapted(clause, own, taken)),
+    ];
+    const spelled = new Set(foreignKeys.map(spellConstraint));
+    const present = reshaping.present.clauses.filter(isForeignKey);
+    const staying = present.filter((clause) => spelled.has(spellConstraint(clause)));
+    const have = new Set(staying.map(spellConstraint));
+    await dropForeignKeys(
+      target,
+      table,
+      present.filter((clause) => !staying.includes(clause)),
+    );
+    this.waiting.set(
+      table,
+      foreignKeys.filter((clause) => !have.has(spellConstraint(clause))),
+    );
     try {
-      await passThrough();
-    } catch (error) {
-      if (!isRefusal(error)) throw error;
-      await this.#detachChildren(target, table, retired);
-      await passThrough();
+      await alter().catch(async (error: unknown) => {
+        if (!hasErrno(error, ...FOREIGN_KEY_IN_THE_WAY)) throw error;
+        await dropForeignKeys(target, table, staying);
+        this.waiting.set(table, foreignKeys);
+        await this.waiting.detachChildren(target, table, table);
+        await alter();
+      });
+    } finally {
+      if (target.wire.isOpen) await this.waiting.add(target);
     }
   }
 
-  /** For children whose columns no longer fit their parent's. */
-  async #detachChildren(target: Connection, table: string, retired: string): Promise<void> {
-    const database = quoteText(target.wire.address.database);
-    const children =
-      await target.textRows(`SELECT DISTINCT TABLE_NAME, CONSTRAINT_NAME FROM information_schema.KEY_COLUMN_USAGE
-      WHERE TABLE_SCHEMA = ${database} AND REFERENCED_TABLE_NAME = ${quoteText(retired)}`);
-    for (const [child, constraint] of children) {
-      if (!child || !constraint) continue;
-      const isIt = (clause: Clause) =>
-        isForeignKey(clause) && utf8Text(readConstraint(clause)?.name ?? '') === constraint;
-      const clause = (await showDefinition(target, child))?.clauses.find(isIt);
-      if (!clause) continue;
-      await target.run(`ALTER TABLE ${quoteName(child)} DROP FOREIGN KEY ${quoteName(constraint)}`, 0);
-      const start = findKeywords(clause, ['REFERENCES']) + 1;
-      const repointed = replaceSpan(clause, { start, end: start + 1 }, quoteName(table));
-      this.#waiting.set(child, [...(this.#waiting.get(child) ?? []), repointed]);
+  /** The new table is made beside the old one, if there is one, and swapped in by one statement. */
+  async #swapIn(target: Connection, draft: Draft, table: string, wanted: TableDefinition, replaces: boolean) {
+    const [name, retired] = [quoteName(table), quoteName(draft.retired)];
+    const { definition, leftOut } = await makeAccepted(target, table, wanted, (accepted) => draft.make(accepted));
+    // The target has accepted the checks. They get their names once the old table is gone.
+    const later = definition.clauses.filter((clause) => hasSharedName(clause, target));
+    if (!later.every(isForeignKey))
+      await draft.make({ ...definition, clauses: definition.clauses.filter((clause) => !later.includes(clause)) });
+    await target.run(`RENAME TABLE ${replaces ? `${name} TO ${retired}, ` : ''}${quoteName(draft.name)} TO ${name}`, 0);
+    await draft.drop();
+    if (replaces) {
+      // Other tables' foreign keys followed the old table to its retired name. Passing through that name picks them up.
+      const passThrough = () => target.run(`RENAME TABLE ${name} TO ${retired}, ${retired} TO ${name}`, 0);
+      await passThrough().catch(async (error: unknown) => {
+        if (!isRefusal(error)) throw error;
+        await this.waiting.detachChildren(target, draft.retired, table);
+        await passThrough();
+      });
     }
+    this.waiting.set(table, later);
+    await this.waiting.add(target);
+    const made = (await showDefinition(target, table)) ?? NOTHING;
+    this.#record.noteDefined(table, [...partsOf(definition), ...partsOf(made)], leftOut);
   }
 }

@@ -3,13 +3,18 @@ import { definedColumns, isColumn } from '../ddl/alter-clause.ts';
 import { hasKeywords, joinClauses } from '../ddl/cursor.ts';
 import type { Token } from '../ddl/tokens.ts';
 import type { Pool } from '../pool.ts';
-import { findCharset, findOption, replaceSpan, typeOf, typeSpan } from './clause-edits.ts';
-import { Collations, databaseCollation } from './collations.ts';
+import { findCharset, findOption, replaceSpan, TEXT_TYPE, typeOf, typeSpan } from './clause-edits.ts';
+import { Collations, charsetOf, databaseCollation } from './collations.ts';
+import type { Charsets } from './literals.ts';
 import { FOR_MYSQL, forMariadb, type Respelling } from './other-flavor.ts';
 import { type Clause, indexParts, type TableDefinition } from './table-definition.ts';
 
-const AS_IT_IS: Respelling = { column: (column) => column, index: (clause) => clause, options: (options) => options };
-const TEXT_TYPE = /CHAR|TEXT$|^(ENUM|SET)$/;
+const AS_IT_IS: Respelling = {
+  column: (column) => column,
+  index: (clause) => clause,
+  options: (options) => options,
+  literals: (clause) => clause,
+};
 
 const nameOf = (clause: Clause): string => clause[0]?.value.toLowerCase() ?? '';
 
@@ -67,11 +72,13 @@ export class Translation {
     });
   }
 
-  definition({ clauses, options }: TableDefinition): TableDefinition {
+  /** `charset` is that of the definition's text. */
+  definition({ clauses, options }: TableDefinition, charset = 'utf8mb4'): TableDefinition {
     const { respelling, inherited } = this.#servers;
     const keys = keyColumns(clauses);
     const tableCollation = this.#collationOf(options, 0) ?? inherited;
-    const translated = clauses.map((clause) => {
+    const translated = clauses.map((source) => {
+      const clause = respelling.literals(source, { statement: charset, table: charsetOf(tableCollation) });
       if (!isColumn(clause)) return respelling.index(this.#collate(clause, 'other', 0));
       return keys.has(nameOf(clause))
         ? this.#column(this.#spellOut(clause, tableCollation), 'key')
@@ -84,14 +91,20 @@ export class Translation {
   }
 
   /** One clause of an ALTER TABLE, which does not say which columns are in keys. So each is taken to be. */
-  alteration(clause: Clause): Clause {
+  alteration(source: Clause, charsets: Charsets): Clause {
+    const { literals } = this.#servers.respelling;
+    // Both flavours know the second spelling.
+    const dropsCheck = source[0]?.keyword === 'DROP' && source[1]?.keyword === 'CHECK';
+    const clause = dropsCheck ? replaceSpan(source, { start: 1, end: 2 }, 'CONSTRAINT') : source;
     const columns = definedColumns(clause);
-    if (columns.length === 0) return this.#collate(clause, 'key', 0);
+    if (columns.length === 0) return this.#collate(literals(clause, charsets), 'key', 0);
     const translated = new Map(columns.map((column) => [column[0], column]));
     const result: Token[] = [];
     for (let at = 0; at < clause.length; ) {
       const column = translated.get(clause[at]);
-      result.push(...(column ? joinClauses([this.#column(column, 'key')]) : clause.slice(at, at + 1)));
+      result.push(
+        ...(column ? joinClauses([this.#column(literals(column, charsets), 'key')]) : clause.slice(at, at + 1)),
+      );
       at += column?.length ?? 1;
     }
     return result;

@@ -1,9 +1,11 @@
 import { type Bytes, utf8Text } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
 import { findKeywords } from '../ddl/cursor.ts';
-import { ownTokens, printedTokens, render, type Token } from '../ddl/tokens.ts';
+import { ownTokens, render, type Token, tokenize } from '../ddl/tokens.ts';
 import { ServerFault } from '../errors.ts';
 import { quoteName, quoteText } from '../sql.ts';
+import { charsetOf } from './collations.ts';
+import { inUtf8 } from './literals.ts';
 import { setIfAllowed } from './target-session.ts';
 
 interface View {
@@ -45,14 +47,20 @@ interface Shown {
 async function showViews(connection: Connection, views: readonly string[]): Promise<Map<string, Shown | string>> {
   const database = quoteName(connection.wire.address.database);
   const show = async (view: string): Promise<Shown> => {
-    const [[, sql, , collation] = []] = await connection.rows(`SHOW CREATE VIEW ${database}.${quoteName(view)}`);
-    const tokens = printedTokens(sql ?? '', connection.server);
+    const [[, sql, charset, collation] = []] = await connection.rows(`SHOW CREATE VIEW ${database}.${quoteName(view)}`);
+    // A view is printed in the charset of the client that made it.
+    const clientCharset = charset ?? 'utf8mb4';
+    const printed = [...tokenize(sql ?? '', { ...connection.server, sqlMode: 0n, clientCharset })];
+    const tokens = clientCharset.startsWith('utf8') ? printed : await inUtf8(connection, printed, clientCharset);
     // The view's own name loses its database, so that it can be made in no other than the connection's.
     const name = findKeywords(tokens, ['VIEW']) + 1;
     tokens.splice(name, tokens[name + 1]?.keyword === '.' ? 3 : 1, ...ownTokens(quoteName(view)));
     const definer = findKeywords(tokens, ['DEFINER', '=']);
     if (definer >= 0) tokens.splice(definer, findKeywords(tokens, ['SQL', 'SECURITY']) - definer);
-    return { tokens: tokens.slice(1), collation: collation ?? '' };
+    return {
+      tokens: tokens.slice(1),
+      collation: collation ?? '',
+    };
   };
   const shown = new Map<string, Shown | string>();
   // MySQL leaves out the current database's name, even where that makes a column ambiguous.
@@ -112,6 +120,8 @@ function inDependencyOrder(views: SourceViews): Set<string> {
 
 async function writeView(target: Connection, view: View, present: Shown | string | undefined): Promise<void> {
   if (typeof present === 'object' && render(present.tokens) === view.definition) return;
+  // The charset serves where the target lacks the collation.
+  await target.run(`SET character_set_connection = ${quoteText(charsetOf(view.collation))}`);
   await setIfAllowed(target, `collation_connection = ${quoteText(view.collation)}`);
   await target.run(`CREATE OR REPLACE ${view.definition}`, 0);
 }

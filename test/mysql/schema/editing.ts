@@ -7,6 +7,18 @@ import type { Database } from '../../support/database.ts';
 
 export const NO_STAMPS = { commitTime: null, appliedTime: null };
 
+/** Stands in for a pipeline's state. Editors that share one are like runs of one agent. */
+export function memoryStore() {
+  const values = new Map();
+  return {
+    document(name, schema) {
+      const value = schema.parse(values.get(name) ?? {});
+      if (!values.has(name)) values.set(name, value);
+      return { value: values.get(name), update: (change) => values.set(name, { ...values.get(name), ...change }) };
+    },
+  };
+}
+
 export function editorFor(source: Database, target: Database, signal: AbortSignal, options = {}) {
   const [from, to] = [source, target].map((db) => new Pool(db.address, 2, signal));
   return new MysqlSchemaEditor({
@@ -15,6 +27,7 @@ export function editorFor(source: Database, target: Database, signal: AbortSigna
     naming: new Naming({ tables: [] }),
     target: to,
     stamp: NO_STAMPS,
+    store: memoryStore(),
     fenced: (work) => work(),
     ...options,
   });

@@ -123,7 +123,7 @@ describe('rebuild', () => {
     await other.query(`CREATE TABLE far (p INT, CONSTRAINT far FOREIGN KEY (p) REFERENCES ${target.name}.parent (id))`);
     await source.query('ALTER TABLE parent ADD n INT');
     await target.query('INSERT INTO parent (id) VALUES (1); INSERT INTO child VALUES (1, 1)');
-    await editor.rebuild('parent', null);
+    await editor.rebuild('parent', null, false);
     expect(await columnsOf(target, 'parent')).toEqual(['id', 'up', 's', 'n']);
     expect(await definition(target, 'parent')).toContain('CONSTRAINT `positive` CHECK');
     expect(await target.rows('SELECT (SELECT COUNT(*) FROM parent), COUNT(*) FROM child')).toEqual([[0, 1]]);
@@ -137,7 +137,7 @@ describe('rebuild', () => {
   ])('follows a key that was widened at both ends: %s, then %s', async (...tables) => {
     await source.query(FAMILY.replaceAll(' INT', ' BIGINT'));
     await target.query(FAMILY);
-    for (const table of tables) await editor.rebuild(table, null);
+    for (const table of tables) await editor.rebuild(table, null, table === 'parent');
     expect(await foreignKeys(target)).toEqual(LINKS);
     await target.query(
       'INSERT INTO parent (id) VALUES (5000000000); INSERT INTO child VALUES (1, 5000000000); DELETE FROM parent',
@@ -145,10 +145,11 @@ describe('rebuild', () => {
     expect(await target.rows('SELECT * FROM child')).toEqual([]);
   });
 
-  test('keeps the old table when it fails, drops one that the source lacks, and makes a missing one', async () => {
+  test('keeps the old table when it fails, drops an empty one that the source lacks, and makes a missing one', async () => {
     await source.query('CREATE TABLE t (id INT, n INT); CREATE TABLE fresh (id INT)');
     await target.query('CREATE TABLE t (id INT); INSERT INTO t VALUES (1); CREATE TABLE gone (id INT)');
-    await expect(editor.rebuild('t', ['no_such_column'])).rejects.toMatchObject({ code: 'table_not_created' });
+    await editor.rebuild('t', ['no_such_column'], false);
+    expect(editor.notices()).toMatchObject([{ code: 'definition_refused' }]);
     expect(await target.rows('SELECT * FROM t')).toEqual([[1]]);
     for (const table of ['gone', 'fresh']) await editor.rebuild(table, null);
     expect(await objects(target)).toEqual(['fresh', 't']);

@@ -1,8 +1,10 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { Pool } from '../../../src/mysql/pool.ts';
 import { ensureDatabase } from '../../../src/mysql/schema/ensure-database.ts';
+import { differences } from '../../support/compare.ts';
 import type { Database } from '../../support/database.ts';
 import { Server } from '../../support/server.ts';
-import { definition, editorFor, foreignKeys, logged } from './editing.ts';
+import { definition, editorFor, foreignKeys, logged, objects } from './editing.ts';
 
 const stop = new AbortController();
 let mysql: Server;
@@ -82,7 +84,9 @@ test('from MariaDB to MySQL', async () => {
 
 test('what has no equivalent is refused by name', async () => {
   const [forth, back] = [await pair(mysql, mariadb), await pair(mariadb, mysql)];
-  await forth.source.query('CREATE TABLE f (a INT, UNIQUE ((a + 1))); CREATE TABLE g (a TEXT CHARSET gb18030)');
+  await forth.source.query(
+    'CREATE TABLE f (a TEXT, b BLOB AS (UUID_TO_BIN(a))); CREATE TABLE g (a TEXT CHARSET gb18030)',
+  );
   await back.source.query('CREATE TABLE n (a VARCHAR(9) COLLATE latin1_nopad_bin PRIMARY KEY)');
   await expect(forth.editor.create('f', null)).rejects.toMatchObject({
     code: 'table_not_created',
@@ -116,4 +120,158 @@ test('replayed statements are translated too', async () => {
     j: 'utf8mb4_bin',
     charset: 'utf8mb4_general_ci',
   });
+});
+
+const TEXT = String.raw`' €한🚀''\\"\n\0%\_'`;
+const EXPRESSIONS = [
+  `CONCAT(n, ${TEXT})`,
+  "CONCAT(s, N'é', 'a' 'é')",
+  "CONCAT(HEX(_latin1 x'e9'), _latin1 x'e9')",
+  "HEX(CONCAT(x'ff0027', _binary'é', 0xfe, b'101'))",
+  "HEX(_utf16 x'00e9')",
+  "CONCAT(s, _utf8mb4'€')",
+  "IF(s = 'É', 'same', 'other')",
+];
+
+/** Every place where a table can hold a literal. */
+const withLiterals = (charset: string, text = TEXT) => {
+  const expressions = EXPRESSIONS.map((expression) => expression.replace(TEXT, () => text));
+  return `(id INT, n INT, s VARCHAR(20) CHARSET utf8mb4 COLLATE utf8mb4_unicode_ci COMMENT 'é''\\\\',
+    ${expressions.map((expression, at) => `g${at} VARCHAR(60) CHARSET utf8mb4 AS (${expression}) STORED`)},
+    d VARCHAR(40) CHARSET utf8mb4 DEFAULT (CONCAT(${text}, 'a')), large TEXT CHARSET utf8mb4 DEFAULT (${text}),
+    plain VARCHAR(40) CHARSET utf8mb4 DEFAULT ${text}, wide VARCHAR(9) CHARSET utf16 DEFAULT '🚀',
+    raw VARBINARY(9) DEFAULT x'ff275c', bulk BLOB DEFAULT (x'ff275c'), l VARCHAR(9) CHARSET latin1 DEFAULT 'é''\\\\',
+    CHECK (s <> ${text})) CHARSET ${charset} COMMENT '한''\\\\'`;
+};
+
+async function expectSameBehaviour(source: Database, target: Database, table: string, text = TEXT) {
+  const comments = `SELECT TABLE_COMMENT, COLUMN_COMMENT FROM information_schema.TABLES JOIN information_schema.COLUMNS
+    USING (TABLE_SCHEMA, TABLE_NAME) WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = '${table}' AND COLUMN_NAME = 's'`;
+  for (const db of [source, target]) {
+    await db.query(`FLUSH TABLES; INSERT INTO ${table} (id, n, s) VALUES (1, 5, 'é')`);
+    await expect(db.query(`INSERT INTO ${table} (id, s) VALUES (2, ${text})`)).rejects.toThrow(/constraint/i);
+  }
+  expect(await differences(source, target, { tables: [table] })).toEqual([]);
+  expect(await target.rows(comments)).toEqual(await source.rows(comments));
+}
+
+test.each(['utf8mb4', 'utf8mb3', 'latin1'])('literals of MySQL are exact in a %s table', async (charset) => {
+  const { source, target, editor } = await pair(mysql, mariadb);
+  const columns = withLiterals(charset);
+  await source.query(`CREATE TABLE made ${columns}`);
+  await editor.create('made', null);
+  const added = columns.slice('(id INT, '.length, columns.lastIndexOf('CHECK'));
+  for (const sql of [
+    `CREATE TABLE replayed ${columns}`,
+    `CREATE TABLE altered (id INT) CHARSET ${charset}`,
+    `ALTER TABLE altered ADD (${added.trim().slice(0, -1)}), ADD CHECK (s <> ${TEXT})`,
+  ]) {
+    await source.query(sql);
+    await editor.replay(logged(source, sql));
+  }
+  for (const table of ['made', 'replayed', 'altered']) await expectSameBehaviour(source, target, table);
+  expect(await target.value('SELECT g0 FROM made')).toBe('5 €한🚀\'\\"\n\0%\\_');
+  expect(editor.notices()).toEqual([]);
+
+  const same = await mysql.database();
+  await editorFor(source, same, stop.signal).create('made', null);
+  await source.query('TRUNCATE made');
+  await expectSameBehaviour(source, same, 'made');
+});
+
+test('literals of MariaDB are exact, even those that it has itself garbled', async () => {
+  const { source, target, editor } = await pair(mariadb, mysql);
+  const sql = `CREATE TABLE t ${withLiterals('utf8mb4')}`;
+  await source.query(sql);
+  await expect(editor.replay(logged(source, sql))).rejects.toMatchObject({ code: 'ddl_not_replayable' });
+  await editor.create('t', null);
+  await expectSameBehaviour(source, target, 't');
+
+  const plain = `CREATE TABLE u (id INT, n INT, s VARCHAR(20), g VARCHAR(40) AS (CONCAT(n, ${TEXT})) STORED,
+    d TEXT DEFAULT ${TEXT}, CHECK (s <> ${TEXT})) CHARSET utf8mb4`;
+  await source.query(plain);
+  await editor.replay(logged(source, plain));
+  await expectSameBehaviour(source, target, 'u');
+  expect(editor.notices()).toEqual([]);
+});
+
+test.each([
+  ['mysql', 'mariadb'],
+  ['mariadb', 'mysql'],
+])('literals in partitions and views are exact from %s to %s', async (from, to) => {
+  const servers = { mysql, mariadb };
+  const { source, target, editor } = await pair(servers[from], servers[to]);
+  const values = `(${TEXT}, 'é', _binary x'ff27')`;
+  await source.query(`CREATE TABLE p (s VARCHAR(20), l CHAR(1) CHARSET latin1, b VARBINARY(2)) CHARSET utf8mb4
+      PARTITION BY LIST COLUMNS (s, l, b) (PARTITION a VALUES IN (${values}, ('a', 'a', 'a')));
+    CREATE VIEW z AS SELECT ${TEXT} AS s, _latin1 x'e9' AS l, x'ff27' AS b, _utf16 x'00e9' AS w;
+    SET character_set_connection = latin1; CREATE VIEW a AS SELECT 'é' AS \`é\`; SET NAMES utf8mb4`);
+  using old = await source.session();
+  await old.query('SET NAMES latin1');
+  await old.query("CREATE VIEW b AS SELECT 'é' AS `é`");
+  await editor.create('p', null);
+  await target.query(`INSERT INTO p VALUES ${values}`);
+  expect(await editor.mirrorViews(() => true, [])).toMatchObject({ failures: [] });
+  const sql = 'SELECT HEX(s), HEX(l), HEX(z.b), HEX(w), HEX(a.é), HEX(b.é) FROM z, a, b';
+  expect([await target.rows(sql), editor.notices()]).toEqual([await source.rows(sql), []]);
+});
+
+const leftOut = (editor: ReturnType<typeof editorFor>) =>
+  editor
+    .notices()
+    .map(({ message }) => /table (\w+) lacks the source's (.*?), which/.exec(message)?.slice(1).join(': '));
+
+test('parts that hold no data are left out of a new table, with or without the DROP privilege', async () => {
+  const { source, target, editor } = await pair(mysql, mariadb);
+  await source.query(`CREATE TABLE t (id INT AUTO_INCREMENT, s VARCHAR(9), doc JSON, token BINARY(16) DEFAULT (UUID_TO_BIN(UUID())),
+    n INT DEFAULT 4, KEY counter (id), KEY plain (s), UNIQUE lowered ((LOWER(s))), KEY many ((CAST(doc->'$.a' AS UNSIGNED ARRAY))),
+    FULLTEXT words (s) WITH PARSER ngram, CONSTRAINT shaped CHECK (REGEXP_LIKE(s, 'a')), CONSTRAINT positive CHECK (n > 0));
+    CREATE TABLE u (id INT PRIMARY KEY, s VARCHAR(9), KEY ((CONCAT(s, '€'))), KEY plain (s))`);
+  await editor.create('t', null);
+  expect(leftOut(editor).sort()).toEqual(
+    ['check shaped', 'default for column token', 'index lowered', 'index many', 'index words'].map(
+      (part) => `t: ${part}`,
+    ),
+  );
+  expect(await definition(target, 't')).toMatch(/DEFAULT 4.*`counter`.*`plain`.*`positive`/s);
+  await target.query('CREATE INDEX lowered ON t (s); ALTER TABLE t ALTER token SET DEFAULT 0');
+  await editor.review([]);
+  expect(leftOut(editor)).toHaveLength(3);
+
+  await target.query(`CREATE USER maker; GRANT SELECT, CREATE ON ${target.name}.* TO maker`);
+  const limited = editorFor(source, target, stop.signal, {
+    target: new Pool({ ...target.address, user: 'maker' }, 1, stop.signal),
+  });
+  await limited.create('u', null);
+  expect([leftOut(limited), await objects(target)]).toEqual([['u: index functional_index'], ['t', 'u']]);
+
+  const back = await pair(mariadb, mysql);
+  await back.source.query(
+    "CREATE TABLE t (id INT PRIMARY KEY, s TEXT CHECK (JSON_EXISTS(s, '$.a')), UNIQUE whole (s))",
+  );
+  await back.editor.create('t', null);
+  expect(leftOut(back.editor)).toEqual(['t: check on column s', 't: index whole']);
+});
+
+test('statements that add, rename and drop such parts are replayed', async () => {
+  const { source, target, editor } = await pair(mysql, mariadb);
+  const steps: [string, string[]][] = [
+    ['CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9))', []],
+    ['CREATE INDEX Lowered ON t ((LOWER(s)))', ['t: index lowered']],
+    ['ALTER TABLE t RENAME INDEX lowered TO low, ADD a INT', ['t: index low']],
+    ['ALTER TABLE t ALTER INDEX low INVISIBLE', ['t: index low']],
+    ['RENAME TABLE t TO u', ['u: index low']],
+    ['DROP INDEX low ON u', []],
+    [
+      "ALTER TABLE u ADD b INT, ADD KEY kept (b), ADD KEY summed ((a + b)), ADD CONSTRAINT c CHECK (REGEXP_LIKE(s, 'a'))",
+      ['u: index summed', 'u: check c'],
+    ],
+    ['ALTER TABLE u DROP KEY summed, DROP CHECK c, DROP a', []],
+  ];
+  for (const [sql, expected] of steps) {
+    await source.query(sql);
+    await editor.replay(logged(source, sql));
+    expect(leftOut(editor), sql).toEqual(expected);
+  }
+  expect(await definition(target, 'u')).toMatch(/`s` [^\n]*\n *`b` .*`kept`/s);
 });
