@@ -1,12 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { asFault, Fault } from '../src/change/fault.ts';
+import type { MysqlAddress } from '../src/mysql/address.ts';
+import { storedPipelines } from '../src/state/removed-pipelines.ts';
 import type { State } from '../src/state/state.ts';
 import { alertsOf } from './alerts.ts';
 import { type Config, loadConfig, type PipelineConfig } from './config/config.ts';
 import type { ParityConfig } from './config/parity-schema.ts';
 import type { ShippingConfig } from './config/shipping-schema.ts';
-import type { AgentStatus, ReloadResult } from './control/api.ts';
+import type { AgentStatus, ForgetRequest, ForgetResult, ReloadResult } from './control/api.ts';
+import { forget } from './forget/forget.ts';
+import { rememberTargets } from './forget/past-targets.ts';
+import { removedAlerts, removedStatus } from './forget/removed.ts';
 import { History } from './history.ts';
 import { ParityService } from './parity/service.ts';
 import type { Runner } from './pipeline/runner.ts';
@@ -38,6 +43,9 @@ export class Agent {
   );
   readonly parity = new ServiceSlot((config: ParityConfig) => new ParityService(config, this.#contextFor('parity')));
   readonly #entries = new Map<string, Entry>();
+  /** Their passwords are kept nowhere else. */
+  readonly #removedTargets = new Map<string, readonly MysqlAddress[]>();
+  #removed: readonly string[] = [];
   #config: Config;
   /** Reloads take turns. Never rejects. */
   #reloading: Promise<unknown> = Promise.resolve();
@@ -47,6 +55,7 @@ export class Agent {
     this.#config = config;
     this.state = state;
     this.log = log;
+    this.#noteConfigured();
   }
 
   /** Resolves to true if nothing at all could start. */
@@ -67,6 +76,7 @@ export class Agent {
     const pipelines = this.#config.pipelines.flatMap(
       ({ settings }) => this.#entries.get(settings.name)?.runner.status() ?? [],
     );
+    const removed = this.#removed.map((name) => removedStatus(this.state, name));
     return {
       version: VERSION,
       pid: process.pid,
@@ -75,8 +85,10 @@ export class Agent {
       alerts: [
         ...pipelines.flatMap((pipeline) => alertsOf(pipeline, this.#config.alerts)),
         ...[this.shipping, this.parity].flatMap(({ running }) => running?.alerts() ?? []),
+        ...removed.flatMap(removedAlerts),
       ],
       pipelines,
+      removed: removed.length > 0 ? removed : undefined,
       shipping: this.shipping.running?.status(),
       parity: this.parity.running?.status(),
     };
@@ -143,6 +155,23 @@ export class Agent {
     return done;
   }
 
+  /** It takes turns with reloads, as one could put the pipeline back. */
+  forget(user: string, name: string, request: ForgetRequest): Promise<ForgetResult> {
+    const done = this.#reloading.then(async () => {
+      if (this.#stopping) throw stopping();
+      const { pipelines } = this.#config;
+      const removedTargets = this.#removedTargets.get(name) ?? [];
+      const result = await forget({ state: this.state, pipelines, removedTargets }, name, request);
+      if (request.dry_run) return result;
+      this.#removedTargets.delete(name);
+      this.#noteConfigured();
+      this.record(user, name, result.message);
+      return result;
+    });
+    this.#reloading = done.catch(() => {});
+    return done;
+  }
+
   /** Drains every pipeline. */
   async stop(): Promise<void> {
     this.#stopping = true;
@@ -183,6 +212,10 @@ export class Agent {
     const swap = Promise.all(outgoing.map((entry) => this.#drain(entry))).then(() => {
       if (this.#stopping) return;
       this.#config = next;
+      this.#noteConfigured();
+      for (const { config } of outgoing)
+        if ('targets' in config && !wanted.has(config.settings.name))
+          this.#removedTargets.set(config.settings.name, config.targets);
       for (const name of result.removed) this.#entries.delete(name);
       for (const [name, pipeline] of wanted) if (!isSame(name)) this.#launch(pipeline);
     });
@@ -201,6 +234,20 @@ export class Agent {
   async #applyServices({ shipping, parity }: Pick<Config, 'shipping' | 'parity'>): Promise<string[]> {
     const changed = await Promise.all([this.shipping.apply(shipping), this.parity.apply(parity)]);
     return ['shipping', 'parity'].filter((_, at) => changed[at]);
+  }
+
+  #noteConfigured(): void {
+    const { state } = this;
+    const { pipelines } = this.#config;
+    const names = new Set(pipelines.map(({ settings }) => settings.name));
+    state.configured = names;
+    this.#removed = storedPipelines(state.database).filter((name) => !names.has(name));
+    try {
+      for (const pipeline of pipelines) if ('targets' in pipeline) rememberTargets(state, pipeline);
+    } catch (error) {
+      // A full disk also stops the pipelines, which say so, and the agent must stay up to show it.
+      this.log.error({ err: error }, "The pipelines' targets could not be recorded in the state.");
+    }
   }
 
   #contextFor(service: string): ServiceContext {

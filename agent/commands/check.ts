@@ -5,6 +5,7 @@ import { loadConfig, type PipelineConfig } from '../config/config.ts';
 import { DEFAULT_CONFIG } from '../config/places.ts';
 import { inspectParity } from '../parity/inspect.ts';
 import { inspectPipeline } from '../pipeline/inspect.ts';
+import { NO_PAST, type Past } from '../pipeline/inspect-ownership.ts';
 import { inspectPublisher } from '../publish/inspect.ts';
 import { inspectShipping } from '../shipping/inspect.ts';
 import { withoutAgent } from '../text/advice.ts';
@@ -37,7 +38,10 @@ export async function check(options: GlobalOptions, only: string | undefined): P
   const pipelines: NamedInspection[] = await Promise.all(
     chosen.map(async (pipeline) => {
       const { name } = pipeline.settings;
-      const { findings, tables } = await inspect(pipeline, State.hasRun(config.stateDir, name));
+      const { findings, tables } = await inspect(pipeline, {
+        ...State.glimpse(config.stateDir, name),
+        pipelines: names,
+      });
       return { name, tables, findings };
     }),
   );
@@ -50,11 +54,13 @@ export async function check(options: GlobalOptions, only: string | undefined): P
 }
 
 /** A failure to look is a finding too, so that it hides no other pipeline's. */
-export async function inspect(pipeline: PipelineConfig, hasRun: boolean): Promise<Inspection> {
+export async function inspect(pipeline: PipelineConfig, past: Past | false): Promise<Inspection> {
   const done = new AbortController();
   try {
     const looking =
-      'targets' in pipeline ? inspectPipeline(pipeline, hasRun, done.signal) : inspectPublisher(pipeline, done.signal);
+      'targets' in pipeline
+        ? inspectPipeline(pipeline, past || NO_PAST, done.signal)
+        : inspectPublisher(pipeline, done.signal);
     return reworded(await looking);
   } catch (error) {
     const { code, message, next } = asFault(error);

@@ -8,7 +8,8 @@ import { addCutoverCommands } from './cutover/commands.ts';
 import { addDlqCommands } from './dlq/commands.ts';
 import { addDrillCommands } from './drill/commands.ts';
 import { addForceSyncCommands } from './force-sync/commands.ts';
-import { type Action, duration, once } from './options.ts';
+import { forget } from './forget.ts';
+import { type Action, collect, duration, once, refuseRepeats } from './options.ts';
 import { addParityCommands } from './parity/commands.ts';
 import { addPublishCommands } from './publish/commands.ts';
 import { addShippingCommands } from './shipping/commands.ts';
@@ -51,7 +52,11 @@ export function createProgram(finish: (exit: Exit) => void): Command {
   program
     .command('init')
     .description('look at both servers and write a commented config file')
-    .requiredOption('--source <url>', 'mysql://USER:PASSWORD@HOST:PORT/DATABASE, or mongodb://…')
+    .requiredOption(
+      '--source <url>',
+      'mysql://USER:PASSWORD@HOST:PORT/DATABASE, or mongodb://…; repeat it to merge databases',
+      collect,
+    )
     .requiredOption('--target <url>', 'the mysql:// URL of the copy')
     .option('--name <name>', "the pipeline's name (default: the source database's)")
     .action(action(async (options: never) => (await import('./init.ts')).init(options)));
@@ -98,6 +103,11 @@ export function createProgram(finish: (exit: Exit) => void): Command {
         steer(options, (client) => client.resync(name, options.table ?? null)),
       ),
     );
+  program
+    .command('forget <pipeline>')
+    .description("remove a removed pipeline's state and DLQ entries, and its claims on the target")
+    .option('--keep-claims', 'remove only the state, as for a target that is gone')
+    .action(action(forget));
   program.command('reload').description('apply the config file; only changed pipelines restart').action(action(reload));
 
   for (const add of [
@@ -111,6 +121,7 @@ export function createProgram(finish: (exit: Exit) => void): Command {
     addShippingCommands,
   ])
     add(program, action);
+  refuseRepeats(program);
 
   // Any unknown word would otherwise be taken for an argument of the default command.
   return program.hook('preSubcommand', (_, chosen) => {

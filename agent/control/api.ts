@@ -30,6 +30,11 @@ export interface Alert extends Problem {
   readonly pipeline: string;
 }
 
+export interface RemovedPipeline {
+  readonly name: string;
+  readonly dlq_open: number;
+}
+
 /** `GET /v1/status` */
 export interface AgentStatus {
   readonly version: string;
@@ -40,6 +45,8 @@ export interface AgentStatus {
   /** Empty when nobody is needed. */
   readonly alerts: readonly Alert[];
   readonly pipelines: readonly PipelineStatus[];
+  /** Pipelines that have state but are not in the config. Left out if there are none. */
+  readonly removed?: readonly RemovedPipeline[] | undefined;
   readonly shipping?: ShippingStatus | undefined;
   readonly parity?: ParityStatus | undefined;
 }
@@ -81,6 +88,20 @@ export interface DlqItem {
 export interface ActionResult {
   readonly pipeline: string;
   readonly message: string;
+}
+
+/** `POST /v1/pipelines/NAME/forget` */
+export interface ForgetRequest {
+  readonly dry_run?: boolean | undefined;
+  /** Removes only the state, and connects to no database. */
+  readonly keep_claims?: boolean | undefined;
+  /** For the removed pipeline's targets. It is not stored. */
+  readonly password?: string | undefined;
+}
+
+export interface ForgetResult extends ActionResult {
+  readonly dlq_entries: number;
+  readonly claims: number;
 }
 
 /** `POST /v1/reload`: pipeline names, by what became of them. */

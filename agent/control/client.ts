@@ -10,6 +10,8 @@ import {
   type DlqItem,
   type DlqQuery,
   type ErrorBody,
+  type ForgetRequest,
+  type ForgetResult,
   type Problem,
   type ReloadResult,
   type StreamMessage,
@@ -80,6 +82,10 @@ export class ControlClient {
 
   resync(pipeline: string, table: string | null, signal?: AbortSignal): Promise<ActionResult> {
     return this.post(pipelinePath(pipeline, 'resync'), { table }, signal);
+  }
+
+  forget(pipeline: string, request: ForgetRequest, signal?: AbortSignal): Promise<ForgetResult> {
+    return this.post(pipelinePath(pipeline, 'forget'), request, signal);
   }
 
   reload(signal?: AbortSignal): Promise<ReloadResult> {

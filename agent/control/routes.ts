@@ -6,6 +6,7 @@ import { z } from 'zod';
 import { asFault, Fault } from '../../src/change/fault.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { Agent } from '../agent.ts';
+import { shortfallOf } from './api/health.ts';
 import { type ActionResult, type AgentEvent, type ErrorBody, PAGE_LIMIT } from './api.ts';
 import { act, badRequest, jsonBody, parse, tableBody, userOf } from './requests.ts';
 import { addCutoverRoutes } from './routes/cutover.ts';
@@ -45,7 +46,11 @@ const pageQuery = z.strictObject({
   after_id: afterId,
   limit: z.coerce.number().int().min(1).max(PAGE_LIMIT).default(PAGE_LIMIT),
 });
-// Strict, since a misspelt `table` would otherwise resync every table.
+const forgetBody = z.strictObject({
+  dry_run: z.boolean().optional(),
+  keep_claims: z.boolean().optional(),
+  password: z.string().optional(),
+});
 
 export function controlRoutes(agent: Agent): Hono {
   const app = new Hono().basePath('/v1');
@@ -60,10 +65,15 @@ export function controlRoutes(agent: Agent): Hono {
     const message = `Started to copy ${table === null ? 'every table' : `table ${table}`} again.`;
     return act(agent, c, message, (runner) => runner.resync(table));
   });
+  app.post('/pipelines/:name/forget', async (c) =>
+    c.json(await agent.forget(userOf(c), c.req.param('name'), parse(forgetBody, await jsonBody(c)))),
+  );
   app.post('/pipelines/:name/wait', async (c) => {
     const pipeline = c.req.param('name');
     await agent.wait(pipeline, c.req.raw.signal);
-    return c.json<ActionResult>({ pipeline, message: 'Caught up.' });
+    const shortfall = shortfallOf(agent.status().pipelines.filter(({ name }) => name === pipeline));
+    const message = shortfall ? `The stream is up to date, but ${shortfall}.` : 'Caught up.';
+    return c.json<ActionResult>({ pipeline, message });
   });
 
   for (const add of [

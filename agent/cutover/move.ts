@@ -157,7 +157,8 @@ async function takeEffect(shard: ShardSupervisor, stage: Stage): Promise<Fault |
     );
   try {
     shard.context.breakers.target.refuseIfOpen();
-    // A survey does this too, but needs the source.
+    // A survey does these too, but needs the source.
+    if (running?.survey.claims) await abortable(running.survey.claims.saveTables(), limit.signal);
     if (running && !writesTarget(running.settings, shard.store))
       await abortable(running.checkpoints.holdLease(false), limit.signal);
     await shard.withRun(limit.signal, ({ parts }, signal) => abortable(parts.survey.run(), signal));

@@ -9,6 +9,7 @@ import type { Pool } from '../../src/mysql/pool.ts';
 import { serverProbe } from '../../src/mysql/probe.ts';
 import { MysqlCatalog } from '../../src/mysql/schema/mysql-catalog.ts';
 import { Lease } from '../../src/mysql/sink/lease.ts';
+import { mysqlRecord, TwinShards } from '../../src/mysql/sink/mysql-record.ts';
 import { MysqlSink } from '../../src/mysql/sink/mysql-sink.ts';
 import type { Ports } from '../../src/replicate/ports.ts';
 import { Renames } from '../../src/replicate/renames.ts';
@@ -30,6 +31,7 @@ export interface Wiring {
   readonly target: MysqlAddress;
   readonly replica: MysqlAddress | null;
   readonly breakers: Breakers;
+  readonly twins: TwinShards;
 }
 
 /** With a `life`, the shards share their readers of the log until it ends. */
@@ -44,6 +46,7 @@ export function wire(
   const settings = origin.withoutSource
     ? { ...config.settings, forceSync: false, verify: { ...verify, enabled: false } }
     : config.settings;
+  const twins = new TwinShards(config.targets);
   return config.targets.map((address, index) => {
     const replica = config.replicas[index] ?? null;
     return {
@@ -52,6 +55,7 @@ export function wire(
       origin,
       target: { ...address, outage: outages.target },
       replica,
+      twins,
       breakers: {
         sources: origin.breakers,
         target: new Breaker('target', describeAddress(address), runtime),
@@ -84,7 +88,8 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
   const catalog = new MysqlCatalog(pool);
   const renames = new Renames(settings);
   const rowsBy = (through: Pool) => renames.reader(new MysqlRowStore(through, catalog, 'target'));
-  const label = `process ${process.pid} on ${hostname()}, with state in ${state.folder}`;
+  const place = `on ${hostname()}, with state in ${state.folder}`;
+  const label = `process ${process.pid} ${place}`;
   const lease = new Lease(address, { pipeline: settings.name, id: state.id, label }, signal);
   const target: TargetSide = {
     pool,
@@ -96,11 +101,24 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
   };
   const from = wiring.origin.connect({ shard, state, store, signal, targetPool: pool, target });
   const guardsByStamp = from.source.members.length === 1;
-  const writing = { address, catalog, stamp, oldTool, signal };
+  const { naming } = renames;
+  const runsTriggers = (table: string) => naming.rulesFor(naming.tables.toSource(table))?.targetTriggers === 'run';
+  const writing = { address, catalog, stamp, oldTool, runsTriggers, signal };
+  const runs = (pipeline: string) => state.configured?.has(pipeline) ?? true;
+  const record = mysqlRecord({
+    claimant: { id: state.id, label: place, group: from.group?.name ?? null, runs },
+    target: pool,
+    sources: from.sourcePools ?? [],
+    shard: shard.index,
+    twins: wiring.twins,
+  });
+  const sink = from.group
+    ? { ...from.group.sinkFor(writing), record }
+    : new MysqlSink({ ...writing, guardsByStamp, lease, record });
   return {
     source: from.source,
     target: {
-      sink: renames.sink(from.group?.sinkFor(writing) ?? new MysqlSink({ ...writing, guardsByStamp, lease })),
+      sink: renames.sink(sink),
       rows: target.rows,
       catalog: target.catalog,
       editor: from.editorFor(target),

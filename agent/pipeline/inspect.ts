@@ -15,6 +15,7 @@ import { inspectTables, type TableReport } from '../../src/replicate/table-findi
 import { unstamped } from '../../src/unaided/unstamped.ts';
 import type { CopyConfig } from '../config/config.ts';
 import { SILENT, systemRuntime } from '../system-runtime.ts';
+import { ownershipInspector, type Past } from './inspect-ownership.ts';
 import { originOf } from './origin-of.ts';
 
 /** Only a feed can say which of a site's tables it will write. */
@@ -28,7 +29,7 @@ const unlessSitesOwn = (report: TableReport): TableReport => ({
 });
 
 /** All that `check` and `init` report of a pipeline. Writes nothing. */
-export async function inspectPipeline(config: CopyConfig, hasRun: boolean, signal: AbortSignal): Promise<TableReport> {
+export async function inspectPipeline(config: CopyConfig, past: Past, signal: AbortSignal): Promise<TableReport> {
   using scope = new Scope(signal);
   const { settings, targets } = config;
   const origin = originOf(config, { runtime: systemRuntime(SILENT), outage: undefined, life: null });
@@ -44,19 +45,25 @@ export async function inspectPipeline(config: CopyConfig, hasRun: boolean, signa
   const members = origin.look(scope.signal);
   const source = members.length > 0 ? mergeCatalogs(members.map(({ catalog }) => catalog)) : null;
   const renames = new Renames(settings);
+  const inspectOwnership = ownershipInspector(config, past, scope.signal);
   const reports: TableReport[] = [];
   const isKnown = !source || (await source.describe().catch(explain));
   for (const [index, address] of isKnown ? targets.entries() : []) {
     const shard = { index, count: targets.length };
     const target = renames.catalog(catalogOf(address));
     await target.describe().catch(explain);
-    const report = await inspectTables(settings, source ?? unstamped(target, settings.stamp), target, {
+    const ofTables = await inspectTables(settings, source ?? unstamped(target, settings.stamp), target, {
       hasSource: source !== null,
-      hasRun: hasRun || Boolean(await origin.hasRunElsewhere?.(address, shard, scope.signal).catch(explain)),
+      hasRun: past.hasRun || Boolean(await origin.hasRunElsewhere?.(address, shard, scope.signal).catch(explain)),
       shards: targets.length,
       remedies: mysqlRemedies(address.database, renames.naming),
     }).catch(explain);
-    if (report) reports.push(config.changes?.kind === 'shipped' ? unlessSitesOwn(report) : report);
+    if (!ofTables) continue;
+    const ofOwners = (await inspectOwnership(address, shard, ofTables.tables).catch(explain)) ?? [];
+    // The advice for a filled target would lead to a second writer.
+    const others = ofTables.findings.filter(({ code }) => code !== 'target_filled' || ofOwners.length === 0);
+    const report = { ...ofTables, findings: [...ofOwners, ...others] };
+    reports.push(config.changes?.kind === 'shipped' ? unlessSitesOwn(report) : report);
   }
   const tables = reports[0]?.tables ?? [];
   const ofMerge = source && (await inspectMerge(settings, source, members, tables).catch(explain));

@@ -1,13 +1,16 @@
 import { Fault } from '../change/fault.ts';
 import type { Finding } from '../change/finding.ts';
-import type { Logger } from '../change/runtime.ts';
 import { type PipelineSettings, stageWrites } from '../change/settings.ts';
 import { DerivedStore } from '../state/derived-store.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import { recountRefused } from '../unaided/faults.ts';
 import { abandonCheckCursor } from '../verify/check-record.ts';
 import type { PipelineInputs } from './assemble.ts';
-import type { Ports } from './ports.ts';
+import { type Records, shardFault } from './ownership/claims.ts';
+import { claimFirst, firstRefusal, wantedTables } from './ownership/first-claim.ts';
+import { acceptRecord, catchUpWith, isWriting, restoreTables, stateMissing } from './ownership/old-state.ts';
+import { Ownership } from './ownership/ownership.ts';
+import { type Recorded, recordedBy } from './ownership/serials.ts';
 import { FRESH_COPY } from './provide.ts';
 import { inspectTables } from './table-findings.ts';
 
@@ -33,48 +36,32 @@ export function writesTarget(settings: PipelineSettings, store: PipelineStore): 
   return (stages.length > 0 ? stages : [settings.stage ?? 'live']).some(stageWrites);
 }
 
-export const admitRun = ({ settings, ports, store, shard, runtime }: PipelineInputs): Promise<void> =>
-  admit(settings, ports, store, shard.count, runtime.log);
-
 /** Decides whether the pipeline may run against these servers with this state. */
-export async function admit(
-  settings: PipelineSettings,
-  { source, target, unaided }: Ports,
-  store: PipelineStore,
-  shards: number,
-  log: Logger,
-): Promise<void> {
-  const { name } = settings;
+export async function admitRun(inputs: PipelineInputs): Promise<void> {
+  const { settings, ports, store } = inputs;
+  const { source, target, unaided } = ports;
   const { sourceName, resyncing } = store.record;
-  const lost = (code: string, message: string, remedy: string) =>
-    new Fault({
-      kind: 'gap',
-      code,
-      message,
-      next: `${remedy}, or copy everything again with \`tandem resync ${name}\`.`,
-    });
   if (sourceName !== null && sourceName !== source.name && !resyncing) {
-    throw lost(
-      'source_changed',
-      `The checkpoint is for source database ${sourceName}, not ${source.name}.`,
-      'Correct the config',
-    );
+    throw new Fault({
+      kind: 'gap',
+      code: 'source_changed',
+      message: `The checkpoint is for source database ${sourceName}, not ${source.name}.`,
+      next: `Correct the config, or copy everything again with \`tandem resync ${settings.name}\`.`,
+    });
   }
   await Promise.all([source.catalog.describe(), target.catalog.describe()]);
-  const lastWriter = writesTarget(settings, store) ? await target.sink.lastWriter() : 'none';
+  const view = await readTarget(inputs);
+  const newer = view?.newer ?? null;
+  if (newer) restoreTables(inputs, newer);
+  const writes = writesTarget(settings, store) || (newer !== null && isWriting(newer));
+  const lastWriter = writes ? await target.sink.lastWriter() : 'none';
   if (sourceName === null && !resyncing) {
-    const { findings, filledTables } = await inspectTables(settings, source.catalog, target.catalog, {
-      hasRun: false,
-      shards,
-      hasSource: !unaided,
-    });
-    if (lastWriter === 'another' && (filledTables.length > 0 || settings.snapshot.mode === 'never')) {
-      const message = `Pipeline ${name} has written this target before, but the state folder has no checkpoint for it, so changes may have been missed.`;
-      throw lost('state_missing', message, 'Restore the state folder');
-    }
-    const refusal = refusalFor(findings);
-    if (refusal) throw refusal;
-    for (const { code, message, next } of findings) log.warn({ code, next }, message);
+    await admitFirst(inputs, view, lastWriter === 'another' || (writes && newer !== null));
+  } else if (view && newer) {
+    // Every kind of resync clears `countedUnder`, and the operator has then asked to write over whatever is there.
+    if (store.record.countedUnder !== '') await catchUpWith(inputs, view.ownership.writer, view.records, newer);
+    else if (resyncing) startOver(store);
+    acceptRecord(store, newer);
   }
 
   // Versions repeat after a crash only if the same changes are counted.
@@ -83,6 +70,52 @@ export async function admit(
   if (recounts && unaided && new DerivedStore(store).begunTo > store.record.version) throw recountRefused();
   const highest = recounts ? await target.sink.highestStamp([...source.catalog.tables.keys()]) : -1;
   store.update({ sourceName: source.name, countedUnder, version: Math.max(store.record.version, highest + 1) });
+}
+
+interface TargetView {
+  readonly ownership: Ownership;
+  readonly records: Records;
+  /** What this shard has recorded there, if the state is behind it. */
+  readonly newer: Recorded | null;
+}
+
+/** Throws if the target is another shard's. */
+async function readTarget(inputs: PipelineInputs): Promise<TargetView | null> {
+  const { record } = inputs.ports.target.sink;
+  if (!record) return null;
+  const ownership = new Ownership(inputs, record);
+  const records = await ownership.read();
+  const misplaced = shardFault(ownership.writer, records.target, await record.twinShard());
+  if (misplaced) throw misplaced;
+  const newer = ownership.isBehind(records) ? recordedBy(ownership.writer, records.target) : null;
+  return { ownership, records, newer };
+}
+
+/** For a state that has never run the pipeline. It ends with the pipeline's tables claimed. */
+async function admitFirst(inputs: PipelineInputs, view: TargetView | null, wroteBefore: boolean): Promise<void> {
+  const { settings, ports, store, shard, runtime } = inputs;
+  const { source, target, unaided } = ports;
+  const newer = view?.newer ?? null;
+  const wanted = wantedTables(settings, source.catalog.tables.keys(), store.tables);
+  // This comes first, as the advice for a filled target would lead to a second writer.
+  const conflict = view && firstRefusal(view.ownership, view.records, wanted);
+  if (conflict) throw conflict;
+  const { findings, filledTables } = await inspectTables(settings, source.catalog, target.catalog, {
+    hasRun: newer !== null,
+    shards: shard.count,
+    hasSource: !unaided,
+  });
+  if (wroteBefore && (filledTables.length > 0 || settings.snapshot.mode === 'never'))
+    throw stateMissing(settings.name, newer);
+  const refusal = refusalFor(findings);
+  if (refusal) throw refusal;
+  for (const { code, message, next } of findings) runtime.log.warn({ code, next }, message);
+  if (newer) {
+    // Nothing that was written is left, so of the record only the stages that an operator chose still hold.
+    for (const table of store.tables.keys()) store.updateTable(table, { stage: null, claimed: false, adopted: null });
+    acceptRecord(store, newer);
+  }
+  if (view) await claimFirst(view.ownership, view.records, wanted);
 }
 
 /** Forgets the checkpoint, so that the next start copies every table over what the target has and removes the rest. */

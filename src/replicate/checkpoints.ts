@@ -6,6 +6,7 @@ import type { Sink } from '../change/sink.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { PipelineRecord } from '../state/records.ts';
 import type { Lanes } from './lanes.ts';
+import { progressNote } from './ownership/serials.ts';
 import type { Progress } from './progress.ts';
 
 interface CheckpointParts {
@@ -37,6 +38,8 @@ export class Checkpoints {
   readonly #turns = new Gate();
   #confirmedCount = 0;
   #confirmedMs: number;
+  /** The target's record is to show the position after a statement, though no lane has written. */
+  #followsStatement = false;
 
   constructor(parts: CheckpointParts) {
     this.#parts = parts;
@@ -68,14 +71,16 @@ export class Checkpoints {
     return this.#turns.exclusive(async () => {
       const { progress, lanes, store, runtime } = this.#parts;
       const { applied } = progress;
+      const moved = applied && applied.position !== store.record.checkpoint;
       const due =
+        (moved && this.#followsStatement) ||
         lanes.writtenCount + lanes.refreshCount !== this.#confirmedCount ||
         runtime.nowMs() - this.#confirmedMs >= RENEW_EVERY_MS;
-      const moved = applied && applied.position !== store.record.checkpoint;
       const change = {
         ...(due ? await this.#confirm() : {}),
         ...(moved ? { checkpoint: applied.position, version: applied.version } : {}),
       };
+      if (moved) this.#followsStatement = false;
       if (Object.keys(change).length > 0)
         store.update({ ...change, currentMs: runtime.nowMs() - (progress.lagMs() ?? 0) });
     });
@@ -92,11 +97,24 @@ export class Checkpoints {
     });
   }
 
+  /**
+   * Raises the target's record before the work, so that a copy of the state from before it is known to be older even if
+   * the agent dies in the middle.
+   */
+  async aroundStatement(work: () => Promise<void>): Promise<void> {
+    await this.saveAfterWrites(() => {});
+    await work();
+    this.#followsStatement = true;
+  }
+
   async #confirm(): Promise<Partial<PipelineRecord>> {
-    const { sink, lanes, runtime } = this.#parts;
+    const { sink, store, progress, lanes, runtime } = this.#parts;
     if (!this.holdsLease) return {};
     const count = lanes.writtenCount + lanes.refreshCount;
-    const receipt = await this.#timed(() => sink.confirm());
+    const { checkpoint, snapshotPosition } = store.record;
+    const note =
+      sink.record && progressNote(store, sink.record, progress.applied?.position ?? checkpoint ?? snapshotPosition);
+    const receipt = await this.#timed(() => sink.confirm(note));
     if (receipt === null) throw REWIND;
     this.#confirmedCount = count;
     this.#confirmedMs = runtime.nowMs();

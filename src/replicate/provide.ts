@@ -2,7 +2,9 @@ import type { Position } from '../change/change-log.ts';
 import type { Runtime } from '../change/runtime.ts';
 import { type PipelineSettings, type Stage, stageWrites, type TableRules } from '../change/settings.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { ignoredColumnsOf } from './ignored-columns.ts';
 import type { Ports } from './ports.ts';
+import type { Progress } from './progress.ts';
 import { chooseKey } from './table-fit.ts';
 import type { Tables } from './tables.ts';
 
@@ -11,8 +13,8 @@ interface ProvideParts {
   readonly ports: Ports;
   readonly store: PipelineStore;
   readonly tables: Tables;
+  readonly progress: Progress;
   readonly runtime: Runtime;
-  readonly otherWriter?: (targetTable: string) => string | null;
 }
 
 export const FRESH_COPY = { member: 0, after: null, layout: '', rows: 0 } as const;
@@ -43,6 +45,7 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
   const record = store.tables.get(table);
   if (!source || !record?.stage || !stageWrites(record.stage) || (record.claimed && !missing)) return false;
   if (missing && settings.schema === 'manual' && 'code' in chooseKey(source, rules)) return false;
+  if (missing && settings.schema === 'manual' && ignoredColumnsOf(parts).problem(table)) return false;
   const { resyncing, checkpoint } = store.record;
   // The old tool may be about to create a new table itself, and would stop on finding it there.
   const isNew =
@@ -51,8 +54,7 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
   const filled = !missing && (await ports.target.catalog.hasRows(table));
   // An operator may have moved the table meanwhile.
   if (store.tables.get(table)?.stage !== record.stage) return false;
-  const isTaken = filled || Boolean(parts.otherWriter?.(rules.rename ?? table));
-  if (isTaken && settings.stage === null && record.chosenStage === null && !resyncing) return false;
+  if (filled && settings.stage === null && record.chosenStage === null && !resyncing) return false;
 
   // A table that another tool has filled is levelled by a sweep, which rewrites only what differs.
   const levels = filled && record.unlevelled && !resyncing;

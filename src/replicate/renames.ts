@@ -49,9 +49,10 @@ export class Renames {
     const aimed = (writes: readonly Write[]) =>
       writes.map((write) => ({ ...write, shape: this.#asTarget(write.shape) }));
     return {
+      record: sink.record,
       lastWriter: () => sink.lastWriter(),
       acquire: (receipt) => sink.acquire(receipt),
-      confirm: () => sink.confirm(),
+      confirm: (note) => sink.confirm(note),
       release: () => sink.release(),
       highestStamp: (tables) => sink.highestStamp(tables.map(this.naming.tables.toTarget)),
       writer() {

@@ -3,15 +3,16 @@ import { isFault } from '../change/fault.ts';
 import { Gate } from '../change/gate.ts';
 import type { Runtime } from '../change/runtime.ts';
 import type { Selection } from '../change/selection.ts';
-import { stageWrites, type TableRules } from '../change/settings.ts';
+import type { TableRules } from '../change/settings.ts';
 import type { ForeignKey } from '../change/table.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import { writesTarget } from './admission.ts';
 import type { Checkpoints } from './checkpoints.ts';
+import { holdHiddenTables } from './hidden-tables.ts';
+import { TableClaims } from './ownership/table-claims.ts';
 import type { Progress } from './progress.ts';
 import { enterStage, provide } from './provide.ts';
 import { type Problem, problemOf } from './status.ts';
-import { sharedProblem } from './table-fit.ts';
 import { type VerdictParts, verdictFor } from './table-verdict.ts';
 import type { Verdict } from './tables.ts';
 
@@ -21,7 +22,6 @@ interface SurveyParts extends VerdictParts {
   readonly progress: Progress;
   readonly checkpoints: Checkpoints;
   readonly runtime: Runtime;
-  readonly otherWriter?: (targetTable: string) => string | null;
 }
 
 /**
@@ -33,6 +33,8 @@ export class Survey {
   head: Position | null = null;
   /** Set by a run that only compares: it then takes no lease, and neither claims nor creates a table. */
   looksOnly = false;
+  /** Null if the target keeps no record. */
+  readonly claims: TableClaims | null;
   readonly #parts: SurveyParts;
   readonly #turns = new Gate();
   /** A new table is taken on once the stream has passed where it was first seen, as its CREATE may be on the way. */
@@ -43,6 +45,8 @@ export class Survey {
   constructor(parts: SurveyParts) {
     this.#parts = parts;
     this.selection = parts.selection;
+    const { record } = parts.ports.target.sink;
+    this.claims = record ? new TableClaims(parts, record) : null;
   }
 
   get hasSightings(): boolean {
@@ -57,7 +61,7 @@ export class Survey {
   /** Changes tables with no survey in between, then surveys. */
   after(work: () => Promise<void>, adopt: (table: string) => boolean): Promise<Position> {
     return this.#turns.exclusive(async () => {
-      await work();
+      await this.#parts.checkpoints.aroundStatement(work);
       return this.#pass(adopt);
     });
   }
@@ -67,20 +71,26 @@ export class Survey {
     const { source, target } = ports;
     await Promise.all([ports.unaided ? null : source.catalog.describe(), target.catalog.describe()]);
     let head = await source.log.head();
+    const hidden = await holdHiddenTables(this.#parts);
     for (const name of this.#sightings.keys()) if (!source.catalog.tables.has(name)) this.#sightings.delete(name);
 
     const chosen = new Map<string, TableRules>();
     for (const name of new Set([...source.catalog.tables.keys(), ...store.tables.keys()])) {
       const rules = this.selection.rulesFor(name);
       if (!rules) this.#leaveOut(name);
-      else if (this.#tracks(name, head, ports.unaided ? () => true : adopt)) chosen.set(name, rules);
+      else if (!hidden.has(name) && this.#tracks(name, head, ports.unaided ? () => true : adopt))
+        chosen.set(name, rules);
     }
     const writes = writesTarget(settings, store) && !this.looksOnly;
+    const claims = this.looksOnly ? null : this.claims;
+    const seen = await claims?.read(writes);
     if (writes) await checkpoints.holdLease(true);
+    for (const name of this.looksOnly ? [] : chosen.keys()) enterStage(this.#parts, name);
+    const claimed = seen && (await claims?.claim(chosen, hidden.keys(), head, seen));
     const created: string[] = [];
     this.#uncreated.clear();
     for (const [name, rules] of this.looksOnly ? [] : chosen) {
-      enterStage(this.#parts, name);
+      if (claimed?.refusals.has(name)) continue;
       try {
         if (await provide(this.#parts, name, rules, head)) created.push(name);
       } catch (error) {
@@ -94,9 +104,17 @@ export class Survey {
       for (const name of created) store.updateTable(name, { definedAt: head });
     }
 
-    const verdicts = new Map<string, Verdict>();
+    await claims?.saveTables(claimed?.records);
+    const isMirrored = (name: string) =>
+      settings.schema === 'mirror' &&
+      !ports.unaided &&
+      store.tables.get(name)?.claimed &&
+      tables.stageOf(name) === 'live';
+    if (!this.looksOnly) await target.editor.review?.([...chosen.keys()].filter(isMirrored));
+
+    const verdicts = new Map<string, Verdict>(hidden);
     for (const [name, rules] of chosen) {
-      const refusal = this.#refusalFor(name, rules);
+      const refusal = claimed?.refusals.get(name) ?? this.#uncreated.get(name) ?? null;
       const verdict = verdictFor(this.#parts, name, rules, { head, refusal, looksOnly: this.looksOnly });
       if (verdict) verdicts.set(name, verdict);
       const held = verdict && 'held' in verdict ? verdict.held : null;
@@ -141,14 +159,6 @@ export class Survey {
     else this.#sightings.set(name, sighted);
     if (adopted) store.updateTable(name, {});
     return adopted;
-  }
-
-  #refusalFor(name: string, rules: TableRules): Problem | null {
-    const { store, tables, otherWriter } = this.#parts;
-    const record = store.tables.get(name);
-    const isWanted = !record?.claimed && stageWrites(record?.stage ?? tables.stageOf(name));
-    const rival = isWanted ? otherWriter?.(rules.rename ?? name) : null;
-    return rival ? sharedProblem(name, rival) : (this.#uncreated.get(name) ?? null);
   }
 
   #lookupKey(child: string): ForeignKey[] {

@@ -9,6 +9,16 @@ import { PipelineStore } from './pipeline-store.ts';
 
 const STATE_FILE = 'state.db';
 
+export const storeName = (pipeline: string, shard: number): string => (shard === 0 ? pipeline : `${pipeline}/${shard}`);
+
+/** What a command may learn of one pipeline beside a running agent. */
+export interface Glimpse {
+  /** The state's id, or empty if there is no state yet. */
+  readonly id: string;
+  readonly hasRun: boolean;
+  readonly tables: PipelineStore['tables'];
+}
+
 /** All that an agent remembers. */
 export class State {
   readonly folder: string;
@@ -18,13 +28,15 @@ export class State {
   readonly dlq: DlqStore;
   /** For stores that services keep in the same file. */
   readonly database: Database;
+  /** The names of the pipelines in the config. Null in a command, which takes every pipeline to be in it. */
+  configured: ReadonlySet<string> | null = null;
   readonly #unlock: () => void;
 
   constructor(database: Database, folder: string, nowMs: () => number, unlock = () => {}) {
     this.folder = folder;
     this.database = database;
     this.#unlock = unlock;
-    this.id = database.get<{ id: string }>('SELECT id FROM identity')?.id ?? '';
+    this.id = idOf(database);
     this.events = new EventStore(database, nowMs);
     this.dlq = new DlqStore(database, nowMs);
   }
@@ -40,19 +52,20 @@ export class State {
   }
 
   /** Safe beside a running agent. */
-  static hasRun(folder: string, pipeline: string): boolean {
+  static glimpse(folder: string, pipeline: string): Glimpse {
     const path = join(folder, STATE_FILE);
-    if (!existsSync(path)) return false;
+    if (!existsSync(path)) return { id: '', hasRun: false, tables: new Map() };
     const database = new Database(path, { readonly: true });
     try {
-      return new PipelineStore(database, pipeline).record.sourceName !== null;
+      const { record, tables } = new PipelineStore(database, pipeline);
+      return { id: idOf(database), hasRun: record.sourceName !== null, tables };
     } finally {
       database.close();
     }
   }
 
   pipeline(name: string, shard = 0): PipelineStore {
-    return new PipelineStore(this.database, shard === 0 ? name : `${name}/${shard}`);
+    return new PipelineStore(this.database, storeName(name, shard));
   }
 
   close(): void {
@@ -60,6 +73,8 @@ export class State {
     this.#unlock();
   }
 }
+
+const idOf = (database: Database) => database.get<{ id: string }>('SELECT id FROM identity')?.id ?? '';
 
 /** The system lets go of SQLite's lock when the process dies, so it is never stale. */
 function lockFolder(folder: string): Sqlite.Database {

@@ -6,13 +6,20 @@ import type { Bytes } from '../../change/value.ts';
 import type { MysqlAddress } from '../address.ts';
 import type { Connection } from '../connection.ts';
 import { hasErrno } from '../errors.ts';
+import {
+  CREATE_LEASE_TABLE,
+  digest,
+  LEASE_EXPIRY,
+  NO_GAP_LOCKS,
+  NO_SUCH_TABLE,
+  named,
+  partitionPrefix,
+  ROWS,
+  TABLE_DENIED,
+} from '../lease-table.ts';
 import { Pool } from '../pool.ts';
-import { CREATE_LEASE_TABLE, LEASE_EXPIRY } from '../sink/lease.ts';
 import { quoteText } from '../sql.ts';
-import { digest, NO_GAP_LOCKS, named, ROWS } from './lease-rows.ts';
 
-const NO_SUCH_TABLE = 1146;
-const TABLE_DENIED = 1142;
 const DUPLICATE_KEY = 1062;
 const LET_GO = "holder = '', expires_at = UTC_TIMESTAMP(6)";
 const RENEW_EVERY_MS = 4000;
@@ -57,7 +64,7 @@ export class PartitionRows {
   #outage: { readonly fault: Fault; readonly sinceMs: number } | null = null;
 
   constructor(address: MysqlAddress, pipeline: string, onLoss: (fault: Fault) => void, signal: AbortSignal) {
-    this.#prefix = `partition/${digest(pipeline)}/`;
+    this.#prefix = partitionPrefix(pipeline);
     this.#pool = new Pool(address, 2, signal, NO_GAP_LOCKS);
     this.#witnessPool = new Pool(address, 1, signal, NO_GAP_LOCKS);
     this.#onLoss = onLoss;

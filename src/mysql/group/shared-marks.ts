@@ -6,8 +6,8 @@ import type { Write } from '../../change/sink.ts';
 import type { Bytes } from '../../change/value.ts';
 import { chunks } from '../../change/waiting.ts';
 import type { MysqlAddress } from '../address.ts';
+import { digest, NO_GAP_LOCKS, named, ROWS, startingWith } from '../lease-table.ts';
 import { Pool } from '../pool.ts';
-import { digest, NO_GAP_LOCKS, named, ROWS, startingWith } from './lease-rows.ts';
 
 const ROWS_AT_ONCE = 2000;
 /** How long a mark that was met is taken to be there still. */

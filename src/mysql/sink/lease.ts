@@ -2,12 +2,15 @@ import { Fault } from '../../change/fault.ts';
 import { Gate } from '../../change/gate.ts';
 import { LEASE_TABLE } from '../../change/selection.ts';
 import type { LastWriter } from '../../change/sink.ts';
+import type { Note } from '../../change/target-record.ts';
 import type { Bytes } from '../../change/value.ts';
 import { describeAddress, type MysqlAddress } from '../address.ts';
 import type { Connection } from '../connection.ts';
 import { hasErrno } from '../errors.ts';
+import { CREATE_LEASE_TABLE, LEASE_EXPIRY, LEASE_S, NO_SUCH_TABLE } from '../lease-table.ts';
 import { Pool } from '../pool.ts';
 import { quoteText } from '../sql.ts';
+import { noteSql } from './record-rows.ts';
 
 export interface LeaseHolder {
   readonly pipeline: string;
@@ -16,14 +19,6 @@ export interface LeaseHolder {
   /** Tells a person where to find the agent. */
   readonly label: string;
 }
-
-const LEASE_S = 30;
-const NO_SUCH_TABLE = 1146;
-export const LEASE_EXPIRY = `UTC_TIMESTAMP(6) + INTERVAL ${LEASE_S} SECOND`;
-export const CREATE_LEASE_TABLE = `CREATE TABLE IF NOT EXISTS ${LEASE_TABLE} (
-  pipeline VARBINARY(255) NOT NULL PRIMARY KEY, holder VARBINARY(64) NOT NULL, label VARBINARY(1024) NOT NULL,
-  epoch BIGINT NOT NULL, receipt BIGINT NOT NULL, expires_at DATETIME(6) NOT NULL
-) ENGINE=InnoDB COMMENT 'Which Tandem agent may write here'`;
 
 /**
  * One row on the target that says who may write, by the target's clock. Each acquisition raises its epoch, which
@@ -40,7 +35,7 @@ export class Lease {
   #witness: Connection | null = null;
 
   constructor(address: MysqlAddress, holder: LeaseHolder, signal: AbortSignal) {
-    this.#pool = new Pool(address, 1, signal);
+    this.#pool = new Pool(address, 1, signal, { multipleStatements: true });
     this.#holder = holder;
     this.#row = `pipeline = _binary${quoteText(holder.pipeline)}`;
   }
@@ -83,11 +78,11 @@ export class Lease {
     });
   }
 
-  confirm(): Promise<number | null> {
+  confirm(note?: Note): Promise<number | null> {
     return this.#turns.exclusive(() =>
       this.#pool.use(async (connection) => {
         if (connection !== this.#witness) return null;
-        await this.#extend(connection, `receipt = ${this.#receipt + 1},`);
+        await this.#extend(connection, `receipt = ${this.#receipt + 1},`, note);
         return ++this.#receipt;
       }),
     );
@@ -115,11 +110,17 @@ export class Lease {
     return `${this.#row} AND holder = _binary${quoteText(this.#holder.id)} AND epoch = ${this.#epoch}`;
   }
 
-  async #extend(connection: Connection, alsoSet: Bytes): Promise<void> {
-    const extended = await connection
-      .run(`UPDATE ${LEASE_TABLE} SET ${alsoSet} expires_at = ${LEASE_EXPIRY} WHERE ${this.#ours}`)
-      .catch((error) => (hasErrno(error, NO_SUCH_TABLE) ? [] : Promise.reject(error)));
-    if (extended[0]?.affectedRows === 1) return;
+  async #extend(connection: Connection, alsoSet: Bytes, note?: Note): Promise<void> {
+    const update = `UPDATE ${LEASE_TABLE} SET ${alsoSet} expires_at = ${LEASE_EXPIRY} WHERE ${this.#ours}`;
+    // One request and one commit, with the note or without it.
+    const statements = note
+      ? ['START TRANSACTION', update, 'SET @ours = ROW_COUNT()', noteSql(note, '@ours = 1'), 'COMMIT']
+      : [update];
+    const results = await connection.run(statements.join(';')).catch(async (error: unknown) => {
+      if (note && connection.wire.isOpen) await connection.run('ROLLBACK').catch(() => connection.close());
+      return hasErrno(error, NO_SUCH_TABLE) ? [] : Promise.reject(error);
+    });
+    if (results[statements.indexOf(update)]?.affectedRows === 1) return;
     const row = await this.#read(connection);
     if (!row || row.epoch < this.#epoch) throw this.#wentBack();
     throw new Fault({

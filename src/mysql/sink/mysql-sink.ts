@@ -1,17 +1,20 @@
 import type { LastWriter, Sink, SinkWriter } from '../../change/sink.ts';
 import { findColumn } from '../../change/table.ts';
+import type { Note, TargetRecord } from '../../change/target-record.ts';
 import { Connection } from '../connection.ts';
 import { quoteName } from '../sql.ts';
 import type { Lease } from './lease.ts';
 import { MysqlWriter, type WriterContext } from './mysql-writer.ts';
 
-type SinkContext = WriterContext & { readonly lease: Lease };
+type SinkContext = WriterContext & { readonly lease: Lease; readonly record: TargetRecord };
 
 export class MysqlSink implements Sink {
+  readonly record: TargetRecord;
   readonly #context: SinkContext;
 
   constructor(context: SinkContext) {
     this.#context = context;
+    this.record = context.record;
   }
 
   lastWriter(): Promise<LastWriter> {
@@ -22,8 +25,8 @@ export class MysqlSink implements Sink {
     return this.#context.lease.acquire(receipt);
   }
 
-  confirm(): Promise<number | null> {
-    return this.#context.lease.confirm();
+  confirm(note?: Note): Promise<number | null> {
+    return this.#context.lease.confirm(note);
   }
 
   release(): Promise<void> {

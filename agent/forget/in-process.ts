@@ -1,0 +1,19 @@
+import { loadConfig } from '../config/config.ts';
+import type { ForgetRequest } from '../control/api.ts';
+import { operatorName } from '../control/client.ts';
+import { openWithoutAgent } from '../open-state.ts';
+import { forget } from './forget.ts';
+
+/** Holds the state folder, as an agent would, until it is disposed of. */
+export function forgetInProcess(file: string) {
+  const { stateDir, pipelines } = loadConfig(file, process.env);
+  const state = openWithoutAgent(stateDir);
+  return {
+    async forget(pipeline: string, request: ForgetRequest) {
+      const result = await forget({ state, pipelines, removedTargets: [] }, pipeline, request);
+      if (!request.dry_run) state.events.record({ pipeline, user: operatorName(), message: result.message });
+      return result;
+    },
+    [Symbol.dispose]: () => state.close(),
+  };
+}
