@@ -189,3 +189,30 @@ test('a killed mirror follows the cascade that it had queued, and copies nothing
   expect(await untouched(target, 'prices')).toEqual([1, 2, 3, 4, 5]);
   expect(await untouched(target, 'orders')).toEqual([3, 4, 5, 6, 7, 8]);
 });
+
+// These come last, since they leave their statements in the source's log.
+describe('a released state does not say who filled a table', () => {
+  test('so with a stage in the config, rows that only the target has outlive a prune', async () => {
+    await using run = await open('adopted');
+    const { agent, source, target } = run;
+    await agent.launch();
+    await source.query(`DELETE FROM payments WHERE id = 101; RENAME TABLE payments TO away;
+      SET sql_log_bin = 0; UPDATE away SET cents = 999 WHERE id = 102; SET sql_log_bin = 1; RENAME TABLE away TO payments`);
+    await agent.wait();
+    // Only a backfill can have brought the new amount.
+    expect(await target.rows('SELECT * FROM payments WHERE id > 100')).toEqual(
+      await source.rows('SELECT * FROM payments'),
+    );
+    expect(await target.value('SELECT COUNT(*) FROM payments WHERE id <= 100')).toBe(100);
+  });
+
+  test('and with none, a prune removes the rows that the source lacks', async () => {
+    await using run = await open('copying');
+    const { agent, source, target } = run;
+    await agent.launch();
+    await agent.wait();
+    await source.query(`RENAME TABLE small TO away;
+      SET sql_log_bin = 0; DELETE FROM away WHERE id = 1; SET sql_log_bin = 1; RENAME TABLE away TO small`);
+    await expectEqual(agent, source, target);
+  });
+});
