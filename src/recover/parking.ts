@@ -15,6 +15,7 @@ import { isSameDifference, openingMessage, revised, type Sighting, sightingOf } 
 const UNPLACED_CODES = ['row_unroutable', 'key_held_twice'];
 /** Not a byte, so no row has this key. */
 const UNVERIFIED_KEY: Key = ['\u0103'];
+const PAGE_ENTRIES = 1000;
 const LOG_EVERY_MS = 60_000;
 
 /** One shard's way into and out of the DLQ. */
@@ -106,6 +107,23 @@ export class Parking {
   /** Whether this shard has a row that an operator has discarded or restored, and so wants to stay as it is. */
   hasAccepted(table: string): boolean {
     return this.#hasAny(table, ['discarded', 'restored']);
+  }
+
+  /** The keys of this shard's rows that the target has refused, a page at a time. */
+  *rejectedKeys(table: string): Generator<Key[]> {
+    const { causes, pages, entries } = this.#dlq;
+    const rejected = causes.find({
+      standings: UNRESOLVED,
+      pipeline: this.#settings.name,
+      shard: this.#shard,
+      table,
+      reason: 'rejected',
+    });
+    for (let afterId: number | null = 0; afterId !== null && rejected.length > 0; ) {
+      const page = pages.page(rejected, { afterId, limit: PAGE_ENTRIES });
+      yield entries.byIds(page.ids).map(({ key }) => key);
+      afterId = page.nextAfterId;
+    }
   }
 
   /** This shard's open entries for rows that only the target has. */

@@ -1,7 +1,11 @@
 import type { ChangeLog, LogBatch } from '../change/change-log.ts';
+import { type SchemaChange, tablesOf } from '../change/change-log.ts';
+import type { Gate } from '../change/gate.ts';
 import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Logger, Runtime } from '../change/runtime.ts';
+import type { PipelineSettings } from '../change/settings.ts';
+import type { Parking } from '../recover/parking.ts';
 import type { Cascades } from '../refresh/cascades.ts';
 import type { Evidence } from '../refresh/evidence.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
@@ -28,6 +32,9 @@ interface StreamParts {
   readonly foreignKeys: ForeignKeys;
   readonly cascades: Cascades;
   readonly evidence: Evidence;
+  readonly settings: PipelineSettings;
+  readonly parking: Parking;
+  readonly gate: Gate;
   readonly ports: Ports;
   readonly router: Router;
   readonly visibility: Visibility;
@@ -125,10 +132,27 @@ export class Stream {
     if (batch.schemaChange) {
       this.#parts.evidence.noteSchemaChange(batch.schemaChange);
       await schemaChanges.follow(batch.schemaChange, batch.position, signal);
+      await this.#retryRejected(batch.schemaChange);
       // A statement can be lost in a failover as a row can, and no lane has counted it.
       await this.#parts.checkpoints.saveAfterWrites(() => {});
     }
     this.#surveyed.clear();
+  }
+
+  /**
+   * A refresh reads ahead of the stream, so it can meet a value that only a later definition allows, such as a new ENUM
+   * label. The row is tried again once the mirror has that definition.
+   */
+  async #retryRejected({ effects }: SchemaChange): Promise<void> {
+    const { settings, tables, parking, cascades, gate } = this.#parts;
+    if (settings.schema !== 'mirror') return;
+    // Waits for the refreshes that were refused under the old definition, and have yet to park their rows.
+    await gate.exclusive(async () => {
+      for (const table of new Set(effects.flatMap(tablesOf))) {
+        const shape = tables.current(table);
+        if (shape) for (const keys of parking.rejectedKeys(table)) cascades.queueKeys(shape, keys, 'backfill');
+      }
+    });
   }
 
   readonly #isSelected = (table: string): boolean => this.#parts.survey.selection.rulesFor(table) !== null;
