@@ -106,6 +106,8 @@ export interface Upstream {
   readonly keys: readonly ForeignKey[];
   /** Tables on the way whose own foreign keys this user cannot see. */
   readonly hidden: readonly string[];
+  /** For each hidden table, the GRANT that reveals it. */
+  readonly grants: readonly string[];
 }
 
 export interface Trigger {
@@ -143,6 +145,16 @@ export function columnIndex(table: { readonly columns: readonly Column[] }, name
 
 export function findColumn<C extends Column>(table: { readonly columns: readonly C[] }, name: string): C | undefined {
   return table.columns[columnIndex(table, name)];
+}
+
+/** Whether the table has a unique index on exactly these columns, in any order. */
+export function hasUniqueKey({ uniqueKeys }: TableSchema, key: readonly string[]): boolean {
+  const wanted = key.map((name) => name.toLowerCase());
+  return uniqueKeys.some(
+    ({ parts }) =>
+      parts.length === key.length &&
+      parts.every(({ column }) => column !== null && wanted.includes(column.toLowerCase())),
+  );
 }
 
 export function pick<T>(items: readonly T[], indexes: readonly number[]): T[] {

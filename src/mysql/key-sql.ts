@@ -1,11 +1,12 @@
-import { commaIn, FOREIGN_TEXT } from '../change/charset.ts';
+import { commaIn, decodeText, FOREIGN_TEXT } from '../change/charset.ts';
 import type { Key } from '../change/key.ts';
 import { type Column, findColumn, type KeyedShape, pick, type TableSchema } from '../change/table.ts';
-import type { Bytes, Row, Value } from '../change/value.ts';
+import { type Bytes, INVALID_ENUM, type Row, type Value } from '../change/value.ts';
 import { chunks } from '../change/waiting.ts';
 import type { ServerFacts } from './connection.ts';
 import { quoteBytes, quoteName } from './sql.ts';
 import { literalWriter } from './values/literal.ts';
+import { startsWithEmptyLabel } from './values/select.ts';
 
 const LIST_LENGTH = 2000;
 /** The server tries each row that it finds against every alternative, so these lists stay short. */
@@ -43,6 +44,7 @@ export function tupleCondition(
     return (values: readonly Value[]): Bytes => {
       const present = values.filter((value) => value !== null);
       if (present.length === 0) return 'FALSE';
+      if (exact && (column.kind === 'enum' || column.kind === 'set')) return labelCondition(column, present, literal);
       if (!exact || column.kind !== 'text') return `${name} ${among(present, literal)}`;
       const native = present.filter((value) => value[0] !== FOREIGN_TEXT);
       const equal = `${name} ${among(native, literal)} AND ${exactText(column, name)} ${among(native, asBytes)}`;
@@ -56,6 +58,45 @@ export function tupleCondition(
   const [only] = tests;
   if (only && tests.length === 1) return `(${only(tuples.map((tuple) => tuple[0] ?? null))})`;
   return `(${tuples.map((tuple) => tests.map((test, index) => test([tuple[index] ?? null])).join(' AND ')).join(' OR ')})`;
+}
+
+const LOOSELY = new Intl.Collator('en', { sensitivity: 'base' });
+const alikeLabels = new WeakMap<readonly Bytes[], boolean>();
+
+/** Whether a collation may call two of the labels equal. Only a lax session can define such a column. */
+function hasAlikeLabels({ labels, charset }: Column): boolean {
+  let found = alikeLabels.get(labels);
+  if (found === undefined) {
+    const texts = labels.map((label) => decodeText(label, charset) ?? label).sort(LOOSELY.compare);
+    found = texts.some((text, at) => at > 0 && LOOSELY.compare(text, texts[at - 1] ?? '') === 0);
+    alikeLabels.set(labels, found);
+  }
+  return found;
+}
+
+/** Finds exactly these values of an ENUM or SET by their text, which means the same whatever places the labels have. */
+function labelCondition(column: Column, values: readonly Bytes[], literal: (value: Bytes) => Bytes): Bytes {
+  const name = quoteName(column.name);
+  // The text shows no sign of an ENUM's error value, nor of an empty label at the start of a SET.
+  const isUsual = (value: Bytes) =>
+    value !== '' && value !== INVALID_ENUM && !value.startsWith(commaIn(column.charset));
+  const [usual, odd] = [values.filter(isUsual), values.filter((value) => !isUsual(value))];
+  const tests = odd.map((value) => {
+    const hasEmptyLabel = column.labels.includes('');
+    if (value === INVALID_ENUM) return `${name} = 0`;
+    if (value === '' && !hasEmptyLabel) return `${name} = ''`;
+    if (column.kind === 'enum') return `${name} = '' AND ${name} + 0 > 0`;
+    const text = value.slice(commaIn(column.charset).length);
+    return `${exactText(column, name)} = _binary${quoteBytes(text)} AND ${value === '' ? 'NOT ' : ''}${startsWithEmptyLabel(name)}`;
+  });
+  if (usual.length > 0) {
+    const bytes = usual.map((value) => `CONVERT(CONVERT(${literal(value)} USING ${column.charset}) USING binary)`);
+    // An index would find only the first of the labels that its collation calls equal.
+    const indexed = hasAlikeLabels(column) ? '' : `${name} IN (${usual.map(literal).join(',')}) AND `;
+    const whole = column.kind === 'set' && column.labels.includes('') ? ` AND NOT ${startsWithEmptyLabel(name)}` : '';
+    tests.push(`${indexed}${exactText(column, name)} IN (${bytes.join(',')})${whole}`);
+  }
+  return `(${tests.join(' OR ')})`;
 }
 
 /** `WHERE … ORDER BY …` for the rows after a key, in the order of the server that `schema` describes. */

@@ -1,15 +1,17 @@
-import type { Catalog, Schemas } from '../change/catalog.ts';
+import type { Catalog } from '../change/catalog.ts';
 import type { Finding } from '../change/finding.ts';
 import { selectTables } from '../change/selection.ts';
 import type { PipelineSettings } from '../change/settings.ts';
-import { findColumn, type SchemaColumn } from '../change/table.ts';
-import { columnDrift } from './column-drift.ts';
+import { hasUniqueKey, type SchemaColumn } from '../change/table.ts';
+import { type ColumnRemedies, driftFindings } from './column-drift.ts';
+import { hiddenParentFindings } from './hidden-parents.ts';
+import { unknownIgnoredColumns } from './ignored-names.ts';
 import { inspectRoutes } from './routing-findings.ts';
 import type { Problem } from './status.ts';
-import { chooseKey, filledProblem, fitColumns, hasUniqueKey, keyMisfit } from './table-fit.ts';
+import { chooseKey, filledProblem, fitColumns, keyMisfit, virtualMisfit } from './table-fit.ts';
 
 /** Spells the statements that mend a finding, in the target's dialect. */
-export interface Remedies {
+export interface Remedies extends ColumnRemedies {
   addUniqueKey(table: string, columns: readonly string[]): string;
   allowNull(table: string, column: SchemaColumn): string;
 }
@@ -27,13 +29,6 @@ interface Circumstances {
   /** Without one, `source` is the target's own catalog, and the log may yet bring more tables. */
   readonly hasSource?: boolean;
 }
-
-export const hiddenParents = (schemas: Schemas): Problem[] =>
-  [...new Set(schemas.values().flatMap(({ upstream }) => upstream?.hidden ?? []))].map((parent) => ({
-    code: 'parent_hidden',
-    message: `Cascades come from table ${parent}, whose own foreign keys this user cannot see. One that starts above it would be missed.`,
-    next: "Grant the source's user SELECT on that table's database.",
-  }));
 
 /** What stands in the way of copying the selected tables. Both catalogs must have been described. */
 export async function inspectTables(
@@ -57,12 +52,6 @@ export async function inspectTables(
     report.tables.push(name);
     const to = target.tables.get(name);
     if (to && (await target.hasRows(name))) report.filledTables.push(name);
-    for (const column of rules.ignoreColumns.filter(
-      (ignored) => !findColumn(from, ignored) && !(to && findColumn(to, ignored)),
-    )) {
-      const message = `Table ${name} has no column ${column} to ignore.`;
-      find('warning', { code: 'column_unknown', message, next: 'Correct `ignore_columns`.' });
-    }
     const key = chooseKey(from, rules);
     if ('code' in key) {
       find('error', key);
@@ -75,8 +64,9 @@ export async function inspectTables(
     if (!to) continue;
     const misfit = keyMisfit(from, to, key);
     if (misfit) find('error', misfit, hasUniqueKey(to, key) ? undefined : remedies?.addUniqueKey(name, key));
+    const virtual = virtualMisfit(from, to, rules, settings);
+    if (virtual) find('warning', virtual);
     const { unfilled } = fitColumns(from, to, rules, settings);
-    const drift = columnDrift(from, to, rules, settings);
     for (const column of unfilled) {
       const message = `Column ${column.name} of the target's table ${name} is NOT NULL with no default, and Tandem has no value for it.`;
       find(
@@ -85,14 +75,11 @@ export async function inspectTables(
         remedies?.allowNull(name, column),
       );
     }
-    if (drift.length > 0) {
-      const next =
-        'Tandem writes the columns that both sides have. List any that should differ under `ignore_columns`.';
-      find('warning', { code: 'schema_drift', message: `Table ${name}: ${drift.join(' ')}`, next });
-    }
+    report.findings.push(...driftFindings(from, to, rules, settings, remedies));
   }
 
-  for (const problem of hasSource ? hiddenParents(source.tables) : []) find('warning', problem);
+  report.findings.push(...unknownIgnoredColumns(settings, [source, target], hasSource));
+  if (hasSource) report.findings.push(...hiddenParentFindings(source.tables, report.tables));
   report.findings.push(...inspectRoutes(settings, shards, source, report.tables));
   for (const { pattern, rules } of hasSource ? settings.tables : []) {
     const matching = selectTables({ schema: settings.schema, tables: [{ pattern, rules }] });

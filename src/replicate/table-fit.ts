@@ -1,6 +1,13 @@
 import { listNames } from '../change/list-names.ts';
 import type { PipelineSettings, TableRules } from '../change/settings.ts';
-import { type ColumnKind, findColumn, type SchemaColumn, type TableSchema, type UniqueKey } from '../change/table.ts';
+import {
+  type ColumnKind,
+  findColumn,
+  hasUniqueKey,
+  type SchemaColumn,
+  type TableSchema,
+  type UniqueKey,
+} from '../change/table.ts';
 import type { Problem } from './status.ts';
 
 export const lowerCased = (names: readonly string[]): string[] => names.map((name) => name.toLowerCase());
@@ -51,9 +58,6 @@ export function chooseKey(source: TableSchema, rules: TableRules): readonly stri
 const FAMILIES: Partial<Record<ColumnKind, ColumnKind>> = { decimal: 'integer', timestamp: 'datetime', enum: 'text' };
 const family = ({ kind }: SchemaColumn) => FAMILIES[kind] ?? kind;
 
-export const hasUniqueKey = (table: TableSchema, key: readonly string[]): boolean =>
-  table.uniqueKeys.some((index) => sameNames(indexedColumns(index), key));
-
 /** Why the target cannot tell rows apart by this key, or null. */
 export function keyMisfit(source: TableSchema, target: TableSchema, key: readonly string[]): Problem | null {
   const misfit = (cause: string, next: string): Problem => ({
@@ -74,7 +78,7 @@ export function keyMisfit(source: TableSchema, target: TableSchema, key: readonl
 }
 
 export interface ColumnFit {
-  /** Written columns, in lower case. */
+  /** The columns that must be equal on both sides, whether Tandem writes them or the target computes them. In lower case. */
   readonly common: readonly string[];
   /** Columns that the target insists on and that Tandem has no value for. */
   readonly unfilled: readonly SchemaColumn[];
@@ -103,15 +107,44 @@ export function fitColumns(
   rules: TableRules,
   settings: StampSettings,
 ): ColumnFit {
-  const common = source.columns
+  const shared = source.columns
     .filter(copiedColumnTest(source, rules, settings))
-    .filter(({ name }) => findColumn(target, name)?.generated === false)
+    .filter(({ name }) => findColumn(target, name));
+  // A value that depends on the clock or on chance differs at every read.
+  const common = shared
+    .filter((column) =>
+      [column, findColumn(target, column.name)].every((side) => side?.generation?.dependsOn !== 'anything'),
+    )
     .map(({ name }) => name.toLowerCase());
-  const filled = [...common, ...stampNames(settings)];
+  const filled = [...lowerCased(shared.map(({ name }) => name)), ...stampNames(settings)];
   const unfilled = target.columns.filter(
     ({ name, optional, generated }) => !optional && !generated && !filled.includes(name.toLowerCase()),
   );
   return { common, unfilled };
+}
+
+/** A column that the target computes anew at each read, from more than its row, cannot keep a value of the source's. */
+export function virtualMisfit(
+  source: TableSchema,
+  target: TableSchema,
+  rules: TableRules,
+  settings: StampSettings,
+): Problem | null {
+  for (const { name, generation } of target.columns.filter(copiedColumnTest(source, rules, settings))) {
+    const from = findColumn(source, name);
+    if (!from || !generation || generation.stored || generation.dependsOn === 'row') continue;
+    if (
+      from.generation?.stored === false &&
+      (generation.dependsOn === 'time_zone' || from.generation.dependsOn === 'anything')
+    )
+      continue;
+    return {
+      code: 'target_column_virtual',
+      message: `The target's table ${target.name} computes column ${name} at each read, as ${generation.expression}. That depends on the reader's session or the clock, so it cannot hold the source's values.`,
+      next: `Define that column on the target as the source does, or list it under \`tables.${target.name}.ignore_columns\`.`,
+    };
+  }
+  return null;
 }
 
 export function filledProblem(pipeline: string, tables: readonly string[], hasSource: boolean): Problem {

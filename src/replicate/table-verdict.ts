@@ -1,22 +1,38 @@
 import type { Position } from '../change/change-log.ts';
+import type { Selection } from '../change/selection.ts';
 import { type PipelineSettings, type Shard, stageWrites, type TableRules } from '../change/settings.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Owing } from '../unaided/owing.ts';
 import { columnDrift } from './column-drift.ts';
+import { hiddenParentOf } from './hidden-parents.ts';
+import { ignoredColumnsOf } from './ignored-columns.ts';
 import type { Ports } from './ports.ts';
+import type { Progress } from './progress.ts';
 import type { Router } from './router.ts';
 import type { Problem } from './status.ts';
-import { chooseKey, filledProblem, fitColumns, keyMisfit, routingColumns, sameNames } from './table-fit.ts';
+import {
+  chooseKey,
+  filledProblem,
+  fitColumns,
+  keyMisfit,
+  routingColumns,
+  sameNames,
+  virtualMisfit,
+} from './table-fit.ts';
 import type { Tables, Verdict } from './tables.ts';
+import { followTargetAlterations } from './target-alterations.ts';
+import { reachOfTriggers, triggerProblem } from './target-triggers.ts';
 
 export interface VerdictParts {
   readonly settings: PipelineSettings;
+  readonly selection: Selection;
   readonly shard: Shard;
   readonly ports: Ports;
   readonly store: PipelineStore;
   readonly tables: Tables;
   readonly router: Router;
+  readonly progress: Progress;
   readonly parking: Parking;
   /** Only with no source. */
   readonly owing: Owing | null;
@@ -37,6 +53,8 @@ export function verdictFor(
   { head, refusal, looksOnly }: Circumstances,
 ): Verdict | null {
   const { store, ports, settings, tables, parking, router, shard, owing } = parts;
+  const ignored = ignoredColumnsOf(parts);
+  ignored.review(ports.source.catalog.tables, head);
   const record = store.tables.get(name);
   const target = ports.target.catalog.tables.get(name);
   // The stream may still hold changes to a table that the source has since dropped or renamed.
@@ -47,6 +65,10 @@ export function verdictFor(
   if (stage === 'off') return { rules, held: null };
   const key = (!present && record.key) || chooseKey(source, rules);
   if ('code' in key) return { rules, held: key };
+  const unsafe = ignored.problem(name) ?? (owing ? null : hiddenParentOf(ports.source.catalog.tables, name));
+  // Cascades pass unseen while a parent is hidden.
+  if (unsafe?.code === 'parent_hidden') tables.missed(name);
+  if (unsafe) return { rules, held: unsafe };
   if (refusal) return { rules, held: refusal };
   if (!target) {
     const next = 'Have the old tool create it, or move the table to a stage in which Tandem writes.';
@@ -54,11 +76,18 @@ export function verdictFor(
   }
   const writes = stageWrites(stage) && !looksOnly;
   if (writes && !record.claimed) return { rules, held: filledProblem(settings.name, [name], !owing) };
-  const misfit = keyMisfit(source, target, key);
+  const misfit = keyMisfit(source, target, key) ?? (writes ? virtualMisfit(source, target, rules, settings) : null);
   if (misfit) return { rules, held: misfit };
+  const triggered = writes ? triggerProblem(target, rules) : null;
+  if (triggered) {
+    // Rows may have been written through a trigger that this user could not see before.
+    if (!owing && record.key && tables.heldFor(name)?.code !== triggered.code)
+      for (const table of reachOfTriggers(target, store.tables.keys(), parts.selection)) tables.missed(table);
+    return { rules, held: triggered };
+  }
 
   const rule = router.ruleFor(name);
-  const plan = { rules, key, writes, routing: rule ? routingColumns(rules) : [] };
+  const plan = { rules, key, writes, routing: rule ? routingColumns(rules) : [], admits: ignored.admits };
   if (!present) return { ...plan, keyIsPrimary: false, drift: [] };
   const { common } = fitColumns(source, target, rules, settings);
   const drift = columnDrift(source, target, rules, settings);
@@ -74,6 +103,7 @@ export function verdictFor(
   } else if (record.key && (record.share !== share || common.some((column) => !record.columns.includes(column)))) {
     tables.backfill(name, ['copy']);
   }
+  if (!owing) followTargetAlterations(parts, target, key, common);
   store.updateTable(name, { key, columns: common, share });
   return { ...plan, keyIsPrimary: !rules.key && sameNames(source.primaryKey, key), drift };
 }

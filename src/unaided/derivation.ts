@@ -6,6 +6,7 @@ import type { RowMatch, RowStore } from '../change/row-store.ts';
 import { type Column, type ForeignKey, findColumn, type KeyedShape, pick, type TableShape } from '../change/table.ts';
 import { type Row, unfitCell } from '../change/value.ts';
 import { chunks } from '../change/waiting.ts';
+import { lowerCased } from '../replicate/table-fit.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { Image } from '../state/image-codec.ts';
 import type { CascadeRules } from './cascade-rules.ts';
@@ -33,6 +34,8 @@ export interface Workbench {
 
 const PAGE_KEYS = 500;
 const UNKNOWN = unfitCell('The log has only part of this row, and the target has no earlier state of it.');
+
+const RECOMPUTED = unfitCell('The target computes this column from the rest of the row.');
 
 const cellsOf = ({ shape, row }: Image): Cells | null => row && { columns: shape.columns, values: row };
 
@@ -146,12 +149,28 @@ export class Derivation {
   async #replace(like: KeyedShape, oldKey: Key | null, cells: Cells | null, isBare: boolean): Promise<void> {
     const version = this.#version;
     const shape = cells && this.#parts.shapes.of(like, cells.columns);
-    const image = shape && cells && { shape, key: keyOf(shape, cells.values), row: cells.values, version, isBare };
+    const image = shape &&
+      cells && { shape, key: keyOf(shape, cells.values), row: this.#rowOf(shape, cells), version, isBare };
     const leaves = oldKey && (!image || keyId(image.key) !== keyId(oldKey));
     if (leaves) this.#bench.derive({ shape: like, key: oldKey, row: null, version });
     if (image) this.#bench.derive(image);
     // Never between the two: a crash would then lose a row whose key changes.
     if (this.#bench.draft.isFull) await this.#bench.land();
+  }
+
+  /** A generated cell is that of the row as it was. It is kept only where rows are found by it. */
+  #rowOf({ name: table, key }: KeyedShape, { columns, values }: Cells): Row {
+    const schema = this.#parts.catalog.tables.get(table);
+    if (!schema?.columns.some(({ generated }) => generated)) return values;
+    const linking = lowerCased([
+      ...schema.foreignKeys.flatMap((foreign) => foreign.columns),
+      ...this.#parts.rules.from(table).flatMap((foreign) => foreign.parentColumns),
+    ]);
+    return columns.map(({ name }, at) =>
+      findColumn(schema, name)?.generated && !key.includes(at) && !linking.includes(name.toLowerCase())
+        ? RECOMPUTED
+        : (values[at] ?? null),
+    );
   }
 }
 

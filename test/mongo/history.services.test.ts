@@ -20,7 +20,7 @@ describe.concurrent("a replica set's history", () => {
     const accounts = copy.db.collection('accounts');
     await accounts.insertMany([...numbered(50, (_id) => ({ _id, n: 0 })), { _id: 'calm', state: 'old' }]);
     await copy.db.collection('spared').insertMany(numbered(3));
-    await copy.start({ schema: 'mirror', verify: { delay: '1s' } });
+    await copy.start({ schema: 'mirror', verify: { delay: '1s' }, tables: { '*': { target_triggers: 'run' } } });
     await copy.target.query(`CREATE TABLE seen (doc TEXT);
       CREATE TRIGGER added AFTER INSERT ON accounts FOR EACH ROW INSERT INTO seen VALUES (NEW.doc);
       CREATE TRIGGER changed AFTER UPDATE ON accounts FOR EACH ROW INSERT INTO seen VALUES (NEW.doc)`);

@@ -23,7 +23,11 @@ describe.concurrent('operating a copy of a replica set on MySQL', () => {
     await using copy = await Copy.between(set, server);
     const documents = [...IDS.map(([id]) => id), ...DIGESTED_IDS].map((_id) => ({ _id, n: 0 }));
     await copy.db.command({ insert: 'things', documents });
-    await copy.start({ verify: { delay: '1s' }, repair: { auto: true, after: '1s', recheck_after: '1s' } });
+    await copy.start({
+      verify: { delay: '1s' },
+      repair: { auto: true, after: '1s', recheck_after: '1s' },
+      tables: { '*': { target_triggers: 'run' } },
+    });
     await copy.expectEqual('things');
     await copy.target.query(`CREATE TABLE spoiling (n INT); INSERT INTO spoiling VALUES (1);
       CREATE TRIGGER spoil BEFORE UPDATE ON things FOR EACH ROW

@@ -351,7 +351,7 @@ describe.concurrent('a replica set as the source', () => {
     const items = copy.db.collection('items');
     const ids = [new ObjectId(HEX), 1, '1', '2', Long.fromInt(3), { a: 1 }, DIGESTED_IDS[0].slice(0, 900)];
     await items.insertMany(ids.map((_id) => ({ _id, n: 'a' })));
-    await copy.start();
+    await copy.start({ tables: { '*': { target_triggers: 'run' } } });
     await copy.target.query(`CREATE TABLE seen (doc TEXT);
       CREATE TRIGGER note AFTER UPDATE ON items FOR EACH ROW INSERT INTO seen VALUES (NEW.doc)`);
     await copy.agent.client.pause('main');

@@ -16,6 +16,7 @@ test('100,000 changes to a few hot rows raise no mismatch, with a slow target an
     MASTER_USER = 'root', MASTER_DELAY = 2; START SLAVE`);
   await until('the replica to have the table', () => replica.admin.query(`SELECT * FROM ${link.target.name}.t`));
   await link.start({
+    tables: { '*': { target_triggers: 'run' } },
     verify: { delay: '50ms', replica: `mysql://root@127.0.0.1:${replica.port}/${link.target.name}` },
   });
 

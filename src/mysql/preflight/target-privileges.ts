@@ -9,6 +9,7 @@ import { UNKNOWN_DATABASE } from '../schema/ensure-database.ts';
 import { quoteText } from '../sql.ts';
 import { grantOnDatabase, isDenied, lacksOn, NO_TABLE, qualified, readGrants, tablesLacking } from './privileges.ts';
 import { type Side, spellName } from './side.ts';
+import { inspectTargetTriggers } from './target-triggers.ts';
 
 /** What the source will bring to the target. Empty where the source could not be asked. */
 export interface Workload {
@@ -96,10 +97,11 @@ async function missingDatabase(target: Side, level: Finding['level']): Promise<F
 /** `writes` is false in a stage that only reads the target; a lack then stops nothing yet. */
 export async function inspectTargetPrivileges(
   target: Side,
-  { schema }: PipelineSettings,
+  settings: PipelineSettings,
   workload: Workload,
   writes: boolean,
 ): Promise<Finding[]> {
+  const { schema } = settings;
   const worst = writes ? 'error' : 'warning';
   const findings = hasErrno(target.lockedOut, UNKNOWN_DATABASE) ? [await missingDatabase(target, worst)] : [];
   const forRows = await rowLacks(target, workload);
@@ -108,8 +110,11 @@ export async function inspectTargetPrivileges(
     ...forRows,
     ...forMirror.filter(({ privilege }) => !forRows.some((lack) => lack.privilege === privilege)),
   ];
-  if (lacks.length === 0) return findings;
   const mirroring = schema === 'mirror' ? ['ALTER', 'DROP', 'INDEX', 'CREATE VIEW', 'SHOW VIEW'] : [];
+  const grant = () => grantOnDatabase(target, [...ROW_PRIVILEGES, 'CREATE', 'REFERENCES', 'TRIGGER', ...mirroring]);
+  const written = workload.tables.length > 0 ? workload.tables : [...target.tables.keys()];
+  const triggers = await inspectTargetTriggers(target, settings, written, grant);
+  if (lacks.length === 0) return [...findings, ...triggers];
   const tables = [...new Set(lacks.flatMap((lack) => lack.tables))];
   const reach = tables.length > 0 ? `on ${listNames(tables)}` : 'on the database, which `schema: mirror` uses';
   findings.push({
@@ -117,7 +122,7 @@ export async function inspectTargetPrivileges(
     code: 'privilege_missing',
     message: `The target's user, ${describeAddress(target.address)}, lacks ${lacks.map(({ privilege }) => privilege).join(', ')} ${reach}.`,
     next: 'Have an administrator grant that on the target.',
-    sql: await grantOnDatabase(target, [...ROW_PRIVILEGES, 'CREATE', 'REFERENCES', ...mirroring]),
+    sql: await grant(),
   });
-  return findings;
+  return [...findings, ...triggers];
 }

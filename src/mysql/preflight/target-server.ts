@@ -1,6 +1,5 @@
 import type { Finding } from '../../change/finding.ts';
 import { SNAPSHOT_ENGINES } from '../schema/table-schema.ts';
-import { quoteText } from '../sql.ts';
 import { type Side, setGlobal, spellName } from './side.ts';
 
 function settings(target: Side, writes: boolean): Finding[] {
@@ -40,21 +39,6 @@ function smallPackets(target: Side, source: Side | null): Finding[] {
   ];
 }
 
-/** The server shows triggers only to a user with the TRIGGER privilege. */
-async function triggers({ connection, address }: Side, written: ReadonlyMap<string, string>): Promise<Finding[]> {
-  const rows = await connection.textRows(`SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS
-    WHERE EVENT_OBJECT_SCHEMA = ${quoteText(address.database)} ORDER BY 1, 2`);
-  return rows
-    .filter(([table]) => written.has(table ?? ''))
-    .map(([table, trigger]) => ({
-      level: 'warning',
-      code: 'target_trigger',
-      message: `Trigger ${trigger} on the target's table ${table} runs on Tandem's writes, and can make the copy differ.`,
-      next: "Drop it unless the target needs it. What the source's triggers do arrives as rows.",
-      sql: `DROP TRIGGER ${spellName(address.database)}.${spellName(trigger ?? '')}`,
-    }));
-}
-
 function engines({ address }: Side, written: ReadonlyMap<string, string>): Finding[] {
   return [...written]
     .filter(([, engine]) => engine !== '' && !SNAPSHOT_ENGINES.test(engine))
@@ -70,10 +54,5 @@ function engines({ address }: Side, written: ReadonlyMap<string, string>): Findi
 /** Whether the target will keep what Tandem writes, as it is written. */
 export async function inspectTargetServer(target: Side, source: Side | null, writes: boolean): Promise<Finding[]> {
   const written = new Map([...target.tables].filter(([table]) => source?.tables.has(table) ?? true));
-  return [
-    ...settings(target, writes),
-    ...smallPackets(target, source),
-    ...(await triggers(target, written)),
-    ...engines(target, written),
-  ];
+  return [...settings(target, writes), ...smallPackets(target, source), ...engines(target, written)];
 }

@@ -7,9 +7,9 @@ import { chunks } from '../../change/waiting.ts';
 import { quoteName } from '../sql.ts';
 import { literalWriter } from '../values/literal.ts';
 import { selectList } from '../values/select.ts';
+import { deleteKeys } from './removals.ts';
 import type { Script } from './script.ts';
 import type { TableStatements } from './table-statements.ts';
-import { deleteKeys } from './table-writes.ts';
 
 export interface Holder {
   readonly write: Write;

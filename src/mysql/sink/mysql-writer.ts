@@ -3,18 +3,20 @@ import { Fault, isFault } from '../../change/fault.ts';
 import { type Key, keyId } from '../../change/key.ts';
 import type { OldTool, StampColumns } from '../../change/settings.ts';
 import type { SinkWriter, Write } from '../../change/sink.ts';
-import { type KeyedShape, narrowShape } from '../../change/table.ts';
+import { hasUniqueKey, type KeyedShape, pick, type TableSchema } from '../../change/table.ts';
 import type { MysqlAddress } from '../address.ts';
-import { type Connection, SQL_MODE } from '../connection.ts';
+import type { Connection } from '../connection.ts';
 import { hasErrno } from '../errors.ts';
-import { readRows } from '../mysql-row-store.ts';
 import { Pool } from '../pool.ts';
+import type { Result } from '../result-reader.ts';
+import { DefinitionProof, tableChanged } from './definition-proof.ts';
 import { findHolders } from './holders.ts';
 import type { Lease } from './lease.ts';
 import { raiseOldStamps } from './old-tool-stamps.ts';
-import { Script } from './script.ts';
+import { takeOut } from './removals.ts';
+import { Script, USUAL_SESSION } from './script.ts';
 import { GUARD_ERRNO, TableStatements } from './table-statements.ts';
-import { deleteKeys, withoutOutdated, writeTable } from './table-writes.ts';
+import { withoutOutdated, writeTable } from './table-writes.ts';
 
 export interface WriterContext {
   readonly address: MysqlAddress;
@@ -71,33 +73,13 @@ export class MysqlWriter implements SinkWriter {
       await script.flush();
       const inTheWay = new Set((await findHolders(script, table, some)).map(({ key }) => keyId(key)));
       const moves = ({ key, row }: Write) => row !== null && inTheWay.has(keyId(key));
-      const keys = some.filter(moves).map(({ key }) => key);
-      const own = table.schema.columns.filter(
-        (column) => !column.generated && !table.written.some(({ target }) => target === column),
-      );
-      const keyShape = narrowShape(table.shape, []);
-      const width = keyShape.columns.length;
-      const rows = await readRows(
-        script.connection,
-        { ...keyShape, columns: [...keyShape.columns, ...own] },
-        keys,
-        ' FOR UPDATE',
-      );
-      const ownCells = new Map(rows.map((row) => [keyId(row.slice(0, width)), row.slice(width)]));
-      const { columns, copied } = table.shape;
-      const kept = [...table.written.map(({ index }) => index), ...own.map((_, at) => columns.length + at)];
-      const shape = { ...table.shape, columns: [...columns, ...own], copied: own.length > 0 ? kept : copied };
-      const moved = some.filter(moves).map((write) => {
-        const row = [...(write.row ?? []), ...(ownCells.get(keyId(write.key)) ?? own.map(() => null))];
-        return { ...write, shape, row };
-      });
-      deleteKeys(script, table, keys);
+      const moved = await takeOut(script, table, some.filter(moves));
       await writeTable(
         script,
         table,
         some.filter((write) => !moves(write)),
       );
-      await writeTable(script, this.#table(shape, script.connection), moved);
+      await writeTable(script, moved.table, moved.writes);
     });
   }
 
@@ -117,16 +99,34 @@ export class MysqlWriter implements SinkWriter {
     try {
       await this.#transaction(async (script) => {
         const { connection } = script;
+        const groups = [...Map.groupBy(writes, (write) => write.shape)].map(
+          ([shape, some]) => [this.#table(shape, connection), some] as const,
+        );
+        const schemas = groups.map(([{ schema }]) => schema);
+        const proof = new DefinitionProof(schemas, this.#context.runsTriggers ?? (() => true));
         // MySQL has no limit for idle transactions alone.
         const limitsIdle = connection.server.flavor === 'mysql';
         if (limitsIdle) script.add(`SET wait_timeout = ${IDLE_TRANSACTION_S}`);
-        for (const [shape, some] of Map.groupBy(writes, (write) => write.shape)) {
-          const table = this.#table(shape, connection);
-          await writeSome(script, table, some);
-          raiseOldStamps(script, table, some, this.#context.oldTool);
+        // A write to such a table cannot be taken back.
+        if (schemas.some(({ transactional }) => !transactional)) await proof.run(connection);
+        const { statements } = proof;
+        let results: Result[];
+        try {
+          for (const [table, some] of groups) {
+            await writeSome(script, table, some);
+            raiseOldStamps(script, table, some, this.#context.oldTool);
+          }
+          for (const statement of [this.#context.lease.fence, ...statements]) script.add(statement);
+          results = await script.flush();
+        } catch (error) {
+          // A refusal counts only if the statement was built for the table as it is.
+          if (error instanceof Fault && error.kind !== 'transient' && error.kind !== 'schema')
+            await proof.run(connection);
+          throw error;
         }
-        script.add(this.#context.lease.fence);
-        if ((await script.flush())?.rows.length !== 1) throw LEASE_LAPSED;
+        const [fenced, ...proved] = results.slice(-1 - statements.length);
+        if (fenced?.rows.length !== 1) throw LEASE_LAPSED;
+        await proof.check(connection, proved);
         // Sent apart, so that a request that we gave up on cannot commit behind our back.
         script.add(limitsIdle ? 'COMMIT; SET wait_timeout = DEFAULT' : 'COMMIT');
         await script.flush();
@@ -176,11 +176,19 @@ export class MysqlWriter implements SinkWriter {
     }
     let table = this.#statements.get(shape);
     if (table?.schema !== schema) {
+      requireKey(shape, schema);
       table = new TableStatements(shape, schema, this.#context, connection.server);
       this.#statements.set(shape, table);
     }
     return table;
   }
+}
+
+/** With no unique index on the key, an upsert would add a second row. The next survey holds such a table. */
+function requireKey(shape: KeyedShape, schema: TableSchema): void {
+  const key = pick(shape.columns, shape.key).map(({ name }) => name);
+  if (!hasUniqueKey(schema, key))
+    throw tableChanged(`The target's table ${schema.name} has no unique index on (${key.join(', ')}).`);
 }
 
 const LEASE_LAPSED = new Fault({
@@ -191,5 +199,5 @@ const LEASE_LAPSED = new Fault({
 });
 
 function rollBack(connection: Connection): Promise<unknown> {
-  return connection.run(`ROLLBACK; SET sql_mode = '${SQL_MODE}'`);
+  return connection.run(`ROLLBACK; ${USUAL_SESSION}`);
 }

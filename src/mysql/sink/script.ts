@@ -1,7 +1,10 @@
 import type { Bytes } from '../../change/value.ts';
-import type { Connection } from '../connection.ts';
+import { type Connection, SQL_MODE } from '../connection.ts';
 import type { Result } from '../result-reader.ts';
 import { rowFault } from './table-statements.ts';
+import { UTC } from './time-zones.ts';
+
+export const USUAL_SESSION = `SET sql_mode = '${SQL_MODE}', time_zone = '${UTC}'`;
 
 const REQUEST_BYTES = 4 * 1024 * 1024;
 const PACKET_MARGIN_BYTES = 64;
@@ -43,13 +46,18 @@ export class Script {
     if (list) this.add(head + list + tail);
   }
 
-  /** Gives the last statement's result. */
-  async flush(): Promise<Result | undefined> {
+  /** Gives a result for each statement. */
+  async flush(): Promise<Result[]> {
     this.#close();
-    let last: Result | undefined;
-    for (const request of this.#requests.splice(0))
-      last = (await this.connection.run(request, WRITE_SILENCE_MS)).at(-1);
-    return last;
+    const results: Result[][] = [];
+    for (const request of this.#requests.splice(0)) results.push(await this.connection.run(request, WRITE_SILENCE_MS));
+    return results.flat();
+  }
+
+  /** For going on after a statement has failed: forgets what was not sent, and puts the session back in order. */
+  reset(): void {
+    this.#requests = [];
+    this.#open = USUAL_SESSION;
   }
 
   #close(): void {

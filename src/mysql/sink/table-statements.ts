@@ -1,4 +1,4 @@
-import { commaIn } from '../../change/charset.ts';
+import { commaIn, FOREIGN_TEXT } from '../../change/charset.ts';
 import { Fault } from '../../change/fault.ts';
 import type { StampColumns } from '../../change/settings.ts';
 import type { Write } from '../../change/sink.ts';
@@ -10,11 +10,13 @@ import {
   type SchemaColumn,
   type TableSchema,
 } from '../../change/table.ts';
-import { type Bytes, type Row, unfitCause } from '../../change/value.ts';
+import { type Bytes, INVALID_ENUM, type Row, unfitCause } from '../../change/value.ts';
 import type { ServerFacts } from '../connection.ts';
 import { exactText } from '../key-sql.ts';
+import { hidesLabels } from '../schema/labels.ts';
 import { quoteName } from '../sql.ts';
 import { literalWriter } from '../values/literal.ts';
+import { TimeZones, UTC } from './time-zones.ts';
 
 interface WrittenColumn {
   readonly index: number;
@@ -26,7 +28,7 @@ interface WrittenColumn {
 /** The error that the upsert raises on purpose when it lands on a row with another key. */
 export const GUARD_ERRNO = 1690;
 
-/** The SQL for writing rows of one shape into one version of a target table. */
+/** The SQL for writing rows of one shape into one version of a target table. A `DefinitionProof` must go with it. */
 export class TableStatements {
   readonly shape: KeyedShape;
   readonly schema: TableSchema;
@@ -35,6 +37,12 @@ export class TableStatements {
   readonly written: readonly WrittenColumn[];
   /** Indexes of columns that the target might round, pad or convert without an error. */
   readonly doubtful: readonly number[];
+  /** Indexes of columns that the target computes, and that must come out as the source's. */
+  readonly computed: readonly number[];
+  /** Those of them that are computed at each read, in the reader's time zone. */
+  readonly computedInReadersZone: readonly number[];
+  /** Null unless what the target stores in one of them depends on the writer's time zone. */
+  readonly zones: TimeZones | null;
   readonly enums: readonly number[];
   readonly versionColumn: SchemaColumn | undefined;
   readonly guardsByStamp: boolean;
@@ -42,6 +50,8 @@ export class TableStatements {
   readonly writesInKeyOrder: boolean;
   readonly insertHead: Bytes;
   readonly upsertTail: Bytes;
+  /** Gives the statements for other rows of the same table. */
+  readonly forShape: (shape: KeyedShape) => TableStatements;
   readonly #appliedTime: Bytes;
 
   constructor(
@@ -50,6 +60,7 @@ export class TableStatements {
     { stamp, guardsByStamp }: { stamp: StampColumns; guardsByStamp: boolean },
     server: ServerFacts,
   ) {
+    this.forShape = (other) => new TableStatements(other, schema, { stamp, guardsByStamp }, server);
     this.guardsByStamp = guardsByStamp;
     this.shape = shape;
     this.schema = schema;
@@ -66,16 +77,21 @@ export class TableStatements {
       return [{ index, source, target, literal: cellWriter(source, target, server) }];
     });
     this.doubtful = this.written.filter(({ source, target }) => mayCoerce(source, target)).map(({ index }) => index);
+    const generationAt = (index: number) => findColumn(schema, shape.columns[index]?.name ?? '')?.generation;
+    this.computed = shape.copied.filter((index) => (generationAt(index)?.dependsOn ?? 'anything') !== 'anything');
+    const zoned = this.computed.filter((index) => generationAt(index)?.dependsOn === 'time_zone');
+    this.computedInReadersZone = zoned.filter((index) => !generationAt(index)?.stored);
+    this.zones = zoned.length > this.computedInReadersZone.length ? new TimeZones(server) : null;
     this.enums = this.written.filter(({ source }) => source.kind === 'enum').map(({ index }) => index);
     this.writesInKeyOrder = schema.uniqueKeys.length === 1 && shape.columns[shape.key[0] ?? 0]?.kind === 'integer';
-    const now = appliedColumn?.kind === 'integer' ? 'UNIX_TIMESTAMP(NOW(6))*1000000' : 'NOW(6)';
-    this.#appliedTime = appliedColumn ? `,${now}` : '';
+    this.#appliedTime = appliedColumn ? `,${presentTime(appliedColumn)}` : '';
     const columns = [...this.written.map(({ target }) => target), ...stamps];
     this.insertHead = `INSERT INTO ${this.name} (${columns.map(({ name }) => quoteName(name)).join(',')}) VALUES `;
     this.upsertTail = upsertTail(shape, columns, server);
   }
 
-  tuple(write: Write): Bytes {
+  /** `zone` is that of the session which will run the statement. */
+  tuple(write: Write, zone: Bytes = UTC): Bytes {
     const row = write.row as Row;
     let sql = '';
     let separator = '(';
@@ -85,19 +101,28 @@ export class TableStatements {
       if (value === null && !target.nullable) throw rowFault(`Column '${target.name}' cannot be null on the target.`);
       const unfit = value && unfitCause(value);
       if (unfit) throw rowFault(`Column '${target.name}' has no exact value: ${unfit}`);
-      sql += separator + (value === null ? 'NULL' : literal(value));
+      if (value === null) sql += `${separator}NULL`;
+      else if (zone === UTC || target.kind !== 'timestamp' || value.startsWith('0000'))
+        sql += separator + literal(value);
+      else sql += `${separator}CONVERT_TZ(${literal(value)},'${UTC}','${zone}')`;
       separator = ',';
     }
     return `${sql}${this.versionColumn ? `,${write.version}` : ''}${this.#appliedTime})`;
   }
 }
 
-export function rowFault(message: string): Fault {
+/** The same in every time zone. */
+function presentTime({ kind }: Column): Bytes {
+  if (kind === 'integer') return 'UNIX_TIMESTAMP(NOW(6))*1000000';
+  return kind === 'timestamp' ? 'NOW(6)' : 'UTC_TIMESTAMP(6)';
+}
+
+export function rowFault(message: string, next = 'Change the target so that it accepts the row.'): Fault {
   return new Fault({
     kind: 'row',
     code: 'row_rejected',
     message,
-    next: 'Change the target so that it accepts the row.',
+    next,
   });
 }
 
@@ -116,7 +141,7 @@ function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server:
   const sameKey = key.map((column) => {
     // A key that the target computes is not among the aliased columns.
     const value = isWritten(column) ? offered(column) : `VALUES(${quoteName(column.name)})`;
-    return column.kind === 'text'
+    return column.kind === 'text' || column.kind === 'enum' || column.kind === 'set'
       ? `${exactText(column, stored(column))}<=>${exactText(column, value)}`
       : `${stored(column)}<=>${value}`;
   });
@@ -134,14 +159,19 @@ function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server:
 }
 
 /** An ENUM or SET goes by number where it can, since the target's collation may call two labels equal. */
-function cellWriter(source: Column, target: Column, server: ServerFacts): (value: Bytes) => Bytes {
+function cellWriter(source: Column, target: SchemaColumn, server: ServerFacts): (value: Bytes) => Bytes {
   const literal = literalWriter(source, server);
   if (target.labels.length === 0 || source.kind !== target.kind || source.charset !== target.charset) return literal;
   const indexes = new Map(target.labels.map((label, at) => [label, at]));
   const comma = commaIn(source.charset);
   return (value) => {
     const members = (source.kind === 'enum' ? [value] : value.split(comma)).map((label) => indexes.get(label) ?? -1);
-    if (value === '' || members.includes(-1)) return literal(value);
+    if (value === '' || value === INVALID_ENUM) return literal(value);
+    if (members.includes(-1)) {
+      if (value[0] === FOREIGN_TEXT || hidesLabels(target.type, target.charset)) return literal(value);
+      // The server would take a label that its collation calls equal, or read a number as a place in the list.
+      throw rowFault(`The target's column '${target.name}' (${target.type}) has no such label.`);
+    }
     return String(
       source.kind === 'enum' ? (members[0] ?? 0) + 1 : members.reduce((bits, at) => bits | (1n << BigInt(at)), 0n),
     );
@@ -161,7 +191,10 @@ function mayCoerce(source: Column, target: SchemaColumn): boolean {
       return target.padded && (!source.padded || target.maxBytes !== source.maxBytes);
     case 'enum':
     case 'set':
-      return source.labels.some((label, index) => label !== target.labels[index]);
+      // A printed definition cannot prove the labels that it hides.
+      return (
+        hidesLabels(target.type, target.charset) || source.labels.some((label, index) => label !== target.labels[index])
+      );
     default:
       return target.scale < source.scale;
   }

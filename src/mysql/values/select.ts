@@ -128,15 +128,19 @@ function textSelector(name: Bytes, charset: string | null, server: ServerFacts):
   };
 }
 
+/** A test that a SET's value has more members than its text shows. It holds wherever the list has the empty label. */
+export function startsWithEmptyLabel(name: Bytes): Bytes {
+  const shown = `CHAR_LENGTH(${name}) - CHAR_LENGTH(REPLACE(${name}, ',', '')) + (LENGTH(${name}) > 0)`;
+  return `(BIT_COUNT(CAST(${name} AS UNSIGNED)) > ${shown})`;
+}
+
 /** The server prints no trace of an empty label that comes first. A leading comma stands for it, and stores it. */
 function setSelector(column: Column, server: ServerFacts): CellSelector {
   const name = quoteName(column.name);
   const { sql, finish } = textSelector(name, column.charset, server);
   if (!column.labels.includes('')) return { sql, finish };
-  const bit = 1n << BigInt(column.labels.indexOf(''));
-  const comesFirst = `(CAST(${name} AS UNSIGNED) & ${bit * 2n - 1n}) = ${bit}`;
   return {
-    sql: `CONCAT(IF(${comesFirst}, '1', '0'), ${sql})`,
+    sql: `CONCAT(IF(${startsWithEmptyLabel(name)}, '1', '0'), ${sql})`,
     finish: (cell) => (cell[0] === '1' ? commaIn(column.charset) : '') + finish(cell.slice(1)),
   };
 }

@@ -10,6 +10,8 @@ const partitionsOf = async (agent: Agent) =>
   (await agent.status()).consuming.partitions.filter(({ state }) => state === 'reading').map((one) => one.partition);
 const inPartition = (messages, partition: number) => messages.map((message) => ({ ...message, partition }));
 
+const RUNS_TRIGGERS = { tables: { '*': { target_triggers: 'run' } } };
+
 describe.concurrent('agents in one group', () => {
   test('parked rows go with their partition, and outlive the machine that parked them', async () => {
     await using rig = await newRig({ partitions: 2 });
@@ -49,11 +51,11 @@ describe.concurrent('agents in one group', () => {
   test('an agent that has lost a partition commits nothing more for it', async () => {
     await using rig = await newRig();
     await rig.write([[1, 1]]);
-    const frozen = await rig.start();
+    const frozen = await rig.start(RUNS_TRIGGERS);
     await frozen.wait();
-    await using newcomer = await Agent.prepare(rig.config());
+    await using newcomer = await Agent.prepare(rig.config(RUNS_TRIGGERS));
     expect(await newcomer.cli('check')).toMatchObject({ code: 0 });
-    const standby = await rig.start();
+    const standby = await rig.start(RUNS_TRIGGERS);
     await rig.shared(frozen, standby);
     await rig.target.query(`CREATE TABLE writers (id BIGINT);
       CREATE TRIGGER see AFTER UPDATE ON t FOR EACH ROW INSERT INTO writers VALUES (CONNECTION_ID())`);
@@ -135,7 +137,7 @@ describe.concurrent('agents in one group', () => {
 
   test('forceSync on any agent and the stream never take a hot row back, and a backfill spoils none', async () => {
     await using rig = await newRig({ hasSource: true, partitions: 2 });
-    const [a, b] = await Promise.all([rig.start(), rig.start()]);
+    const [a, b] = await Promise.all([rig.start(RUNS_TRIGGERS), rig.start(RUNS_TRIGGERS)]);
     await rig.shared(a, b);
     await a.wait();
     await rig.target.query(`CREATE TABLE steps (n SERIAL, id INT, v INT);

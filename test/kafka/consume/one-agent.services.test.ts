@@ -387,7 +387,11 @@ describe.concurrent('with a source', () => {
 
   test('the delayed check has its own offsets and finds a wrong row, but not one that the producer is late with', async () => {
     await using rig = await newRig({ hasSource: true, partitions: 2 });
-    const agent = await rig.start({ verify: { delay: '1s' }, changes: { max_lag: '4s' } });
+    const agent = await rig.start({
+      verify: { delay: '1s' },
+      changes: { max_lag: '4s' },
+      tables: { '*': { target_triggers: 'run' } },
+    });
     await agent.wait();
     await rig.target.query(
       'CREATE TRIGGER spoil BEFORE INSERT ON t FOR EACH ROW SET new.v = IF(new.id = 1, -1, new.v)',

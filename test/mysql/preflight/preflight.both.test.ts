@@ -229,10 +229,10 @@ test("the target's settings, triggers and engines", async () => {
     CREATE TRIGGER \`a\`\`t\` BEFORE INSERT ON a FOR EACH ROW SET NEW.id = 1; CREATE TRIGGER own BEFORE INSERT ON own FOR EACH ROW SET NEW.id = 1;
     SET GLOBAL binlog_format = 'STATEMENT', GLOBAL read_only = ON`);
   const expected = [
+    'warning target_trigger',
     'warning server_read_only',
     'error target_binlog_format',
     'warning target_packet_small',
-    'warning target_trigger',
     'warning target_not_transactional',
   ];
   await expectMended(() => inspect(source.address, copy.address), expected, odd);

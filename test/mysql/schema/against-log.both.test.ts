@@ -32,7 +32,8 @@ test('the catalog and the log agree on every column, and create reproduces each'
     await editor.create(name, null);
   }
   await using copy = new Reader(target.address);
-  expect(await copy.catalog.describe()).toEqual(tables);
+  const placeless = (schemas) => [...schemas.values()].map(({ server: _, ...schema }) => schema);
+  expect(placeless(await copy.catalog.describe())).toEqual(placeless(tables));
 });
 
 test('statements as the server logs them leave the same tables when replayed', async () => {

@@ -1,0 +1,34 @@
+import { listNames } from '../change/list-names.ts';
+import type { Selection } from '../change/selection.ts';
+import type { TableRules } from '../change/settings.ts';
+import type { TableSchema } from '../change/table.ts';
+import type { Problem } from './status.ts';
+
+/** What the source's triggers did arrives as rows, so the same triggers on the target would do it a second time. */
+export function triggerProblem({ name, triggers = [] }: TableSchema, rules: TableRules): Problem | null {
+  if (triggers.length === 0 || rules.targetTriggers === 'run') return null;
+  const names = listNames(triggers.map((trigger) => trigger.name));
+  return {
+    code: 'target_trigger',
+    message: `The target's table ${name} has ${triggers.length > 1 ? 'triggers' : 'trigger'} ${names}, which would run on Tandem's writes and can make the copy differ.`,
+    next: `Drop ${triggers.length > 1 ? 'them' : 'it'} on the target, or set \`tables.${name}.target_triggers: run\` and run \`tandem reload\`.`,
+  };
+}
+
+/** The tables that this table's triggers may have changed: itself, and those of `tables` that their text names. */
+export function reachOfTriggers(
+  { name, triggers = [] }: TableSchema,
+  tables: Iterable<string>,
+  selection: Selection,
+): string[] {
+  const text = triggers
+    .map(({ body }) => body)
+    .join(' ')
+    .toLowerCase();
+  const words = new Set(text.split(/[^\p{L}\p{N}_$]+/u));
+  const isNamed = (table: string) => {
+    const onTarget = (selection.rulesFor(table)?.rename ?? table).toLowerCase();
+    return words.has(onTarget) || text.includes(`\`${onTarget}\``);
+  };
+  return [...tables].filter((table) => table === name || isNamed(table));
+}
