@@ -1,3 +1,5 @@
+import type { Change } from './change-log.ts';
+
 /** Text that a database keeps for Tandem. Its revision changes with every write, and is never 0. */
 export interface Entry {
   readonly value: string;
@@ -46,6 +48,8 @@ export interface TargetRecord {
   read(): Promise<DatabaseRecord>;
   /** The record of each source database, which has entries if it is the target of another pipeline. */
   readSources(): Promise<readonly DatabaseRecord[]>;
+  /** Whether a change in the source's log may have written an entry of its record whose key starts so. */
+  isEditedBy?(change: Change, keyPrefix: string): boolean;
   /** Makes all the edits, or none if an entry is no longer as seen. It needs no lease. */
   edit(edits: readonly Edit[]): Promise<boolean>;
   /** The index of an earlier shard that is this same database, or null. */

@@ -151,11 +151,32 @@ test.each([2, 3, 4])('a ring of %i that starts at once is broken before rows go 
     const isDecided = all.every(({ tables }, at) => problems[at] || tables[0]?.state === 'streaming');
     return isDecided && problems;
   });
-  // No pipeline writes the database after the break, so that is where the application may.
+  // A pipeline that was refused does not write its target, so the application may. If none was, it may write any.
   const head = ring[(broken.indexOf('replication_loop') + 1) % size];
   for (let count = 0; count < 300; count++) await head.query('UPDATE t SET v = v + 1');
-  expect(broken).toContain('replication_loop');
+  await until('the loop to be found', async () =>
+    JSON.stringify(await agent.client.status()).includes('replication_loop'),
+  );
   expect(await head.value('SELECT v FROM t')).toBe(300);
+});
+
+test('a ring that is closed while one of its agents is frozen is held, and flows once a pipeline is forgotten', async () => {
+  const sql = `${table('t')}; INSERT INTO t VALUES (1, 0)`;
+  using a = await database('source', sql);
+  using b = await database('target', sql);
+  using c = await database('source', sql);
+  await using frozen = await started({ ab: pipeline(a, b, LIVE) });
+  frozen.signal('SIGSTOP');
+  const bc = pipeline(b, c, LIVE);
+  await using others = await started({ bc, ca: pipeline(c, a, LIVE) });
+  for (let count = 0; count < 20; count++) await a.query('UPDATE t SET v = v + 1');
+  frozen.signal('SIGCONT');
+  for (let count = 0; count < 280; count++) await a.query('UPDATE t SET v = v + 1');
+  await until('the loop to be found', async () => (await heldIn(others, 'ca')).includes('t replication_loop'));
+  await reload(others, { bc });
+  await others.client.forget('ca', {});
+  await until('the chain to flow', async () => (await c.value('SELECT v FROM t')) === 300);
+  expect(await a.value('SELECT v FROM t')).toBe(300);
 });
 
 test('a renamed pipeline takes over its own tables, and stage verify records nothing', async () => {

@@ -4,7 +4,7 @@ import type { MysqlAddress } from '../address.ts';
 import { Connection } from '../connection.ts';
 import type { Pool } from '../pool.ts';
 import { onSameServer } from '../same-server.ts';
-import { editRecord, identify, readRecord } from './record-rows.ts';
+import { editRecord, identify, isEditedBy, readRecord } from './record-rows.ts';
 
 /** A shard that is down must not keep the others from starting. */
 const IDENTIFY_MS = 2000;
@@ -59,6 +59,7 @@ export const mysqlRecord = ({ claimant, target, sources, shard, twins }: RecordC
   claimant,
   read: () => target.use(readRecord),
   readSources: () => Promise.all(sources.map((source) => source.use(readRecord))),
+  isEditedBy,
   edit: (edits) => target.use((connection) => editRecord(connection, edits)),
   twinShard: () => twins.before(shard, target),
 });

@@ -1,4 +1,5 @@
 import { randomInt } from 'node:crypto';
+import type { Change } from '../../change/change-log.ts';
 import { LEASE_TABLE } from '../../change/selection.ts';
 import type { DatabaseRecord, Edit, Entry, Note } from '../../change/target-record.ts';
 import { type Bytes, utf8Bytes, utf8Text } from '../../change/value.ts';
@@ -86,6 +87,13 @@ export async function editRecord(connection: Connection, edits: readonly Edit[])
   const first = removed.map(({ key }) => `'${PREFIX}${digest(key)}/0'`);
   if (removed.length > 0) await tidy(connection, `pipeline IN (${first}) AND epoch = 0`);
   return true;
+}
+
+/** A row image that is not full leaves out the label if the edit changed only the entry's later rows. */
+export function isEditedBy({ shape, before, after }: Change, keyPrefix: string): boolean {
+  if (shape.name !== LEASE_TABLE || !after) return false;
+  const [name = before?.[0], , label] = after;
+  return Boolean(name?.startsWith(PREFIX)) && (label?.startsWith(keyPrefix) ?? true);
 }
 
 /** Deletes rows that mean nothing any more. A user need not have the privilege to, and then they stay. */

@@ -79,7 +79,7 @@ export function conflictProblem({ is, claim }: Conflict, tables: readonly string
     : {
         code: 'replication_loop',
         message: `${other} writes the source's ${named} with rows that come from this target. Copying them back would overwrite newer rows.`,
-        next: `Leave the table out of one pipeline's \`tables\`. ${ifGone}`,
+        next: `Leave the table out of the \`tables\` of the pipeline that should not write it, or remove that pipeline and forget it. ${ifGone}`,
       };
 }
 

@@ -7,7 +7,6 @@ import type { DatabaseRecord, Edit } from '../../change/target-record.ts';
 // over, so a later version can add its own.
 
 const claim = z.object({
-  /** Sorts by the time at which the claim was made. */
   id: z.string(),
   pipeline: z.string(),
   shard: z.number(),
@@ -47,8 +46,9 @@ const progress = written.extend({
 });
 export type ProgressEntry = z.infer<typeof progress>;
 
+export const CLAIM_PREFIX = 'claim/';
 export const claimKey = ({ foldsCase }: DatabaseRecord, name: string): string =>
-  `claim/${foldsCase ? name.toLowerCase() : name}`;
+  CLAIM_PREFIX + (foldsCase ? name.toLowerCase() : name);
 export const tableKey = (pipeline: string, shard: number, name: string): string => `table/${pipeline}/${shard}/${name}`;
 export const progressKey = (storeName: string): string => `progress/${storeName}`;
 

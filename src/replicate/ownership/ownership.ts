@@ -86,9 +86,8 @@ export class Ownership {
     for (const [table, name] of wanted) {
       const own = this.ownClaim(records, name);
       const conflict = conflictOver(this.writer, records, table, name);
-      // The newest claim in a loop gives way. The others stay, so that all of the loop's pipelines come to see it.
-      const givesWay = !own || made.has(own.id) || conflict?.claim.upstream.every(({ claim }) => claim <= own.id);
-      if (conflict && givesWay) continue;
+      // Once every claim of a loop has been written under, only a person can say which is wrong, so they all stay.
+      if (conflict && (!own || made.has(own.id))) continue;
       const claim = this.#claimOn(table, own, records);
       if (!own) made.add(claim.id);
       kept.set(claimKey(target.record, name), claim);
@@ -105,8 +104,7 @@ export class Ownership {
     const { store, runtime } = this.#parts;
     const { pipeline, shard, claimant } = this.writer;
     const { group } = claimant;
-    const base36 = (number: number) => Math.floor(number).toString(36).padStart(9, '0');
-    const id = own?.id ?? base36(runtime.nowMs()) + base36(runtime.random() * 2 ** 46);
+    const id = own?.id ?? Math.floor(runtime.random() * 2 ** 52).toString(36);
     const upstream = upstreamOf(records, table, id);
     const local = store.tables.get(table);
     const adopted = group !== null && local?.claimed ? local.adopted : null;

@@ -1,4 +1,4 @@
-import type { Position } from '../../change/change-log.ts';
+import type { Change, Position } from '../../change/change-log.ts';
 import { Fault } from '../../change/fault.ts';
 import type { Runtime } from '../../change/runtime.ts';
 import { type PipelineSettings, type Shard, stageWrites, type TableRules } from '../../change/settings.ts';
@@ -10,6 +10,7 @@ import type { Progress } from '../progress.ts';
 import type { Problem } from '../status.ts';
 import type { Tables } from '../tables.ts';
 import { conflictProblem, type Records } from './claims.ts';
+import { CLAIM_PREFIX } from './entries.ts';
 import { conflictsOver, Ownership, type Wanted } from './ownership.ts';
 
 interface ClaimParts {
@@ -26,13 +27,23 @@ interface ClaimParts {
 /** The survey's side of ownership: which tables of a running shard are claimed, and which are held for a conflict. */
 export class TableClaims {
   readonly #parts: ClaimParts;
+  readonly #record: TargetRecord;
   readonly #ownership: Ownership;
   /** Where each table was first seen to be gone from the source. The stream may have changes for it up to there. */
   readonly #goneAt = new Map<string, Position>();
 
   constructor(parts: ClaimParts, record: TargetRecord) {
     this.#parts = parts;
+    this.#record = record;
     this.#ownership = new Ownership(parts, record);
+  }
+
+  /**
+   * Whether the source's own claims may have changed. The stream surveys before it applies such changes, so each claim
+   * names its upstream tables before their rows arrive, and no row can go all the way round a loop.
+   */
+  isTouchedBy(changes: readonly Change[]): boolean {
+    return changes.some((change) => this.#record.isEditedBy?.(change, CLAIM_PREFIX));
   }
 
   /** To be called before the lease is taken, which a state that is behind the target must not do. */
