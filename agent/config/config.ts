@@ -26,6 +26,8 @@ export interface SourceConfig {
   /** Read in place of the source's own log. */
   readonly changes: Changes | null;
   readonly serverId: number | null;
+  /** The operator accepts a source with binlog-do-db or binlog-ignore-db. */
+  readonly acceptsFilter: boolean;
 }
 
 export interface CopyConfig extends SourceConfig {

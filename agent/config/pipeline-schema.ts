@@ -25,6 +25,7 @@ function fieldsOfCopy(field: Fields, needsSource: boolean) {
     source: needsSource ? sourceSchema(field) : sourceSchema(field).default(NO_SOURCE),
     changes: changesSchema(field).optional(),
     target: needsSource ? target : target.default([]),
+    accept_binlog_filter: field.flag.default(false),
     ...settingsFields(field),
   });
 }
@@ -94,6 +95,7 @@ function copySchema(field: Fields, needsSource: boolean) {
       targets: given.target,
       replicas: given.verify.replica,
       serverId: given.server_id ?? null,
+      acceptsFilter: given.accept_binlog_filter,
     });
   });
 }

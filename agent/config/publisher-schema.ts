@@ -56,6 +56,7 @@ function fieldsOfPublisher(field: Fields) {
     }),
     outbox: outboxSchema(field).optional(),
     ramp: rampSchema(field).optional(),
+    accept_binlog_filter: field.flag.default(false),
     ...settingsFields(field),
   });
 }
@@ -135,6 +136,7 @@ function complete(name: string, given: Given, input: Record<string, unknown>): P
     ...given.source,
     changes: null,
     serverId: given.server_id ?? null,
+    acceptsFilter: given.accept_binlog_filter,
     cluster: target,
     topic,
     transactionalId: id,

@@ -18,6 +18,8 @@ export interface FeedConfig {
   readonly hashEveryMs: number | null;
   readonly lockTimeoutMs: number;
   readonly serverId: number | null;
+  /** The operator accepts a source with binlog-do-db or binlog-ignore-db. */
+  readonly acceptsFilter: boolean;
 }
 
 /** Plain data, so two can be compared. */
@@ -60,6 +62,7 @@ function feedSchema(field: Fields) {
       .optional(),
     lock_timeout: within('1d', DAY_MS).default(10_000),
     server_id: field.integer(1, 2 ** 32 - 1).optional(),
+    accept_binlog_filter: field.flag.default(false),
   }).transform(
     (given): Omit<FeedConfig, 'name'> => ({
       source: given.source,
@@ -72,6 +75,7 @@ function feedSchema(field: Fields) {
       hashEveryMs: given.hash_every ?? null,
       lockTimeoutMs: given.lock_timeout,
       serverId: given.server_id ?? null,
+      acceptsFilter: given.accept_binlog_filter,
     }),
   );
 }

@@ -1,5 +1,5 @@
 import type { ChangeLog, Position } from '../../src/change/change-log.ts';
-import { Fault, isFault } from '../../src/change/fault.ts';
+import { asFault, Fault, isFault } from '../../src/change/fault.ts';
 import { noSource } from '../../src/change/no-source.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
 import { type PipelineSettings, stageWrites } from '../../src/change/settings.ts';
@@ -8,6 +8,7 @@ import type { Peer } from '../../src/recover/mender.ts';
 import { applyBatch } from '../../src/replicate/applier.ts';
 import { assemble, type Parts } from '../../src/replicate/assemble.ts';
 import type { Ports } from '../../src/replicate/ports.ts';
+import { HistoryGuard } from '../../src/replicate/source-history.ts';
 import type { Problem, SweepStatus } from '../../src/replicate/status.ts';
 import { Database } from '../../src/state/database.ts';
 import { PipelineStore } from '../../src/state/pipeline-store.ts';
@@ -16,6 +17,7 @@ import { selectedTables } from '../../src/verify/sweep-obstacle.ts';
 import type { CopyConfig } from '../config/config.ts';
 import type { VerifyReport, VerifyRequest } from '../control/api/sweep.ts';
 import { connect, ofShard, type Wiring, wire } from './connect.ts';
+import { advisedFor } from './run-faults.ts';
 import { verifyReport, verifyShard } from './verify.ts';
 
 /** How long an unknown writer gets to deliver a row, where the config names no stage. */
@@ -83,6 +85,11 @@ export class OfflineVerify {
     const store = position === null ? new PipelineStore(new Database(':memory:'), saved.name) : saved;
     const connected = connect(wiring, state, store, life.signal);
     if (position !== null && sourceName !== connected.source.name) throw otherSource(sourceName, connected.source.name);
+    const history = new HistoryGuard(connected.source.history, store);
+    history.signal.addEventListener('abort', () => life.abort(history.signal.reason));
+    await history.confirm().catch((error: unknown) => {
+      throw advisedFor(wiring.settings.name, asFault(error));
+    });
     const ports = position === null ? await tolerateMissingLog(connected) : connected;
     const parts: Parts = assemble({
       settings: position === null ? besideUnknownWriter(wiring.settings) : wiring.settings,

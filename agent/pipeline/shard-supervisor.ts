@@ -9,6 +9,7 @@ import { refusalFor, startOver, writesTarget } from '../../src/replicate/admissi
 import type { Tally } from '../../src/replicate/assemble.ts';
 import { REWIND } from '../../src/replicate/checkpoints.ts';
 import { Pipeline, type RunStatus } from '../../src/replicate/pipeline.ts';
+import { savedStop, withSavedStop } from '../../src/replicate/source-history.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
@@ -139,7 +140,7 @@ export class ShardSupervisor {
     for (let failures = 0; !signal.aborted; failures++) {
       const fault = await this.#runOnce().then(
         () => null,
-        (error) => this.#advised(asFault(error)),
+        (error) => this.#advised(withSavedStop(this.store, asFault(error))),
       );
       if (!fault || signal.aborted) return;
       if (this.#phase.is === 'running') {
@@ -230,11 +231,12 @@ export class ShardSupervisor {
       const status = phase.pipeline.status();
       return { ...status, changes_total: last.changes_total + status.changes_total };
     }
+    const fault = 'fault' in phase ? phase.fault : savedStop(this.store);
     const sinceMs = Math.round(this.#runtime.nowMs() - endedMs);
     return {
       ...last,
       state: phase.is,
-      problem: 'fault' in phase ? problemOf(phase.fault) : null,
+      problem: fault && problemOf(this.#advised(fault)),
       lag_ms: last.lag_ms === null ? null : last.lag_ms + sinceMs,
       log_left_ms: last.log_left_ms === null ? null : Math.max(0, last.log_left_ms - sinceMs),
       changes_per_s: 0,

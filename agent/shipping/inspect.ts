@@ -5,6 +5,7 @@ import { Scope } from '../../src/change/waiting.ts';
 import { Pool } from '../../src/mysql/pool.ts';
 import { inspectServers } from '../../src/mysql/preflight/preflight.ts';
 import { MysqlCatalog } from '../../src/mysql/schema/mysql-catalog.ts';
+import { hiddenParentFindings } from '../../src/replicate/hidden-parents.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { NamedInspection } from '../commands/check.ts';
 import { fieldsFor, section } from '../config/fields.ts';
@@ -20,7 +21,8 @@ const errorOf = (error: unknown): Finding => ({ level: 'error', ...problemOf(asF
 export function inspectFeedServer(config: FeedConfig, signal: AbortSignal): Promise<Finding[]> {
   const usual = section(settingsFields(fieldsFor({ env: {}, folder: '' }))).parse({ schema: 'mirror' });
   const settings = settingsOf(config.name, { ...usual, tables: asTableRules(config.tables) });
-  return inspectServers({ source: config.source, target: null, settings, writes: true }, signal);
+  const { source, acceptsFilter } = config;
+  return inspectServers({ source, target: null, settings, writes: true, acceptsFilter }, signal);
 }
 
 async function inspectFeed(config: FeedConfig): Promise<NamedInspection> {
@@ -48,6 +50,7 @@ async function inspectFeed(config: FeedConfig): Promise<NamedInspection> {
     if (children)
       warn('cascade_from_outside', message, 'Add the tables on its way to `tables`, if sites may have them.');
   }
+  findings.push(...hiddenParentFindings(schemas, sieve.tables));
   if (sieve.tables.length === 0) warn('no_tables', `Feed ${name} has no table yet.`, 'Check its source and `tables`.');
   return { name, tables: sieve.tables, findings };
 }

@@ -13,6 +13,8 @@ export interface HistoryClaim {
   position(): Position | null;
   /** Hears the gap that a connection found, before the call that needed the connection throws it. */
   refuted(fault: Fault): void;
+  /** Hears that a connection is used though its server could give no proof. */
+  assumed(): void;
 }
 
 /** For a source on which a position can be used twice, as after a restore or a reset of its log. */

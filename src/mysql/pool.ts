@@ -7,6 +7,8 @@ export class Pool {
   readonly signal: AbortSignal;
   /** Runs before each loan, and refuses it by throwing. */
   vet = () => {};
+  /** Runs before a connection to this address is used, also one that is not the pool's, and refuses it by throwing. */
+  admit: ((connection: Connection) => Promise<void>) | null = null;
   readonly #options: ConnectionOptions;
   readonly #idle: Connection[] = [];
   readonly #lent = new Set<Connection>();
@@ -36,6 +38,7 @@ export class Pool {
       while (connection && !connection.wire.isOpen);
       connection ??= await Connection.open(this.address, this.signal, this.#options);
       this.#lent.add(connection);
+      if (this.admit) await this.admit(connection);
       return await work(connection);
     } finally {
       if (connection) this.#lent.delete(connection);

@@ -3,6 +3,7 @@ import { stageWrites } from '../change/settings.ts';
 import { abortable, aborted, Scope, type Task, together, Wakeup } from '../change/waiting.ts';
 import { isAdopted } from '../refresh/adoption.ts';
 import { runBackfills } from '../refresh/backfill.ts';
+import { watchTables } from '../verify/table-watch.ts';
 import { admitRun, writesTarget } from './admission.ts';
 import { applyBatch } from './applier.ts';
 import { assemble, type Parts, type PipelineInputs } from './assemble.ts';
@@ -47,10 +48,12 @@ export class Pipeline {
   #isFollowing = false;
   #retentionMs: number | null = null;
 
-  private constructor(inputs: PipelineInputs, history: HistoryGuard) {
+  private constructor(inputs: PipelineInputs) {
     this.parts = assemble(inputs);
-    this.#history = history;
-    history.follow(() => this.parts.progress.dispatched?.position ?? null);
+    this.#history = new HistoryGuard(inputs.ports.source.history, inputs.store, {
+      readTo: () => this.parts.progress.dispatched?.position ?? null,
+      assumed: () => this.#noteAssumedHistory(),
+    });
     this.#side = new SideTasks(inputs.runtime);
   }
 
@@ -58,10 +61,9 @@ export class Pipeline {
   static async admit(inputs: PipelineInputs): Promise<Pipeline> {
     await inputs.ports.group?.prepare();
     await admitRun(inputs);
+    const pipeline = new Pipeline(inputs);
     // Admission reads no rows, and settles which checkpoint the run starts from.
-    const history = new HistoryGuard(inputs.ports.source.history, inputs.store);
-    await history.confirm();
-    const pipeline = new Pipeline(inputs, history);
+    await pipeline.#history.confirm();
     await pipeline.parts.checkpoints.holdLease(writesTarget(inputs.settings, inputs.store));
     return pipeline;
   }
@@ -181,6 +183,15 @@ export class Pipeline {
     };
   }
 
+  #noteAssumedHistory(): void {
+    const { settings, sweeper, record, log } = this.parts;
+    const message =
+      "The source has the checkpoint's GTIDs or offset, but no log that proves its history to be the same. Tandem goes on.";
+    log.warn({ code: 'history_assumed' }, message);
+    record(message);
+    if (settings.verify.enabled) sweeper.request(null);
+  }
+
   async #flowUnlessPaused(signal: AbortSignal): Promise<never> {
     const { store, progress, survey, retries } = this.parts;
     const { checkpoint, version, paused, currentMs } = store.record;
@@ -229,7 +240,13 @@ export class Pipeline {
     const { delayedCheck, sweeper, repairer, leveller, store, survey } = this.parts;
     await this.#steered.until(() => store.record.checkpoint !== null && survey.head !== null, signal);
     const withSource = this.parts.unaided ? {} : { 'The sweep': sweeper, Cutover: leveller };
-    const services = { 'The delayed check': delayedCheck, Repair: repairer, ...withSource };
+    const watch = { run: (own: AbortSignal) => watchTables(this.parts, own) };
+    const services = {
+      'The delayed check': delayedCheck,
+      Repair: repairer,
+      'The watch on tables': watch,
+      ...withSource,
+    };
     await together(
       signal,
       Object.entries(services).map(

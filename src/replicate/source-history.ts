@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Position } from '../change/change-log.ts';
 import { Fault } from '../change/fault.ts';
-import { type Confirmation, isHistoryGap, type SourceHistory } from '../change/source-history.ts';
+import { isHistoryGap, type SourceHistory } from '../change/source-history.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 
 const historyRecord = z.object({
@@ -26,6 +26,22 @@ export function savedStop(store: PipelineStore): Fault | null {
   return stop && new Fault({ kind: 'gap', code: stop.code, message: stop.message, next: stop.next });
 }
 
+/** Why a start failed. A saved stop stands whatever else goes wrong, such as a source that cannot be reached. */
+export function withSavedStop(store: PipelineStore, failure: Fault): Fault {
+  const stop = savedStop(store);
+  if (!stop || failure.kind === 'gap') return failure;
+  const message = `${stop.message} The last try to go on failed too: ${failure.message}`;
+  return new Fault({ kind: 'gap', code: stop.code, message, next: stop.next, cause: failure });
+}
+
+/** The run that a guard watches over. */
+interface GuardedRun {
+  /** The target holds changes from past the checkpoint too, so the source must have all that the stream has read. */
+  readTo(): Position | null;
+  /** The run goes on without proof. */
+  assumed(): void;
+}
+
 /**
  * Keeps one run from believing a source whose history is not the one that the target was copied from. The stop is
  * saved, because the source can later lose the log that showed the difference.
@@ -34,14 +50,19 @@ export class HistoryGuard {
   readonly #history: SourceHistory | undefined;
   readonly #store: PipelineStore;
   readonly #refuted = new AbortController();
-  #readTo: () => Position | null = () => null;
+  readonly #run: GuardedRun | undefined;
 
   /** Must be made before anything reads the source's rows. */
-  constructor(history: SourceHistory | undefined, store: PipelineStore) {
+  constructor(history: SourceHistory | undefined, store: PipelineStore, run?: GuardedRun) {
+    this.#run = run;
     this.#history = history;
     this.#store = store;
     if (savedPosition(store) === null) this.#clearStop();
-    history?.require({ position: () => this.#position, refuted: (fault) => this.noteFailure(fault) });
+    history?.require({
+      position: () => this.#position,
+      refuted: (fault) => this.noteFailure(fault),
+      assumed: () => run?.assumed(),
+    });
   }
 
   /** Aborts with the fault once the run must stop. */
@@ -49,15 +70,10 @@ export class HistoryGuard {
     return this.#refuted.signal;
   }
 
-  /** The target holds changes from past the checkpoint too, so the source must have all that the stream has read. */
-  follow(readTo: () => Position | null): void {
-    this.#readTo = readTo;
-  }
-
-  /** Throws unless the run may go on. After a stop, only proof lets it. Null if there is nothing to confirm. */
-  async confirm(): Promise<Confirmation | null> {
+  /** Throws unless the run may go on. After a stop, only proof lets it. */
+  async confirm(): Promise<void> {
     const position = this.#position;
-    if (!this.#history || position === null) return null;
+    if (!this.#history || position === null) return;
     const confirmation = await this.#history.confirm(position).catch((error: unknown) => {
       this.noteFailure(error);
       throw error;
@@ -65,7 +81,7 @@ export class HistoryGuard {
     const stop = savedStop(this.#store);
     if (stop && confirmation !== 'proved') throw stop;
     this.#clearStop();
-    return confirmation;
+    if (confirmation === 'assumed') this.#run?.assumed();
   }
 
   /** Saves the stop and ends the run, if the error is about the source's history. */
@@ -81,7 +97,7 @@ export class HistoryGuard {
   }
 
   get #position(): Position | null {
-    return standingStop(this.#store)?.position ?? this.#readTo() ?? savedPosition(this.#store);
+    return standingStop(this.#store)?.position ?? this.#run?.readTo() ?? savedPosition(this.#store);
   }
 
   #clearStop(): void {

@@ -26,6 +26,7 @@ export interface ReaderRequest {
   /** The shard's first. */
   readonly serverId: number;
   readonly spoolDir: string;
+  readonly acceptsFilter: boolean;
 }
 
 /** Makes the readers of a pipeline's sources. Several shards share their streams, for as long as `life` lasts. */
@@ -41,13 +42,13 @@ export class LogReaders {
     this.#life = life;
   }
 
-  open({ role, member, shard, pool, serverId, spoolDir }: ReaderRequest): ChangeLog {
+  open({ role, member, shard, pool, serverId, spoolDir, acceptsFilter }: ReaderRequest): ChangeLog {
     // Merged databases may be on one server, so each has its own ids: those of every shard, then the shared ones.
     const slots = shard.count > 1 ? shard.count + 1 : 1;
     const reader = (through: Pool, slotsAhead: number) => {
       const offset = (member * slots + slotsAhead) * READERS + ROLES.indexOf(role);
       const id = ((serverId - 1 + offset) % HIGHEST_SERVER_ID) + 1;
-      return new MysqlChangeLog(through, { serverId: id, spoolDir, log: this.#runtime.log });
+      return new MysqlChangeLog(through, { serverId: id, spoolDir, acceptsFilter, log: this.#runtime.log });
     };
     const own = reader(pool, 0);
     if (shard.count === 1 || role === 'spare' || !this.#life) return own;

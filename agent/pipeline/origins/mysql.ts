@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import type { Catalog } from '../../../src/change/catalog.ts';
 import type { Runtime } from '../../../src/change/runtime.ts';
 import { describeAddress, type MysqlAddress } from '../../../src/mysql/address.ts';
+import { MysqlHistory } from '../../../src/mysql/binlog/mysql-history.ts';
 import { MysqlDigests } from '../../../src/mysql/mysql-digests.ts';
 import { MysqlRowStore } from '../../../src/mysql/mysql-row-store.ts';
 import { Pool } from '../../../src/mysql/pool.ts';
@@ -13,6 +14,7 @@ import { MysqlSchemaEditor } from '../../../src/mysql/schema/mysql-schema-editor
 import { mysqlOldToolStamps } from '../../../src/mysql/sink/old-tool-stamps.ts';
 import { MysqlSnapshotSource } from '../../../src/mysql/snapshot/mysql-snapshot-source.ts';
 import { mergeCatalogs } from '../../../src/replicate/merge/merged-catalog.ts';
+import { mergeHistories } from '../../../src/replicate/merge/merged-history.ts';
 import { mergeLogs } from '../../../src/replicate/merge/merged-log.ts';
 import { mergeRows, mergeSnapshots } from '../../../src/replicate/merge/merged-rows.ts';
 import type { PipelineStore } from '../../../src/state/pipeline-store.ts';
@@ -40,6 +42,7 @@ export function mysqlOrigin(config: SourceConfig, { runtime, outage, life }: Ori
     address,
     breaker: new Breaker('source', describeAddress(address), runtime),
   }));
+  const { acceptsFilter } = config;
   const readers = new LogReaders(addresses, runtime, life);
   return {
     label: addresses.map(describeAddress).join(', '),
@@ -48,7 +51,7 @@ export function mysqlOrigin(config: SourceConfig, { runtime, outage, life }: Ori
       for (const { address, breaker } of databases) breaker.watch(serverProbe(address, signal), signal).catch(() => {});
     },
     inspect: (targets, writes, signal) =>
-      inspectPairs({ settings: config.settings, sources: addresses, targets, writes }, signal),
+      inspectPairs({ settings: config.settings, sources: addresses, targets, writes, acceptsFilter }, signal),
     look: (signal) =>
       addresses.map((address) => {
         const pool = new Pool(address, 1, signal);
@@ -67,12 +70,19 @@ function connect({ config, runtime, readers, databases }: Sources, run: Run): Or
   const members = databases.map(({ address, breaker }, index) => {
     const [pool, checkPool] = [mainPoolFor(address, lanes, signal), checkPoolFor(address, breaker, signal)];
     const catalog: Catalog = new MysqlCatalog(pool);
-    const request = { member: index, shard, serverId, spoolDir: join(state.folder, 'spool') };
+    const request = {
+      member: index,
+      shard,
+      serverId,
+      spoolDir: join(state.folder, 'spool'),
+      acceptsFilter: config.acceptsFilter,
+    };
     const reader = (role: ReaderRole, through: Pool) => readers.open({ ...request, role, pool: through });
     const stream = reader('stream', pool);
     return {
       name: describeAddress(address),
       log: stream,
+      history: new MysqlHistory([pool, checkPool]),
       pool,
       catalog,
       rows: new MysqlRowStore(pool, catalog, 'source'),
@@ -98,6 +108,8 @@ function connect({ config, runtime, readers, databases }: Sources, run: Run): Or
       catalog,
       snapshots: mergeSnapshots(members),
       members,
+      // Where the changes come from elsewhere, the checkpoint is no place in this binlog.
+      history: config.changes ? undefined : mergeHistories(members),
     },
     check: {
       delayedLog: log('delayed'),

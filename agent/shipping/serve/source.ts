@@ -34,6 +34,7 @@ export class FeedSource {
       serverId,
       spoolDir: join(stateFolder, 'spool'),
       log: runtime.log,
+      acceptsFilter: config.acceptsFilter,
       isStepping: () => this.isStepping,
     });
   }

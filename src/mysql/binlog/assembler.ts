@@ -4,11 +4,12 @@ import { Batcher, type Due } from './batcher.ts';
 import type { Cursor } from './cursor.ts';
 import { canIgnore, EVENT, eventType, HEADER_BYTES, isRows, MalformedEvent, readXaPrepare } from './events.ts';
 import { incident, unknownEvent } from './faults.ts';
+import { Fingerprinter, type LogOwner } from './fingerprint.ts';
 import { type Opening, readOpening } from './gtid-event.ts';
 import { HeldRows } from './held-rows.ts';
 import type { LogClock } from './log-clock.ts';
 import { unpackPayload } from './payload-event.ts';
-import { describeCoordinates, formatPosition } from './position.ts';
+import { describeCoordinates, type Evidence, formatPosition } from './position.ts';
 import { PreparedTransactions } from './prepared.ts';
 import { readControl, readSession, readSql } from './query-event.ts';
 import type { StatementJudge } from './statement-judge.ts';
@@ -20,6 +21,8 @@ export interface AssemblerParts {
   readonly tables: TableIds;
   readonly judge: StatementJudge;
   readonly spoolDir: string;
+  /** What positions carry until a transaction has been read. Left out where no server can be asked about it. */
+  readonly history?: { readonly evidence: Evidence; readonly owner: LogOwner };
   /** While this says so, no batch holds more than one transaction. */
   readonly isStepping?: (() => boolean) | undefined;
 }
@@ -29,6 +32,7 @@ interface OpenTransaction {
   /** It was handed over before, and is read again only in case it ends in an XA PREPARE. */
   readonly repeated: boolean;
   readonly schemaChanges: SchemaChange[];
+  readonly fingerprinter: Fingerprinter | null;
   /** Whether it runs until a COMMIT; otherwise it is one statement. */
   begun: boolean;
   /** Whether its rows may yet be handed over. */
@@ -43,6 +47,7 @@ export class Assembler implements Disposable {
   readonly #parts: AssemblerParts;
   readonly #prepared = new PreparedTransactions();
   #open: OpenTransaction | null = null;
+  #last: Fingerprinter | null = null;
   #rows: HeldRows;
 
   constructor(parts: AssemblerParts) {
@@ -50,7 +55,11 @@ export class Assembler implements Disposable {
     this.#parts = parts;
     this.#rows = new HeldRows(spoolDir);
     this.batcher = new Batcher(clock, () =>
-      formatPosition({ place: cursor.place, restart: cursor.restart ?? this.#prepared.restart ?? undefined }),
+      formatPosition({
+        place: cursor.place,
+        evidence: this.#evidence,
+        restart: cursor.restart ?? this.#prepared.restart ?? undefined,
+      }),
     );
   }
 
@@ -66,8 +75,9 @@ export class Assembler implements Disposable {
       case EVENT.gtid:
       case EVENT.anonymousGtid:
       case EVENT.taggedGtid:
-        return this.#begin(readOpening(event, end));
+        return this.#begin(readOpening(event, end), event.length);
       case EVENT.tableMap:
+        this.#current.fingerprinter?.takeTableMap(event);
         if (this.#current.holdsRows) this.#parts.tables.bind(event, end);
         return null;
       case EVENT.xid:
@@ -108,23 +118,43 @@ export class Assembler implements Disposable {
     return this.#open;
   }
 
+  get #evidence(): Evidence | undefined {
+    const evidence = this.#parts.history?.evidence;
+    return evidence && this.#last ? { run: evidence.run, last: this.#last.fingerprint } : evidence;
+  }
+
   get #where(): string {
     return describeCoordinates(this.#parts.cursor.at);
   }
 
-  #begin(opening: Opening): null {
+  #begin(opening: Opening, eventBytes: number): null {
     // A crash ends the file too, so within one file a missing end means that a commit was lost on the way.
     if (this.#open?.begun || this.#rows.spool.bytes > 0) {
       throw new MalformedEvent('a transaction starts before the last one has ended');
     }
-    const repeated = this.#parts.cursor.repeats(opening.gtid);
+    const { cursor, history } = this.#parts;
+    const repeated = cursor.repeats(opening.gtid);
+    const { file, offset } = cursor.at;
+    const fingerprinter = history
+      ? new Fingerprinter(opening, history.owner, { file, offset: offset - eventBytes })
+      : null;
     const { begun, timeUs, preparesXa } = opening;
     this.#parts.tables.nextTransaction();
-    this.#open = { opening, repeated, schemaChanges: [], begun, holdsRows: !repeated || preparesXa, timeUs, bytes: 0 };
+    this.#open = {
+      opening,
+      repeated,
+      fingerprinter,
+      schemaChanges: [],
+      begun,
+      holdsRows: !repeated || preparesXa,
+      timeUs,
+      bytes: 0,
+    };
     return null;
   }
 
   #takeRows(type: number, event: Buffer, end: number): void {
+    this.#current.fingerprinter?.takeRows(event, end);
     const map = this.#current.holdsRows ? this.#parts.tables.mapOf(event) : null;
     if (map) this.#rows.add(map, type, event, HEADER_BYTES, end);
   }
@@ -134,6 +164,7 @@ export class Assembler implements Disposable {
     const control = readControl(sql);
     switch (control?.verb) {
       case undefined:
+        open.fingerprinter?.takeStatement(event);
         return this.#takeStatement(open, event, sql);
       case 'begin':
       case 'xa-start':
@@ -198,11 +229,14 @@ export class Assembler implements Disposable {
   }
 
   #end(rows: HeldRows | null, unloggedRows: string | null = null, xaId: string | null = null): Due {
-    const { opening, repeated, schemaChanges, timeUs } = this.#current;
+    const { opening, repeated, fingerprinter, schemaChanges, timeUs } = this.#current;
     const { cursor } = this.#parts;
     const advance = () => {
       if (xaId !== null) this.#prepared.forget(xaId);
-      if (!repeated) cursor.count(opening.gtid);
+      if (!repeated) {
+        cursor.count(opening.gtid);
+        this.#last = fingerprinter;
+      }
       cursor.rest();
     };
     this.#open = null;

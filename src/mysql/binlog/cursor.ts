@@ -15,9 +15,6 @@ export interface Resumption {
   readonly settlesAt: Coordinates;
 }
 
-/** Events carry only the low 32 bits of their offset. */
-export const OFFSET_RANGE = 2 ** 32;
-
 /** Follows a stream of events, and knows the place after the last whole transaction. */
 export class Cursor {
   readonly #resumption: Resumption;

@@ -39,6 +39,8 @@ export const EVENT = {
 
 export const HEADER_BYTES = 19;
 export const CHECKSUM_BYTES = 4;
+/** Events carry only the low 32 bits of their offset. */
+export const OFFSET_RANGE = 2 ** 32;
 
 export const eventType = (event: Buffer): number => event[4] as number;
 export const eventTimeS = (event: Buffer): number => event.readUInt32LE(0);
@@ -49,6 +51,10 @@ export const eventNextOffset = (event: Buffer): number => event.readUInt32LE(13)
 /** Made up by the sender, and so in no file. */
 export const isArtificial = (event: Buffer): boolean => ((event[17] as number) & 0x20) !== 0;
 
+export const isOpening = (type: number): boolean =>
+  type === EVENT.domainGtid || type === EVENT.gtid || type === EVENT.anonymousGtid || type === EVENT.taggedGtid;
+export const isStatement = (type: number): boolean =>
+  type === EVENT.query || type === EVENT.compressedQuery || type === EVENT.executeLoadQuery;
 export const isCompressedRows = (type: number): boolean => type >= 166 && type <= 171;
 export const isRows = (type: number): boolean =>
   (type >= 23 && type <= 25) || (type >= 30 && type <= 32) || type === 39 || isCompressedRows(type);
@@ -100,6 +106,9 @@ export function readFormatDescription(event: Buffer): boolean {
   verifyChecksum(closed);
   return true;
 }
+
+/** Whether the server began this file as it started. It says so only to a reader that asks for the file's start. */
+export const isStartupFile = (description: Buffer): boolean => description.readUInt32LE(HEADER_BYTES + 52) !== 0;
 
 /** Of the server that wrote the file which this format description starts: 8.0.21 is 80021. */
 export function readWriterVersion(event: Buffer): number {

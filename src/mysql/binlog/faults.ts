@@ -26,15 +26,61 @@ export const sourceBehind = (position: string, head: string): Fault =>
     `If it is a replica that is catching up, wait and run \`tandem resume PIPELINE\`. Otherwise run ${RESYNC}.`,
   );
 
+const BACK_OR_RESYNC =
+  'If the address leads to the wrong server, point it at the first one again and run `tandem resume PIPELINE`. ' +
+  `Otherwise run ${RESYNC}, which also removes the rows that the source has lost.`;
+
 export const logReset = (file: string): Fault =>
-  gap('log_reset', `The source's binlog was reset or replaced: ${file} is not the file that Tandem was reading.`);
+  gap(
+    'log_reset',
+    `The source's binlog was reset or replaced: ${file} is not the file that Tandem was reading.`,
+    BACK_OR_RESYNC,
+  );
+
+export const logRewritten = (file: string, oldest: string): Fault =>
+  gap(
+    'log_reset',
+    `The source's binlog was reset or replaced: ${file} is gone, and ${oldest} starts before the place that Tandem had reached in it.`,
+    BACK_OR_RESYNC,
+  );
+
+export const otherTransaction = (position: string): Fault =>
+  gap(
+    'source_changed',
+    `The server at the source's address has another history: the last transaction before ${position} is not the one that Tandem read under that GTID.`,
+    BACK_OR_RESYNC,
+  );
+
+export const galeraNode = (position: string, was: string, is: string): Fault =>
+  gap(
+    'source_changed',
+    `Another Galera node answers at the source's address (server_id ${is}, not ${was}). With wsrep_gtid_mode=OFF each ` +
+      `node numbers transactions by itself, so ${position} names no place in its binlog.`,
+    BACK_OR_RESYNC,
+  );
+
+export const logUnproven = (position: string, file: string): Fault =>
+  gap(
+    'log_unproven',
+    `The source has restarted and has purged ${file} since Tandem read it, so nothing shows that its history up to ` +
+      `${position} is still the one that was copied. It may have been restored.`,
+    BACK_OR_RESYNC,
+  );
+
+export const sourceMoved = (address: MysqlAddress): Fault =>
+  new Fault({
+    kind: 'transient',
+    code: 'source_moved',
+    message: `Two connections to ${describeAddress(address)} reached different servers, or one that was reset in between.`,
+    next: 'Tandem keeps trying. If this lasts, give the source an address that leads to one server at a time.',
+  });
 
 export const otherServer = (position: string, was: string, is: string): Fault =>
   gap(
     'source_changed',
     `Another server answers at the source's address (${is}, not ${was}), and without GTIDs on both, ${position} ` +
       'names no place in its binlog.',
-    `Point the address at the first server again, or run ${RESYNC}.`,
+    BACK_OR_RESYNC,
   );
 
 export const logDamaged = (where: string, why: string, cause?: unknown): Fault =>

@@ -6,6 +6,8 @@ export interface Opening {
   /** Null on MySQL without GTIDs. */
   readonly gtid: Gtid | null;
   readonly timeUs: number;
+  /** MySQL: when it committed on the server where it began. Replicas log the same time. */
+  readonly originUs: number | null;
   /** Whether it runs until a COMMIT, with no BEGIN to say so. */
   readonly begun: boolean;
   /** Whether it ends in an XA PREPARE, with no XA START to say so. */
@@ -21,9 +23,10 @@ export function readOpening(event: Buffer, end: number): Opening {
   if (type === EVENT.taggedGtid) return readTaggedGtid(body);
   const gtid = type === EVENT.gtid ? { source: uuidAt(body, 1), sequence: body.readBigUInt64LE(17) } : null;
   // Seven bytes, whose top bit only says that another time follows. Files from before 8.0 have none.
-  const timeUs =
-    body.length < 49 ? eventTimeS(event) * 1e6 : body.readUIntLE(42, 6) + (body.readUInt8(48) & 0x7f) * 2 ** 48;
-  return { gtid, timeUs, begun: false, preparesXa: false, tentative: false };
+  const timeAt = (at: number) => body.readUIntLE(at, 6) + (body.readUInt8(at + 6) & 0x7f) * 2 ** 48;
+  const timeUs = body.length < 49 ? eventTimeS(event) * 1e6 : timeAt(42);
+  const originUs = (body[48] ?? 0) & 0x80 ? timeAt(49) : timeUs;
+  return { gtid, timeUs, originUs, begun: false, preparesXa: false, tentative: false };
 }
 
 const STANDALONE = 1;
@@ -38,6 +41,7 @@ function readDomainGtid(event: Buffer, body: Buffer): Opening {
   return {
     gtid: { source: `${body.readUInt32LE(8)}-${eventServerId(event)}`, sequence: body.readBigUInt64LE(0) },
     timeUs: eventTimeS(event) * 1e6,
+    originUs: null,
     begun: (flags & STANDALONE) === 0,
     preparesXa: (flags & PREPARES_XA) !== 0,
     tentative: (extraFlags & START_OR_ROLLBACK_ALTER) !== 0,
@@ -70,5 +74,8 @@ function readTaggedGtid(body: Buffer): Opening {
   field(4);
   field(5);
   const source = tag ? `${uuidAt(uuid, 0)}:${tag}` : uuidAt(uuid, 0);
-  return { gtid: { source, sequence }, timeUs: Number(field(6)), begun: false, preparesXa: false, tentative: false };
+  const timeUs = Number(field(6));
+  // The next field is left out where it would be the same.
+  const originUs = integer() === 7n ? Number(integer()) : timeUs;
+  return { gtid: { source, sequence }, timeUs, originUs, begun: false, preparesXa: false, tentative: false };
 }

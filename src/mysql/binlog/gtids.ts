@@ -4,11 +4,23 @@ export interface Gtid {
   readonly sequence: bigint;
 }
 
+export const spellGtid = ({ source, sequence }: Gtid): string => `${source}:${sequence}`;
+
+/** Reads what `spellGtid` wrote. */
+export function parseGtid(text: string): Gtid {
+  const colon = text.lastIndexOf(':');
+  return { source: text.slice(0, colon), sequence: BigInt(text.slice(colon + 1)) };
+}
+
 /** The transactions that come before some place in a log. Its text is the server's own notation. */
 export interface Gtids {
   add(gtid: Gtid): void;
   has(gtid: Gtid): boolean;
   covers(other: this): boolean;
+  /** The last transaction of each source or domain. */
+  ends(): Gtid[];
+  /** What to tell a server, so that it sends this one of the transactions again. */
+  before(gtid: Gtid): string;
   toString(): string;
 }
 
@@ -86,6 +98,23 @@ export class GtidSet implements Gtids {
     return other.#ranges
       .entries()
       .every(([source, ranges]) => ranges.every(([first, last]) => this.#hasRange(source, first, last)));
+  }
+
+  ends(): Gtid[] {
+    return Array.from(this.#ranges, ([source, ranges]) => ({ source, sequence: (ranges.at(-1) as Range)[1] }));
+  }
+
+  before(gtid: Gtid): string {
+    const rest = new GtidSet();
+    for (const [source, ranges] of this.#ranges) {
+      for (const [first, last] of ranges) {
+        const holdsIt = source === gtid.source && first <= gtid.sequence && gtid.sequence <= last;
+        if (!holdsIt) rest.#addRange(source, first, last);
+        if (holdsIt && first < gtid.sequence) rest.#addRange(source, first, gtid.sequence - 1n);
+        if (holdsIt && gtid.sequence < last) rest.#addRange(source, gtid.sequence + 1n, last);
+      }
+    }
+    return rest.toString();
   }
 
   toString(): string {
@@ -166,6 +195,18 @@ export class GtidDomains implements Gtids {
 
   covers(other: GtidDomains): boolean {
     return other.#last.values().every((gtid) => this.has(gtid));
+  }
+
+  ends(): Gtid[] {
+    return [...this.#last.values()];
+  }
+
+  /** The number before it may be another server's. MariaDB then starts at this server's next transaction. */
+  before(gtid: Gtid): string {
+    const rest = new GtidDomains(this.toString());
+    if (gtid.sequence > 1n) rest.add({ source: gtid.source, sequence: gtid.sequence - 1n });
+    else rest.#last.delete(domainOf(gtid));
+    return rest.toString();
   }
 
   toString(): string {

@@ -1,22 +1,25 @@
+import { hash } from 'node:crypto';
 import type { Connection } from '../connection.ts';
 import { quoteText } from '../sql.ts';
 import { binlogDisabled } from './faults.ts';
-import type { Coordinates, Place } from './position.ts';
+import { type Coordinates, FILE_START, type Place } from './position.ts';
 
 // What a running server says about its binlog.
 
 export type Head = Place & { readonly at: Coordinates };
 
+export const logStatusSql = ({ server }: Connection): string =>
+  server.flavor === 'mysql' && server.version >= 80200 ? 'SHOW BINARY LOG STATUS' : 'SHOW MASTER STATUS';
+
 /** The end of the log. The GTIDs are read first, so they never hold a transaction that lies past the offset. */
 export async function readHead(connection: Connection): Promise<Head> {
-  const { flavor, version } = connection.server;
+  const { flavor } = connection.server;
   const identity =
     flavor === 'mysql'
       ? "SELECT @@server_uuid, IF(@@gtid_mode = 'ON', @@global.gtid_executed, NULL)"
       : 'SELECT @@global.server_id, @@gtid_binlog_pos';
   const [[server, gtids] = []] = await connection.textRows(identity);
-  const status = flavor === 'mysql' && version >= 80200 ? 'SHOW BINARY LOG STATUS' : 'SHOW MASTER STATUS';
-  const [[file, offset] = []] = await connection.textRows(status);
+  const [[file, offset] = []] = await connection.textRows(logStatusSql(connection));
   if (!file) throw binlogDisabled(connection.wire.address);
   const at = { file, offset: Number(offset) };
   return { flavor, server: server ?? '', at, gtids: gtids?.replace(/\s/g, '') ?? null, loose: 'at' };
@@ -44,6 +47,45 @@ export async function readGtidsAt(connection: Connection, { file, offset }: Coor
 export async function listLogs(connection: Connection): Promise<Coordinates[]> {
   const rows = await connection.textRows('SHOW BINARY LOGS');
   return rows.map(([file, bytes]) => ({ file: file ?? '', offset: Number(bytes) }));
+}
+
+/**
+ * Names one run of one server. It changes at a restart and at a RESET, and no two servers share it, whatever their ids.
+ * A UUID() ends in a number that is drawn at each start, and UUID_SHORT() begins with the time of that start. It may
+ * also change for no reason that matters, which only costs another look at the log.
+ */
+export async function readServerRun(connection: Connection): Promise<string> {
+  const start = await connection.rows('SELECT @@hostname, @@port, @@datadir, RIGHT(UUID(), 17), UUID_SHORT() >> 24');
+  const resets = await connection.rows("SHOW GLOBAL STATUS LIKE 'Com\\_reset'");
+  return hash('sha256', JSON.stringify([start, resets]), 'base64url').slice(0, 16);
+}
+
+/** What one connection has said about its server's binlog. */
+export interface LogState {
+  readonly connection: Connection;
+  readonly run: string;
+  readonly head: Head;
+  readonly logs: readonly Coordinates[];
+}
+
+export async function readLogState(connection: Connection): Promise<LogState> {
+  const run = await readServerRun(connection);
+  return { connection, run, head: await readHead(connection), logs: await listLogs(connection) };
+}
+
+/** The GTIDs before the oldest file, or null if the server cannot tell. */
+export async function readPurgedGtids({ connection, head, logs }: LogState): Promise<string | null> {
+  if (head.flavor === 'mysql') return (await connection.textRows('SELECT @@global.gtid_purged'))[0]?.[0] ?? null;
+  return readGtidsAt(connection, { file: (logs[0] ?? head.at).file, offset: FILE_START });
+}
+
+/** Whether it is a Galera node that gives the cluster's transactions GTIDs of its own. */
+export async function numbersGtidsAlone(connection: Connection): Promise<boolean> {
+  const rows = await connection.textRows(
+    "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('wsrep_on', 'wsrep_gtid_mode')",
+  );
+  const settings = new Map(rows.map(([name, value]) => [name, value]));
+  return settings.get('wsrep_on') === 'ON' && settings.get('wsrep_gtid_mode') === 'OFF';
 }
 
 export async function readClockUs(connection: Connection): Promise<number> {

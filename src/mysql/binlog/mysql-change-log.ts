@@ -9,10 +9,20 @@ import type { AssemblerParts } from './assembler.ts';
 import { Cursor } from './cursor.ts';
 import { dump, SILENCE_MS } from './dump.ts';
 import { type EventRun, readEvents } from './event-reader.ts';
-import { binlogDisabled, classifyDumpError, dumpEnded, dumpRefused, serverIdClash } from './faults.ts';
+import { confirmEvidence } from './evidence.ts';
+import { binlogDisabled, classifyDumpError, dumpEnded, dumpRefused, serverIdClash, sourceMoved } from './faults.ts';
+import { filterFault } from './filters.ts';
 import { IdleWatch } from './idle-watch.ts';
 import { LogClock } from './log-clock.ts';
-import { type Head, readClockUs, readHead, readRetentionMs, readSnapshotCoordinates } from './log-status.ts';
+import {
+  type Head,
+  readClockUs,
+  readHead,
+  readLogState,
+  readRetentionMs,
+  readServerRun,
+  readSnapshotCoordinates,
+} from './log-status.ts';
 import {
   compareCoordinates,
   describePlace,
@@ -32,6 +42,8 @@ export interface MysqlChangeLogOptions {
   /** Where large transactions wait for their commit. */
   readonly spoolDir: string;
   readonly log: Logger;
+  /** Whether the config accepts a binlog that leaves out other databases. */
+  readonly acceptsFilter?: boolean;
   /** For a reader that must stop at an exact position: while this says so, it gets one transaction at a time. */
   readonly isStepping?: () => boolean;
 }
@@ -61,11 +73,18 @@ export class MysqlChangeLog implements ChangeLog {
     const startedMs = performance.now();
     try {
       const connection = await Connection.open(this.#pool.address, scope.signal, { silenceMs: this.#startSilenceMs });
-      const plan = await planResume(connection, bookmark);
+      const log = await readLogState(connection);
+      const plan = await planResume(log, bookmark);
+      const { evidence } = await confirmEvidence(log, bookmark, scope.signal);
+      await this.#refuseFilter(connection);
       cursor = new Cursor(plan);
-      const parts = await this.#assemblerParts(connection, cursor, wants);
+      const history = { evidence, owner: { server: plan.server, version: connection.server.version } };
+      const parts = { ...(await this.#assemblerParts(connection, cursor, wants)), history };
       this.#options.log.debug({ from: describePlace(bookmark.place), start: plan.start }, 'Reading the binlog');
-      for await (const batch of readEvents(this.#events(connection, plan.start, cursor, scope.signal), parts)) {
+      for await (const batch of readEvents(
+        this.#events(connection, log.run, plan.start, cursor, scope.signal),
+        parts,
+      )) {
         scope.signal.throwIfAborted();
         yield batch;
       }
@@ -96,6 +115,12 @@ export class MysqlChangeLog implements ChangeLog {
 
   retentionMs(): Promise<number | null> {
     return this.#pool.use(readRetentionMs);
+  }
+
+  /** The source can come back from a restart or a failover with a filter, long after the pipeline was let start. */
+  async #refuseFilter(connection: Connection): Promise<void> {
+    const fault = await filterFault(connection, this.#pool.address.database, this.#options.acceptsFilter ?? false);
+    if (fault) throw fault;
   }
 
   async #readVisible(connection: Connection): Promise<Place> {
@@ -133,7 +158,13 @@ export class MysqlChangeLog implements ChangeLog {
     };
   }
 
-  async *#events(opened: Connection, from: DumpStart, cursor: Cursor, signal: AbortSignal): AsyncGenerator<EventRun> {
+  async *#events(
+    opened: Connection,
+    serverRun: string,
+    from: DumpStart,
+    cursor: Cursor,
+    signal: AbortSignal,
+  ): AsyncGenerator<EventRun> {
     const { serverId } = this.#options;
     const watch = new IdleWatch(cursor, () => this.#pool.use(readHead));
     for (let connection = opened, start = from; ; ) {
@@ -154,6 +185,7 @@ export class MysqlChangeLog implements ChangeLog {
         connection.close();
         if (classifyDumpError(error) !== 'truncated') throw this.#explain(error, cursor);
         connection = await Connection.open(this.#pool.address, signal);
+        if ((await readServerRun(connection)) !== serverRun) throw sourceMoved(this.#pool.address);
         const next = await planPastCrash(connection, cursor.place, cursor.at);
         if (!next) throw this.#explain(error, cursor);
         start = next;

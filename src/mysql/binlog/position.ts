@@ -26,8 +26,28 @@ const place = z
   })
   .refine(({ at, gtids }) => at !== null || gtids !== null);
 
+const fingerprint = z.object({
+  gtid: z.string().nullable(),
+  timeUs: z.number(),
+  /** MariaDB: checksums of the first rows' table, of how its columns are logged, and of the cells. */
+  rows: z.object({ table: z.int(), layout: z.int(), cells: z.int() }).nullable(),
+  /** Whose files `at` is in. */
+  server: z.string(),
+  /** Where the transaction starts. */
+  at: coordinates.nullable(),
+});
+
+const evidence = z.object({
+  /** Changes when the server that was being read restarts, or resets its log. */
+  run: z.string(),
+  /** A transaction before the place: the last, if the place was reached by reading. Null if the log had none. */
+  last: fingerprint.nullable(),
+});
+
 const bookmark = z.object({
   place,
+  /** Which history the place is in. A position that a server was only asked for has none, nor has an old checkpoint. */
+  evidence: evidence.optional(),
   /** An earlier place, from which every XA transaction that is still prepared at `place` can be read again. */
   restart: place.optional(),
 });
@@ -35,6 +55,8 @@ const bookmark = z.object({
 export type Coordinates = z.infer<typeof coordinates>;
 /** A place between two transactions, by file and offset, by GTIDs, or by both. */
 export type Place = z.infer<typeof place>;
+export type Fingerprint = z.infer<typeof fingerprint>;
+export type Evidence = z.infer<typeof evidence>;
 /** What a `Position` holds. */
 export type Bookmark = z.infer<typeof bookmark>;
 

@@ -1,9 +1,10 @@
 import { type Fault, isFault } from '../../change/fault.ts';
 import type { Connection } from '../connection.ts';
-import { OFFSET_RANGE, type Resumption } from './cursor.ts';
+import type { Resumption } from './cursor.ts';
+import { OFFSET_RANGE } from './events.ts';
 import { logPurged, otherServer, sourceBehind } from './faults.ts';
 import { GtidDomains, GtidSet, listDomainGtids } from './gtids.ts';
-import { type Head, listLogs, readGtidsAt, readHead } from './log-status.ts';
+import { type LogState, listLogs, readGtidsAt, readHead, readPurgedGtids } from './log-status.ts';
 import {
   type Bookmark,
   type Coordinates,
@@ -22,19 +23,12 @@ export interface ResumePlan extends Resumption {
   readonly start: DumpStart;
 }
 
-interface Source {
-  readonly connection: Connection;
-  readonly head: Head;
-  readonly logs: readonly Coordinates[];
-}
-
 /**
  * Finds how this server can send everything after a position, or throws the gap that prevents it. Offsets are
- * preferred on the server that they belong to: it need not search its files, and a reused GTID cannot pass unnoticed.
+ * preferred on the server that they belong to: it need not search its files.
  */
-export async function planResume(connection: Connection, { place, restart }: Bookmark): Promise<ResumePlan> {
-  const head = await readHead(connection);
-  const source = { connection, head, logs: await listLogs(connection) };
+export async function planResume(source: LogState, { place, restart }: Bookmark): Promise<ResumePlan> {
+  const { head } = source;
   if (place.flavor !== head.flavor) throw otherServer(describePlace(place), place.flavor, head.flavor);
   const exact = place.server === head.server && (place.loose === undefined || place.gtids === null);
   const from: Place = { flavor: place.flavor, server: place.server, at: exact ? place.at : null, gtids: place.gtids };
@@ -56,7 +50,7 @@ function nullForGap(error: unknown): null {
   throw error;
 }
 
-async function locate(source: Source, place: Place): Promise<DumpStart> {
+async function locate(source: LogState, place: Place): Promise<DumpStart> {
   const { head, logs } = source;
   const { at, gtids } = place;
   if (at) {
@@ -76,12 +70,12 @@ async function locate(source: Source, place: Place): Promise<DumpStart> {
   return { gtids };
 }
 
-function purged({ head, logs }: Source, place: Place, gtids: string | null): Fault {
+function purged({ head, logs }: LogState, place: Place, gtids: string | null): Fault {
   const at = { file: (logs[0] ?? head.at).file, offset: FILE_START };
   return logPurged(describePlace(place), describePlace({ ...head, at, gtids }));
 }
 
-async function checkGtidSet(source: Source, place: Place, gtids: string): Promise<void> {
+async function checkGtidSet(source: LogState, place: Place, gtids: string): Promise<void> {
   // A transaction that is logged but not yet committed is owned, and not yet executed.
   const [[owned, executed, lost] = []] = await source.connection.textRows(
     'SELECT @@global.gtid_owned, @@global.gtid_executed, @@global.gtid_purged',
@@ -93,8 +87,8 @@ async function checkGtidSet(source: Source, place: Place, gtids: string): Promis
   if (!ours.covers(gone)) throw purged(source, place, gone.toString());
 }
 
-async function checkGtidDomains(source: Source, place: Place, gtids: string): Promise<void> {
-  const { connection, head, logs } = source;
+async function checkGtidDomains(source: LogState, place: Place, gtids: string): Promise<void> {
+  const { connection, head } = source;
   const [[state, applied] = []] = await connection.textRows('SELECT @@gtid_binlog_state, @@gtid_slave_pos');
   const logged = listDomainGtids(state ?? '');
   const lastApplied = listDomainGtids(applied ?? '');
@@ -106,7 +100,7 @@ async function checkGtidDomains(source: Source, place: Place, gtids: string): Pr
       lastApplied.some((gtid) => gtid.source === source && gtid.sequence === sequence),
   );
   if (!isKnown) throw sourceBehind(describePlace(place), describePlace(head));
-  const gone = await readGtidsAt(connection, { file: (logs[0] ?? head.at).file, offset: FILE_START });
+  const gone = await readPurgedGtids(source);
   if (!new GtidDomains(gtids).covers(new GtidDomains(gone ?? ''))) throw purged(source, place, gone);
 }
 

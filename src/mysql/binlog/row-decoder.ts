@@ -21,7 +21,7 @@ const group = (first: number, hasExtra: boolean, compressed: boolean): [number, 
 
 const PARTIAL_UPDATE = 39;
 
-const LAYOUTS = new Map<number, Layout>([
+export const ROWS_LAYOUTS = new Map<number, Layout>([
   ...group(23, false, false),
   ...group(30, true, false),
   ...group(166, false, true),
@@ -54,7 +54,7 @@ export function decodeRows(map: TableMap, type: number, body: Buffer, timeUs: nu
 
 function readEvent(map: TableMap, type: number, head: Cursor, timeUs: number, out: Change[]): number {
   const { shape, readers } = map;
-  const layout = LAYOUTS.get(type);
+  const layout = ROWS_LAYOUTS.get(type);
   if (!layout) throw new Damage(`its type, ${type}, holds no rows`);
   head.take(TABLE_ID_BYTES);
   const skipsCascades = (head.littleEndian(2) & NO_FOREIGN_KEY_CHECKS) !== 0 && layout.hasBefore;

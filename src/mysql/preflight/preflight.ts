@@ -27,6 +27,8 @@ export interface PreflightInput {
   readonly writes: boolean;
   /** False when another tool reads the source's binlog, and Tandem only asks where it ends. */
   readonly readsLog?: boolean;
+  /** Whether the config accepts a binlog that leaves out other databases. */
+  readonly acceptsFilter?: boolean;
 }
 
 const OLDEST = { mariadb: { version: 100_500, name: 'MariaDB' }, mysql: { version: 80_000, name: 'MySQL' } };
@@ -63,7 +65,7 @@ async function tablesWithForeignKeys(source: Side, target: Side, settings: Pipel
 /** What stands in the way of a pipeline, short of its tables' keys and columns. Writes nothing. */
 export async function inspectServers(input: PreflightInput, signal: AbortSignal): Promise<Finding[]> {
   using scope = new Scope(signal);
-  const { settings, writes, readsLog = true } = input;
+  const { settings, writes, readsLog = true, acceptsFilter = false } = input;
   const findings: Record<Role, Finding[]> = { source: [], target: [] };
   const failed = new Set<Role>();
 
@@ -93,7 +95,8 @@ export async function inspectServers(input: PreflightInput, signal: AbortSignal)
   const [source, target] = await Promise.all([open('source'), open('target')]);
   const hasRun = (target && (await ask('target', () => hasLease(target, settings.name)))) ?? false;
   if (source) {
-    if (readsLog || source.variables.get('log_bin') !== 'ON') await inspect('source', () => inspectLog(source));
+    if (readsLog || source.variables.get('log_bin') !== 'ON')
+      await inspect('source', () => inspectLog(source, acceptsFilter));
     if (hasErrno(source.lockedOut, UNKNOWN_DATABASE)) findings.source.push(findingOf('source', source.lockedOut));
     else
       await inspect('source', () =>

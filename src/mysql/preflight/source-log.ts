@@ -1,20 +1,21 @@
-import type { Finding } from '../../change/finding.ts';
+import { type Finding, finding } from '../../change/finding.ts';
 import type { Row } from '../../change/value.ts';
-import { readRetentionMs } from '../binlog/log-status.ts';
+import { filterFault } from '../binlog/filters.ts';
+import { numbersGtidsAlone, readRetentionMs, logStatusSql as statusSqlOf } from '../binlog/log-status.ts';
 import { hasErrno } from '../errors.ts';
 import { ACCESS_DENIED } from './privileges.ts';
-import { foldName, type Side, setGlobal } from './side.ts';
+import { type Side, setGlobal } from './side.ts';
 
 const NEEDED = { binlog_format: 'ROW', binlog_row_image: 'FULL', binlog_row_metadata: 'FULL' };
 const DAY_S = 86_400;
 
-export function logStatusSql({ connection: { server } }: Side): string {
-  return server.flavor === 'mysql' && server.version >= 80_200 ? 'SHOW BINARY LOG STATUS' : 'SHOW MASTER STATUS';
-}
+export const logStatusSql = ({ connection }: Side): string => statusSqlOf(connection);
 
 /** A missing privilege is a finding of its own. */
-const rowsIfAllowed = ({ connection }: Side, sql: string): Promise<Row[]> =>
-  connection.textRows(sql).catch((error: unknown) => (hasErrno(error, ...ACCESS_DENIED) ? [] : Promise.reject(error)));
+const nullIfDenied = (error: unknown) => (hasErrno(error, ...ACCESS_DENIED) ? null : Promise.reject(error));
+
+const rowsIfAllowed = async ({ connection }: Side, sql: string): Promise<Row[]> =>
+  (await connection.textRows(sql).catch(nullIfDenied)) ?? [];
 
 function logDisabled({ variables }: Side): Finding {
   const serverId = variables.get('server_id') === '0' ? ['server_id=1'] : [];
@@ -40,19 +41,20 @@ function wrongSettings(source: Side): Finding[] {
     }));
 }
 
-async function filters(source: Side): Promise<Finding[]> {
-  const [[, , only, ignored] = []] = await rowsIfAllowed(source, logStatusSql(source));
-  const { database } = source.address;
-  const lists = (names = '') => foldName(source, `,${names},`).includes(foldName(source, `,${database},`));
-  if (only ? lists(only) : !lists(ignored ?? '')) return [];
+async function filters({ connection, address }: Side, accepted: boolean): Promise<Finding[]> {
+  const fault = await filterFault(connection, address.database, accepted).catch(nullIfDenied);
+  return fault ? [finding('error', { code: fault.code, message: fault.message, next: fault.next })] : [];
+}
+
+async function galeraGtids({ connection }: Side): Promise<Finding[]> {
+  if (!(await numbersGtidsAlone(connection))) return [];
   return [
-    {
-      level: 'error',
-      code: 'binlog_filtered',
-      message: `The source leaves database ${database} out of its binlog, by ${only ? 'binlog-do-db' : 'binlog-ignore-db'}.`,
-      next: `${only ? `Add binlog-do-db=${database} to` : `Remove binlog-ignore-db=${database} from`} the source's option file, and restart it.`,
-      sql: null,
-    },
+    finding('warning', {
+      code: 'wsrep_gtid_mode',
+      message:
+        "The source is a Galera node with wsrep_gtid_mode=OFF, so its GTIDs mean nothing on the other nodes. Tandem stops if the source's address moves to one of them.",
+      next: 'Keep the address on this node. Or give every node wsrep_gtid_mode=ON, one wsrep_gtid_domain_id, and a gtid_domain_id and server_id of its own.',
+    }),
   ];
 }
 
@@ -107,11 +109,12 @@ async function shortRetention(source: Side): Promise<Finding[]> {
 }
 
 /** Whether the binlog holds every change to the database, in a form that Tandem reads. */
-export async function inspectLog(source: Side): Promise<Finding[]> {
+export async function inspectLog(source: Side, acceptsFilter: boolean): Promise<Finding[]> {
   if (source.variables.get('log_bin') !== 'ON') return [logDisabled(source)];
   return [
     ...wrongSettings(source),
-    ...(await filters(source)),
+    ...(await filters(source, acceptsFilter)),
+    ...(await galeraGtids(source)),
     ...(await unloggedReplication(source)),
     ...(await shortRetention(source)),
   ];

@@ -112,6 +112,7 @@ export class Locks {
 
   async #connect(extraWaitS: number, idleS: number): Promise<Connection> {
     const connection = await Connection.open(this.#pool.address, this.#signal);
+    await this.#pool.admit?.(connection);
     const lockWaitS = Math.min(Math.max(1, Math.ceil(this.timeoutMs / 1000)) + extraWaitS, YEAR_S);
     const idling = connection.server.flavor === 'mariadb' ? MARIADB_IDLING : '';
     await connection.run(

@@ -2,8 +2,10 @@ import type { Catalog } from '../../change/catalog.ts';
 import type { Position } from '../../change/change-log.ts';
 import type { Snapshot, SnapshotRequest, SnapshotSource } from '../../change/snapshot-source.ts';
 import { abortable, Scope } from '../../change/waiting.ts';
-import { readClockUs, readHead } from '../binlog/log-status.ts';
+import { withEvidence } from '../binlog/evidence.ts';
+import { readClockUs, readHead, readLogState } from '../binlog/log-status.ts';
 import { formatPosition, type Place, placeCovers } from '../binlog/position.ts';
+import type { Connection } from '../connection.ts';
 import type { Pool } from '../pool.ts';
 import { onSameServer } from '../same-server.ts';
 import { Locks } from './locks.ts';
@@ -51,10 +53,11 @@ export class MysqlSnapshotSource implements SnapshotSource {
       const locked = locking === 'extended';
       if (!locked) await lock?.release();
 
+      const position = await positionOf(first, place, restart, scope.signal);
       await Promise.all(readers.map((reader) => reader.run('SAVEPOINT scan')));
       const scanner = new Scanner({ readers, schemas, locks, locked, signal: scope.signal });
       return {
-        position: positionOf(await withGtids(first, place), restart),
+        position,
         exact,
         timeUs,
         readers: scanner,
@@ -79,10 +82,11 @@ export class MysqlSnapshotSource implements SnapshotSource {
     const timeUs = await readClockUs(first);
     if (first.server.flavor === 'mariadb') {
       const { place } = await openMariadbViews(readers, null, locks);
-      return { position: positionOf(await withGtids(first, place), restart), timeUs };
+      return { position: await positionOf(first, place, restart, scope.signal), timeUs };
     }
     const { flavor, server, at, gtids } = await readHead(first);
-    return { position: positionOf({ flavor, server, at: gtids === null ? at : null, gtids }, restart), timeUs };
+    const place = { flavor, server, at: gtids === null ? at : null, gtids };
+    return { position: await positionOf(first, place, restart, scope.signal), timeUs };
   }
 }
 
@@ -107,6 +111,8 @@ async function settlePrepared(locks: Locks): Promise<Place> {
   return head;
 }
 
-function positionOf(place: Place, restart: Place): Position {
-  return formatPosition({ place, restart: placeCovers(restart, place) ? undefined : restart });
+async function positionOf(reader: Connection, seen: Place, restart: Place, signal: AbortSignal): Promise<Position> {
+  const place = await withGtids(reader, seen);
+  const bound = await withEvidence(await readLogState(reader), place, signal);
+  return formatPosition({ ...bound, restart: placeCovers(restart, place) ? undefined : restart });
 }

@@ -62,7 +62,7 @@ export class Feed {
 
   start(from: Position, wants: (table: string) => boolean, signal: AbortSignal): Promise<void> {
     return this.#run(from, wants, signal).catch((error: unknown) => {
-      this.failure = { error: error instanceof Fault ? this.#named(error) : error };
+      this.failure = { error: error instanceof Fault ? ofMember(this.#member.name, error) : error };
       this.#changed.notify();
     });
   }
@@ -86,18 +86,18 @@ export class Feed {
       } catch (error) {
         if (signal.aborted || isMidway || !isFault(error, 'transient')) throw error;
         // A stale connection that one more try mends is no news.
-        if (failures > 0) this.trouble = this.#named(error);
+        if (failures > 0) this.trouble = ofMember(this.#member.name, error);
         this.#changed.notify();
         await runtime.sleep(backoffMs(failures++, runtime), signal);
       }
     }
   }
+}
 
-  #named(fault: Fault): Fault {
-    const { kind, code, message, next } = fault;
-    const { name } = this.#member;
-    return message.includes(name)
-      ? fault
-      : new Fault({ kind, code, message: `Source ${name}: ${message}`, next, cause: fault });
-  }
+/** Says which of the merged sources a fault is about. */
+export function ofMember(name: string, fault: Fault): Fault {
+  const { kind, code, message, next } = fault;
+  return message.includes(name)
+    ? fault
+    : new Fault({ kind, code, message: `Source ${name}: ${message}`, next, cause: fault });
 }

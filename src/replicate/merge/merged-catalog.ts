@@ -104,8 +104,16 @@ function mergeTable(versions: Versions): TableSchema {
     index.name === 'PRIMARY' ||
     versions.every(({ uniqueKeys }) => uniqueKeys.some((other) => spellIndex(other) === spellIndex(index)));
   const foreignKeys = versions.flatMap((version) => version.foreignKeys);
+  const upstreams = versions.flatMap(({ upstream }) => upstream ?? []);
   return {
     ...first,
+    ...(upstreams.length > 0 && {
+      upstream: {
+        keys: upstreams.flatMap(({ keys }) => keys),
+        hidden: upstreams.flatMap(({ hidden }) => hidden),
+        grants: upstreams.flatMap(({ grants }) => grants),
+      },
+    }),
     columns,
     uniqueKeys: first.uniqueKeys.filter(isEverywhere),
     indexedColumns: first.indexedColumns?.filter((name) =>

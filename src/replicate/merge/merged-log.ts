@@ -19,6 +19,17 @@ const positionList = z.array(z.string());
 /** A position of the merged log holds one for each member. */
 export const joinPositions = (positions: readonly Position[]): Position => JSON.stringify(positions);
 
+export function splitPosition(position: Position, members: number): Position[] {
+  const positions = position.startsWith('[') ? positionList.safeParse(JSON.parse(position)).data : undefined;
+  if (positions?.length === members) return positions;
+  throw new Fault({
+    kind: 'gap',
+    code: 'source_changed',
+    message: `The checkpoint is not for a source of ${members} databases.`,
+    next: 'Correct the config, or copy everything again with `tandem resync`.',
+  });
+}
+
 /** Gives a lone member's log as it is. */
 export function mergeLogs(members: readonly LogMember[], order: MergeOrder, runtime: Runtime): ChangeLog {
   const [first, second] = members;
@@ -122,13 +133,6 @@ class MergedLog implements ChangeLog {
   }
 
   #split(position: Position): Position[] {
-    const positions = position.startsWith('[') ? positionList.safeParse(JSON.parse(position)).data : undefined;
-    if (positions?.length === this.#members.length) return positions;
-    throw new Fault({
-      kind: 'gap',
-      code: 'source_changed',
-      message: `The checkpoint is not for a source of ${this.#members.length} databases.`,
-      next: 'Correct the config, or copy everything again with `tandem resync`.',
-    });
+    return splitPosition(position, this.#members.length);
   }
 }

@@ -1,0 +1,122 @@
+import { crc32 } from 'node:zlib';
+import { Cursor, Damage } from './cells/cursor.ts';
+import { inflate } from './cells/strings.ts';
+import { eventTimeS, eventType, HEADER_BYTES, OFFSET_RANGE } from './events.ts';
+import type { Opening } from './gtid-event.ts';
+import { spellGtid } from './gtids.ts';
+import type { Coordinates, Fingerprint } from './position.ts';
+import { ROWS_LAYOUTS } from './row-decoder.ts';
+
+/** The server whose log is being read. */
+export interface LogOwner {
+  readonly server: string;
+  readonly version: number;
+}
+
+const TABLE_ID_BYTES = 6;
+const FLAG_BYTES = 2;
+/** Servers may cut a statement's rows into events at different places, but not this early. */
+const DIGESTED_BYTES = 1024;
+const MOST_INFLATED_BYTES = 2 ** 20;
+
+/**
+ * Finds what tells one transaction from another with the same GTID or offset, using only what a replica logs alike.
+ * MySQL logs the microsecond of the first commit. MariaDB logs only the second in which each statement began, so there
+ * the first rows count too. Most transactions are never asked for their fingerprint, so it is worked out on demand.
+ */
+export class Fingerprinter {
+  readonly #opening: Opening;
+  readonly #owner: LogOwner;
+  readonly #at: Coordinates;
+  #timeUs: number | null;
+  #maps: Buffer[] = [];
+  #rows: Buffer | null = null;
+  #rowsEnd = 0;
+  #fingerprint: Fingerprint | null = null;
+
+  /** `at` is where the opening event starts. */
+  constructor(opening: Opening, owner: LogOwner, at: Coordinates) {
+    this.#opening = opening;
+    this.#owner = owner;
+    this.#at = at;
+    this.#timeUs = opening.originUs;
+  }
+
+  /** Whether no later event of the transaction can change the fingerprint. */
+  get isComplete(): boolean {
+    return this.#timeUs !== null;
+  }
+
+  takeTableMap(event: Buffer): void {
+    if (!this.isComplete) this.#maps.push(event);
+  }
+
+  takeRows(event: Buffer, end: number): void {
+    if (this.isComplete) return;
+    this.takeStatement(event);
+    this.#rows = event;
+    this.#rowsEnd = end;
+  }
+
+  takeStatement(event: Buffer): void {
+    this.#timeUs ??= eventTimeS(event) * 1e6;
+  }
+
+  get fingerprint(): Fingerprint {
+    if (this.#fingerprint) return this.#fingerprint;
+    const { gtid, timeUs } = this.#opening;
+    this.#fingerprint = {
+      gtid: gtid && spellGtid(gtid),
+      timeUs: this.#timeUs ?? timeUs,
+      rows: this.#digestRows(),
+      server: this.#owner.server,
+      // A dump cannot be asked for an offset past 4 GiB.
+      at: this.#at.offset < OFFSET_RANGE ? this.#at : null,
+    };
+    this.#maps = [];
+    this.#rows = null;
+    return this.#fingerprint;
+  }
+
+  #digestRows(): Fingerprint['rows'] {
+    const rows = this.#rows;
+    const tableId = (event: Buffer) => event.subarray(HEADER_BYTES, HEADER_BYTES + TABLE_ID_BYTES);
+    const map = rows && this.#maps.find((event) => tableId(event).equals(tableId(rows)));
+    try {
+      return map ? digest(map, rows.subarray(0, this.#rowsEnd), this.#owner.version) : null;
+    } catch (error) {
+      // The table may be one that nobody wants. If it is wanted, its decoder reports the damage.
+      if (error instanceof Damage) return null;
+      throw error;
+    }
+  }
+}
+
+function digest(mapEvent: Buffer, rowsEvent: Buffer, version: number): Fingerprint['rows'] {
+  const kind = ROWS_LAYOUTS.get(eventType(rowsEvent));
+  if (!kind) return null;
+  const [map, rows] = [mapEvent, rowsEvent].map(
+    (event) => new Cursor(event.subarray(HEADER_BYTES + TABLE_ID_BYTES + FLAG_BYTES)),
+  ) as [Cursor, Cursor];
+  const name = () => map.subarray(map.byte() + 1);
+  const table = Buffer.concat([name(), name(), Buffer.of(Number(kind.hasBefore), Number(kind.hasAfter))]);
+  const [types, sizes] = [map.subarray(map.packed()), map.subarray(map.packed())];
+  if (kind.hasExtra) rows.take(rows.littleEndian(2) - 2);
+  const logged = rows.subarray(((rows.packed() + 7) >> 3) * (kind.hasBefore && kind.hasAfter ? 2 : 1));
+  const images = rows.buffer.subarray(rows.at);
+  return {
+    table: crc32(table),
+    layout: crc32(Buffer.concat([types, sizes, logged]), Math.floor(version / 100)),
+    cells: crc32((kind.compressed ? inflate(images, MOST_INFLATED_BYTES) : images).subarray(0, DIGESTED_BYTES)),
+  };
+}
+
+/** A replica may be of another release, or define the table otherwise, and its cells are then spelt otherwise. */
+export function isSameTransaction(one: Fingerprint, other: Fingerprint): boolean {
+  if (one.gtid !== other.gtid || one.timeUs !== other.timeUs) return false;
+  if (!one.rows || !other.rows) return true;
+  return (
+    one.rows.table === other.rows.table &&
+    (one.rows.layout !== other.rows.layout || one.rows.cells === other.rows.cells)
+  );
+}
