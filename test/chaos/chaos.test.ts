@@ -4,7 +4,7 @@ import { growth, runReloads } from './reloads.ts';
 import { runChaos } from './schedule.ts';
 
 test('one fault of every kind, under traffic, leaves the copy equal', async () => {
-  expect(await runChaos(1, Object.keys(FAULTS).length)).toEqual([]);
+  expect(await runChaos(1, Object.keys(FAULTS).length, true)).toEqual([]);
 }, 400_000);
 
 test('reloads lose no change, and leak no handle or connection', async () => {

@@ -74,13 +74,20 @@ export const FAULTS: Record<string, (scene: Scene) => Promise<unknown>> = {
     // To SQLite, a limit on the size of files is a disk with no room, and it needs no mount.
     const limitFiles = (bytes: string) => execFileSync('prlimit', [`--pid=${agent.pid}`, `--fsize=${bytes}:`]);
     limitFiles('1');
-    const { problem } = await until('the pipeline to stop', async () => {
-      const status = await agent.status();
-      return status.state === 'stopped' && status;
-    });
-    if (problem.code !== 'state_unwritable') throw new Error(`It stopped for another cause: ${problem.message}`);
+    const stops = async () =>
+      (await agent.client.status()).pipelines
+        .flatMap(({ shards }) => shards)
+        .filter(({ state }) => state === 'stopped');
+    await until('a pipeline to stop', async () => (await stops()).length > 0);
     limitFiles('unlimited');
-    await agent.client.resume('main');
+    // A shard that met the full disk may still be draining, and stops a moment later.
+    await until('every shard to run again', async () => {
+      const other = (await stops()).find(({ problem }) => problem.code !== 'state_unwritable');
+      if (other) throw new Error(`It stopped for another cause: ${other.problem.message}`);
+      for (const pipeline of ['main', 'sharded']) await agent.client.resume(pipeline);
+      await agent.wait();
+      return true;
+    });
   },
   'change a schema': changeSchema,
   'fail over': ({ rig, load }) => load.whileQuiet(() => rig.failOver()),

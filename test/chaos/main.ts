@@ -4,10 +4,12 @@ import { scratchFolder } from '../support/scratch.ts';
 import { growth, runReloads } from './reloads.ts';
 import { runChaos } from './schedule.ts';
 
-// usage: npm run chaos -- [--seed 1] [--faults 200] [--reloads 500]    Either count may be 0.
+// usage: npm run chaos -- [--seed 1] [--faults 200] [--reloads 500] [--checks]    Either count may be 0.
 
 const number = (fallback: number) => ({ type: 'string', default: String(fallback) }) as const;
-const { values } = parseArgs({ options: { seed: number(1), faults: number(200), reloads: number(500) } });
+const { values } = parseArgs({
+  options: { seed: number(1), faults: number(200), reloads: number(500), checks: { type: 'boolean', default: false } },
+});
 const [seed, faults, reloads] = [values.seed, values.faults, values.reloads].map(Number);
 const scratch = scratchFolder('tandem-chaos');
 process.env.TEST_SCRATCH = scratch;
@@ -16,7 +18,7 @@ const MEMORY_NOISE_MB = 15;
 
 const problems: string[] = [];
 try {
-  if (faults > 0) problems.push(...(await runChaos(seed, faults, console.log)));
+  if (faults > 0) problems.push(...(await runChaos(seed, faults, values.checks, console.log)));
   if (reloads > 0 && problems.length === 0) {
     const { samples, differences } = await runReloads(reloads);
     console.table(samples);

@@ -5,6 +5,9 @@ import { Server } from '../support/server.ts';
 import { until } from '../support/until.ts';
 
 export const DATABASE = 'shop';
+/** The second pipeline spreads these tables by id, so that a row's dependents are mostly on other shards. */
+export const SHARDS = ['shop_0', 'shop_1', 'shop_2'];
+export const SHARDED_TABLES = ['accounts', 'orders', 'items', 'notes'];
 const DURABLE = ['--sync-binlog=1', '--innodb-flush-log-at-trx-commit=1'];
 const REPLICATING = [...DURABLE, '--log-slave-updates', '--gtid-strict-mode'];
 
@@ -12,7 +15,7 @@ const follow = (replica: Server, primary: Server) =>
   replica.admin.query(`SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos; CHANGE MASTER TO master_host = '127.0.0.1',
     master_port = ${primary.port}, master_user = 'root', master_use_gtid = slave_pos, master_connect_retry = 1; START SLAVE`);
 
-/** A source with a replica to fail over to, a target, a proxy before each, and an agent with repair off. */
+/** A source with a replica to fail over to, a target, a proxy before each, and an agent with two pipelines and repair off. */
 export class Rig {
   primary: Server;
   standby: Server;
@@ -21,7 +24,7 @@ export class Rig {
   agent: Agent;
   readonly #stack = new AsyncDisposableStack();
 
-  static async start(schema: string): Promise<Rig> {
+  static async start(schema: string, checks: boolean): Promise<Rig> {
     const rig = new Rig();
     const stack = rig.#stack;
     const start = async (args: string[]) => stack.use(await Server.start(args, 'mariadb'));
@@ -32,9 +35,15 @@ export class Rig {
       source: stack.use(await FaultProxy.start(rig.primary.port)),
       target: stack.use(await FaultProxy.start(rig.target.port)),
     };
-    const url = (side: 'source' | 'target') => rig.proxies[side].url({ name: DATABASE });
-    const settings = { schema: 'mirror', repair: { auto: false }, verify: { delay: '1s' } };
-    rig.agent = stack.use(await Agent.start({ source: url('source'), target: url('target'), ...settings }));
+    const url = (side: 'source' | 'target', name = DATABASE) => rig.proxies[side].url({ name });
+    const verify = checks ? { delay: '1s', sweep_every: '20s' } : { enabled: false };
+    const both = { source: url('source'), schema: 'mirror', repair: { auto: false }, verify };
+    const tables = { ...Object.fromEntries(SHARDED_TABLES.map((table) => [table, { shard_by: 'id' }])), '*': {} };
+    const pipelines = {
+      main: { ...both, target: url('target') },
+      sharded: { ...both, target: { shards: SHARDS.map((name) => url('target', name)) }, tables, lanes: 2 },
+    };
+    rig.agent = stack.use(await Agent.start({ pipelines }));
     await rig.agent.wait();
     return rig;
   }

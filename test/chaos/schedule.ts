@@ -2,7 +2,7 @@ import { baseTables, differences } from '../support/compare.ts';
 import { seeded } from '../support/traffic.ts';
 import { FAULTS } from './faults.ts';
 import { Load, SCHEMA } from './load.ts';
-import { DATABASE, Rig } from './rig.ts';
+import { DATABASE, Rig, SHARDED_TABLES, SHARDS } from './rig.ts';
 
 const COMPARE_EVERY = 20;
 
@@ -10,13 +10,22 @@ const COMPARE_EVERY = 20;
 async function compare(rig: Rig): Promise<string[]> {
   await rig.agent.wait(120_000);
   using source = await rig.source();
-  using target = await rig.target.session(DATABASE);
   const tables = await baseTables(source);
+  const found: string[] = [];
+  for (const name of [DATABASE, ...SHARDS]) {
+    using target = await rig.target.session(name);
+    const isShard = name !== DATABASE;
+    const share = (table: string) =>
+      isShard && SHARDED_TABLES.includes(table) ? `id % ${SHARDS.length} = ${SHARDS.indexOf(name)}` : 'TRUE';
+    const surplus = (await baseTables(target)).filter((table) => !tables.includes(table));
+    const lines = [
+      ...(await differences(source, target, { share })),
+      ...surplus.map((table) => `${table}: only on the target`),
+    ];
+    found.push(...lines.map((line) => `${name}.${line}`));
+  }
   return [
-    ...(await differences(source, target)),
-    ...(await baseTables(target))
-      .filter((table) => !tables.includes(table))
-      .map((table) => `${table}: only on the target`),
+    ...found,
     ...(await rig.agent.dlq())
       .map((entry) => `in the DLQ: ${JSON.stringify(entry)}`)
       .filter((line) => !line.includes('"unverified"')),
@@ -27,10 +36,11 @@ async function compare(rig: Rig): Promise<string[]> {
 export async function runChaos(
   seed: number,
   count: number,
+  checks: boolean,
   report: (line: string) => void = () => {},
 ): Promise<string[]> {
   const random = seeded(seed);
-  await using rig = await Rig.start(SCHEMA);
+  await using rig = await Rig.start(SCHEMA, checks);
   await using load = new Load(rig, seed);
   const deck: string[] = [];
   for (let number = 1; number <= count; number++) {

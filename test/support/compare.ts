@@ -8,6 +8,8 @@ interface CompareOptions {
   tables?: string[];
   /** Default: every column of the source. */
   columns?: string[];
+  /** For a shard: the condition that a table's rows meet on the source if they belong there. */
+  share?: (table: string) => string;
 }
 
 export async function baseTables(db: Database): Promise<string[]> {
@@ -49,7 +51,10 @@ export async function differences(source: Database, target: Database, options: C
       );
     const cells = columns.map((cell) => `IF(LENGTH(${cell}) > 200, SHA2(${cell}, 256), ${cell})`);
     const sql = `SELECT CAST(CONCAT_WS('|', ${cells.map((cell) => `COALESCE(${cell}, 'null')`)}) AS CHAR) FROM ${escapeId(table, true)}`;
-    const [sourceRows, targetRows] = await Promise.all([source.rows(sql), target.rows(sql)]);
+    const [sourceRows, targetRows] = await Promise.all([
+      source.rows(`${sql} WHERE ${options.share?.(table) ?? 'TRUE'}`),
+      target.rows(sql),
+    ]);
     const surplus = new Map<string, number>();
     for (const [row] of sourceRows) surplus.set(row, (surplus.get(row) ?? 0) + 1);
     for (const [row] of targetRows) surplus.set(row, (surplus.get(row) ?? 0) - 1);
