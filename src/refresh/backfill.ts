@@ -1,10 +1,11 @@
 import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
-import { type KeyedShape, narrowShape } from '../change/table.ts';
+import { type KeyedShape, narrowShape, pick } from '../change/table.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { Ports } from '../replicate/ports.ts';
+import type { Router } from '../replicate/router.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { RefreshKeys } from './refresh-keys.ts';
@@ -14,6 +15,7 @@ interface BackfillParts {
   readonly store: PipelineStore;
   readonly tables: Tables;
   readonly ports: Ports;
+  readonly router: Router;
   readonly lanes: Lanes;
   readonly visibility: Visibility;
   readonly checkpoints: Checkpoints;
@@ -48,7 +50,7 @@ async function backfillPage(parts: BackfillParts, table: string, signal: AbortSi
   const keys = side?.catalog.tables.has(table) ? await side.rows.keysAfter(shape, job.after, PAGE_KEYS) : [];
   await refreshKeys(
     shape,
-    prunes ? await absentFromSource(ports, shape, keys) : keys,
+    prunes ? await notOfThisShard(parts, shape, keys) : keys,
     { reason: 'backfill', mark: false },
     signal,
   );
@@ -72,7 +74,10 @@ async function backfillPage(parts: BackfillParts, table: string, signal: AbortSi
   tables.changed.notify();
 }
 
-async function absentFromSource(ports: Ports, shape: KeyedShape, keys: readonly Key[]): Promise<Key[]> {
-  const present = new Set((await ports.source.rows.read(narrowShape(shape, []), keys)).map(keyId));
-  return keys.filter((key) => !present.has(keyId(key)));
+/** A snapshot passes over another shard's rows, so a row that has moved away is the prune's to remove. */
+async function notOfThisShard({ ports, router }: BackfillParts, shape: KeyedShape, keys: readonly Key[]) {
+  const narrow = narrowShape(shape, shape.routing);
+  const routing = pick(shape.columns, shape.routing).map((column) => narrow.columns.indexOf(column));
+  const shares = await router.read(ports.source.rows, { ...narrow, routing }, keys);
+  return keys.filter((key) => !Array.isArray(shares.get(keyId(key))));
 }

@@ -1,4 +1,4 @@
-import type { Key } from '../change/key.ts';
+import { type Key, keyId } from '../change/key.ts';
 import type { KeyedShape } from '../change/table.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { Refresher, RefreshOptions, RefreshOutcome } from './refresher.ts';
@@ -15,7 +15,8 @@ export function refreshInLanes(lanes: Lanes, refresher: Pick<Refresher, 'refresh
   return async (shape, keys, options, signal) => {
     const outcomes = await lanes.inLanes(
       shape,
-      keys,
+      // A sweep can report one row twice, and a write holds each key once.
+      [...new Map(keys.map((key) => [keyId(key), key])).values()],
       (writer, some) =>
         refresher.refresh(writer, { ...options, table: shape.name, items: some.map((key) => ({ key })) }, signal),
       signal,
