@@ -2,7 +2,6 @@ import { expect, test } from 'vitest';
 import { syncRows } from '../../agent/control/api/force-sync.ts';
 import { tandemCommand } from '../support/agent.ts';
 import { packagedBinary } from '../support/binary.ts';
-import { differences } from '../support/compare.ts';
 import { numbers, useServers } from '../support/pair.ts';
 import { Terminal } from '../support/terminal.ts';
 import { until } from '../support/until.ts';
@@ -72,7 +71,7 @@ test('the packaged console toggles shadow and forceSync and replays an entry, an
 
 test('entries are paged, filtered, marked, discarded and replayed, and only those that were named', async () => {
   await using link = await servers.link(`${NOTES}; INSERT INTO notes SELECT n, REPEAT('x', 250) FROM ${numbers(450)}`);
-  const { source, target } = link;
+  const { target } = link;
   await link.start();
   const { agent } = link;
   using terminal = new Terminal([...(await tandemCommand()), '-c', agent.configFile], { columns: 200, rows: 50 });
@@ -117,7 +116,9 @@ test('entries are paged, filtered, marked, discarded and replayed, and only thos
 
   await terminal.answer('Escape', 'Enter entries', '1', 'R resync');
   await terminal.answer('R', 'Resync main', 'y', 'Started to copy');
-  await until('equal tables', async () => (await differences(source, target)).length === 0);
+  await link.agent.wait();
+  // The extra row goes, and the two that were discarded stand.
+  expect((await target.rows("SELECT id FROM notes WHERE body NOT LIKE '%x' ORDER BY id")).flat()).toEqual([44, 440]);
 });
 
 test('two consoles see each other, and outlast a restart of the agent, which outlasts them', async () => {
