@@ -3,7 +3,7 @@ import type { Cluster } from '../support/kafka.ts';
 import { until } from '../support/until.ts';
 
 // Topics are stored record by record, with the ends of transactions. Each end takes an offset, and states, groups and
-// lease rows name offsets, so every record must come back at its own.
+// lease rows name offsets, so a record must come back at its own.
 
 type Base64 = string | null;
 
@@ -36,13 +36,21 @@ export async function restoreCluster(cluster: Cluster, { topics, groups }: Store
   const broker = await onlyBroker(cluster);
   await Promise.all(
     topics.flatMap(({ name, partitions }) =>
-      partitions.map((entries, at) => writePartition(broker, name, at, entries)),
+      partitions.map((entries, at) =>
+        writePartition(broker, name, at, name.endsWith('.position') ? joined(entries) : entries),
+      ),
     ),
   );
   for (const group of groups.filter((one) => one.topics.length > 0)) {
     await until('a group coordinator', () => broker.findGroupCoordinator({ ...group, coordinatorType: 0 }));
     await until('the offsets', () => broker.offsetCommit({ ...group, groupGenerationId: -1, memberId: '' }));
   }
+}
+
+/** A position topic has hundreds of heartbeats, and nothing stored names its offsets, so they share a transaction. */
+function joined(entries: Entry[]): Entry[] {
+  if (entries.some((entry) => 'end' in entry && entry.end === 'abort')) return entries;
+  return [...entries.filter((entry) => !('end' in entry)), { end: 'commit' }];
 }
 
 async function writePartition(broker, topic: string, partition: number, entries: Entry[]) {
