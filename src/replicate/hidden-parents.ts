@@ -14,8 +14,7 @@ function hiddenAbove(schemas: Schemas, table: string): Hidden[] {
   const above = new Set([table]);
   for (const name of above) {
     const { foreignKeys = [], upstream } = schemas.get(name) ?? {};
-    const { grants = [] } = (upstream ?? {}) as { grants?: readonly string[] };
-    hidden.push(...(upstream?.hidden ?? []).map((table, at) => ({ table, grant: grants[at] ?? '' })));
+    hidden.push(...(upstream?.hidden.map((table, at) => ({ table, grant: upstream.grants[at] ?? '' })) ?? []));
     for (const key of [...foreignKeys, ...(upstream?.keys ?? [])])
       if (key.actsOnDelete || key.actsOnUpdate) above.add(key.parent);
   }

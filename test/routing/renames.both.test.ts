@@ -51,7 +51,7 @@ test('an ignored column never makes a table that Tandem defines refuse rows', as
   const table = (name: string) => `CREATE TABLE ${name} (id INT NOT NULL UNIQUE, pk INT PRIMARY KEY,
     mail CHAR(9) NOT NULL DEFAULT '' UNIQUE, kept INT NOT NULL DEFAULT 7, place POINT NOT NULL, SPATIAL KEY (place));
     INSERT INTO ${name} VALUES (1, 1, 'a', 1, POINT(1, 1)), (2, 2, 'b', 2, POINT(2, 2))`;
-  await using link = await servers.link(table('created'));
+  await using link = await servers.link(`${table('created')}; ALTER TABLE created ADD later INT`);
   const rules = { key: ['id'], ignore_columns: ['pk', 'mail', 'kept', 'place', 'later'] };
   await link.start({ schema: 'mirror', tables: { '*': rules } });
   await link.source.query(`${table('replayed')}; ALTER TABLE replayed ADD later INT NOT NULL;

@@ -1,0 +1,79 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { expect, test } from 'vitest';
+import { keyRingOf } from '../../agent/shipping/key-ring.ts';
+import { SILENT, systemRuntime } from '../../agent/system-runtime.ts';
+import { FeedClient } from '../../src/shipping/client.ts';
+import { readSegment } from '../../src/shipping/segment/reader.ts';
+import { useServers } from '../support/pair.ts';
+import { scratchFolder } from '../support/scratch.ts';
+import { Rig } from './rig.ts';
+
+const servers = useServers();
+const table = (name: string, parent = '') =>
+  `CREATE TABLE ${name} (id INT PRIMARY KEY${parent && `, CONSTRAINT ${name}_up FOREIGN KEY (id) REFERENCES ${parent} (id) ON DELETE CASCADE`});
+  INSERT INTO ${name} VALUES (1), (2), (3)`;
+
+/** Everything in the feed's log, as a site can read it. */
+async function wholeLog(rig: Rig): Promise<string> {
+  const keys = keyRingOf(rig.keyFile, 'shop');
+  using client = new FeedClient(
+    { url: rig.url, feed: 'shop', ca: null, site: 'probe' },
+    keys,
+    {},
+    systemRuntime(SILENT),
+  );
+  const file = join(scratchFolder(), 'segment');
+  const entries = [];
+  for (let after = null; ; after = entries.at(-1).after) {
+    using reply = await client.ask('next', { after: after?.hash }, new AbortController().signal);
+    if (reply.answer.status !== 200) return JSON.stringify(entries);
+    writeFileSync(file, await buffer(reply.body));
+    for await (const entry of readSegment(file, keys(), { feed: 'shop', after }))
+      entries.push(entry.is === 'changes' ? entry.decode() : entry);
+  }
+}
+
+test("a feed follows cascades through another database, and ships none of that database's statements", async () => {
+  using other = await servers.source.database();
+  await other.query(`${table('private_top')}; ${table('p', 'private_top')}`);
+  await using rig = new Rig(await servers.link(`${table('c', `${other.name}.p`)}; ${table('brief')}`));
+  await rig.serve();
+  await rig.receive({ schema: 'mirror' });
+  await rig.expectEqual();
+  await other.query('DELETE FROM private_top WHERE id = 1');
+  await rig.expectEqual();
+
+  await rig.site.stop();
+  await rig.server.stop();
+  await other.query(`DELETE FROM private_top WHERE id = 2; ALTER TABLE p DROP FOREIGN KEY p_up;
+    ${table('private_new')}; ALTER TABLE p ADD FOREIGN KEY (id) REFERENCES private_new (id) ON DELETE CASCADE;
+    SET foreign_key_checks = 0; DROP TABLE private_new, private_top, ${rig.source.name}.brief`);
+  await rig.server.launch();
+  await rig.site.launch();
+  await rig.expectEqual();
+  const log = await wholeLog(rig);
+  expect(log).toContain('DROP TABLE brief');
+  expect(log).not.toContain('private');
+});
+
+test('a site waits at an ignored column that has a new name', async () => {
+  await using rig = new Rig(
+    await servers.link(
+      "CREATE TABLE t (id INT PRIMARY KEY, pan CHAR(6), note CHAR(6)); INSERT INTO t VALUES (1, 'secret', 'plain')",
+    ),
+  );
+  const ignoring = (name: string) => ({ schema: 'mirror', tables: { t: { ignore_columns: [name] } } });
+  await rig.serve();
+  await rig.receive(ignoring('pan'));
+  await rig.expectEqual({ columns: ['id', 'note'] });
+  await rig.source.query(`ALTER TABLE t RENAME COLUMN pan TO note, RENAME COLUMN note TO pan;
+    INSERT INTO t VALUES (2, 'secret', 'plain')`);
+  await rig.pipeline('the hold', ({ problem }) => problem?.code === 'ignored_column_renamed');
+  await rig.site.stop();
+  rig.site.rewrite(rig.siteConfig(ignoring('note')));
+  await rig.site.launch();
+  await rig.expectEqual({ columns: ['id', 'pan'] });
+  expect(await rig.target.rows('SELECT DISTINCT note FROM t')).toEqual([[null]]);
+});
