@@ -61,6 +61,25 @@ groups:
         annotations:
           summary: A row of pipeline {{ $labels.pipeline }} has been in the DLQ for {{ $value | humanizeDuration }}.
           description: tandem dlq show tells why it is not mended.
+      - alert: TandemMuchParked
+        expr: tandem_tables_much_parked > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A large share of a table of pipeline {{ $labels.pipeline }} is in the DLQ.
+          description: tandem status names the table, and tandem dlq list tells why.
+      - alert: TandemColumnsUncopied
+        expr: tandem_columns_uncopied > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Pipeline {{ $labels.pipeline }} does not copy some of the source's columns.
+          description: tandem verify prints the ALTER TABLE to run on the target.
+      - alert: TandemProofOverdue
+        expr: tandem_tables_proof_overdue > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Some tables of pipeline {{ $labels.pipeline }} have not been proved equal in time.
+          description: Run tandem verify, and do what its report says.
       - alert: TandemRepairBraked
         expr: tandem_repair_braked_tables > 0
         labels: { severity: warning }

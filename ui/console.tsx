@@ -86,7 +86,7 @@ export function Console({ client, options }: { readonly client: ControlClient; r
     nextView: turnView(1),
     previousView: turnView(-1),
     attend: {
-      why: troubled.length === 0 && 'Nothing needs a person.',
+      why: troubled.length === 0 && 'No pipeline has an alert.',
       run() {
         selectPipeline(troubled[(attended + 1) % troubled.length]);
         setViewIndex(0);

@@ -1,4 +1,5 @@
-import { type AgentStatus, formatCount, plural } from '../../agent/control/api.ts';
+import { shortfallOf } from '../../agent/control/api/health.ts';
+import { type AgentStatus, plural } from '../../agent/control/api.ts';
 import { spread } from '../draw/layout.ts';
 import { bold, dim, type Row, type Tone, widthOf } from '../draw/text.ts';
 import { roughly } from '../draw/words.ts';
@@ -49,17 +50,18 @@ function verdict({ status, stale }: AgentLink): readonly [Tone, string, string] 
   const names = [...new Set(alerts.map(({ pipeline }) => pipeline))];
   if (names.length > 0) return ['bad', 'ATTENTION', `A person is needed for ${names.join(', ')}.`];
   const states = [...Map.groupBy(pipelines, ({ state }) => state)].map(([state, { length }]) => `${length} ${state}`);
-  const parked = pipelines.reduce((sum, { dlq }) => sum + dlq.open, 0);
+  const shortfall = shortfallOf(pipelines);
   const drills = pipelines.filter(({ drills }) => drills.length > 0).length;
   const facts = [
     (pipelines.length > 0 || !(shipping || parity)) &&
       `${pipelines.length === 1 ? 'Pipeline' : 'Pipelines'}: ${states.join(', ') || 'none'}.`,
     drills > 0 && `${plural(drills, 'drill')} running.`,
-    parked > 0 && `${formatCount(parked)} in the DLQ.`,
+
     pipelines.length === 0 && shipping && 'Shipping runs.',
     pipelines.length === 0 && parity && 'Parity checks run.',
   ];
-  return ['good', 'OK', `Nobody is needed. ${facts.filter(Boolean).join(' ')}`];
+  const calm = shortfall ? `No alert yet, but ${shortfall}.` : 'Nobody is needed.';
+  return [shortfall ? 'warning' : 'good', 'OK', [calm, ...facts].filter(Boolean).join(' ')];
 }
 
 /** The one line that says whether anything needs a person. `advice` names the key to press. */

@@ -5,11 +5,12 @@ import {
   type PipelineStatus,
   plural,
   type ShardStatus,
+  type TableProof,
   type TableStatus,
 } from '../../agent/control/api.ts';
 import { type Column, type Cursor, field, table } from '../draw/layout.ts';
 import { type Row, toned } from '../draw/text.ts';
-import { lagWords, matches, problemRows, roughly, stateWord, tableState } from '../draw/words.ts';
+import { clock, coarsely, lagWords, matches, problemRows, roughly, stateWord, tableState } from '../draw/words.ts';
 import type { Body } from '../parts/dialog.tsx';
 
 /** A kind of part that a pipeline has. Each is one section of the list. */
@@ -113,9 +114,24 @@ export const quietBreakersOf = (breakers: readonly BreakerStatus[], first: numbe
   details: (_, width) => breakers.flatMap(({ side, database }) => field(side, `${database}: closed`, width)),
 });
 
+function provedCell({ proved_ms, doubt, overdue }: TableProof) {
+  const when = proved_ms === null ? 'never' : `${coarsely(Date.now() - proved_ms)} ago`;
+  return doubt || overdue ? toned('warning', when) : when;
+}
+
+const proofRows = ({ proved_ms, doubt, overdue }: TableProof, width: number): Row[] => [
+  ...field(
+    'Proved',
+    `${proved_ms === null ? 'never' : `equal at ${clock(proved_ms)}`}${overdue ? ', overdue' : ''}`,
+    width,
+  ),
+  ...(doubt ? field('Swept', doubt, width) : []),
+];
+
 const STAGE_COLUMNS: readonly Column<TableStatus>[] = [
   { title: 'STAGE', width: 7, cell: ({ stage }) => stateWord(stage) },
   { title: 'WAVE', width: 7, cell: ({ wave }) => `${wave}` },
+  { title: 'PROVED', width: 10, cell: ({ proof }) => (proof ? provedCell(proof) : '-') },
 ];
 
 /** A topic has neither stages nor columns of its own. */
@@ -137,11 +153,13 @@ export function tablesOf(pipeline: PipelineStatus, first: number): Section<Table
       },
     ],
     details(table, width) {
-      const { stage, wave, problem, drift } = table;
+      const { stage, wave, problem, drift, proof, uncopied } = table;
       return [
         ...field('State', stateOf(table) + (isTopic ? '' : `, in stage ${stage}, wave ${wave}`), width),
         ...(problem ? problemRows(problem, width) : []),
         ...(drift.length > 0 || isTopic ? drift : ['none']).flatMap((sentence) => field('Drift', sentence, width)),
+        ...(uncopied?.sql ?? []).flatMap((statement) => field('Run', statement, width)),
+        ...(proof ? proofRows(proof, width) : []),
       ];
     },
   };

@@ -6,6 +6,7 @@ import {
   type OutcomeKind,
   workDlq,
 } from '../../control/api/dlq.ts';
+import { OUTCOME_WORDS } from '../../control/api/dlq-words.ts';
 import { formatCount, plural } from '../../text/quantities.ts';
 import { commandLine } from '../../text/shell.ts';
 import { Page } from '../../text/terminal.ts';
@@ -28,17 +29,6 @@ const MOST_UNASKED_DISCARDS = 10;
 const MOST_LISTED = 200;
 const PROGRESS_EVERY_MS = 2000;
 
-const WORDS: Readonly<Record<OutcomeKind, readonly [done: string, dryRun: string]>> = {
-  inserted: ['inserted', 'to insert'],
-  updated: ['updated', 'to update'],
-  deleted: ['deleted', 'to delete'],
-  discarded: ['discarded', 'to discard'],
-  matched: ['already right', 'already right'],
-  gone: ['already resolved', 'already resolved'],
-  left: ['left', 'to leave'],
-  failed: ['failed', 'would fail'],
-};
-
 const stays = ({ outcome }: DlqOutcome) => outcome === 'failed' || outcome === 'left';
 
 export async function work(action: DlqAction, options: WorkOptions, operands: string[]): Promise<Exit> {
@@ -56,7 +46,7 @@ export async function work(action: DlqAction, options: WorkOptions, operands: st
 
   const page = new Page(process.stdout);
   const array = new JsonArray();
-  const word = (outcome: OutcomeKind) => WORDS[outcome][dryRun ? 1 : 0];
+  const word = (outcome: OutcomeKind) => OUTCOME_WORDS[outcome][dryRun ? 1 : 0];
   const listsAll = dryRun || scope.entries <= MOST_LISTED;
   const counts = new Map<OutcomeKind, number>();
   let done = 0;

@@ -19,7 +19,8 @@ import {
 } from '../api/dlq.ts';
 import { type ActionResult, PAGE_LIMIT } from '../api.ts';
 import { actOnCopy, jsonBody, parse, userOf } from '../requests.ts';
-import { describeAction, perform } from './dlq/actions.ts';
+import { perform } from './dlq/actions.ts';
+import { DlqJournal } from './dlq/journal.ts';
 import { findPage, nextBatch, requireEntry, scopeOf } from './dlq/selection.ts';
 import { detailOf, entryView, recordOf } from './dlq/views.ts';
 
@@ -93,21 +94,22 @@ export function addDlqRoutes(app: Hono, agent: Agent): void {
   app.get('/dlq/:id{[0-9]+}', async (c) => c.json(await detailOf(agent, named(c), c.req.raw.signal)));
   app.get('/dlq/:id{[0-9]+}/record', (c) => c.json(recordOf(agent, named(c))));
 
+  const journal = new DlqJournal((user, pipeline, message) => agent.record(user, pipeline, message));
   for (const action of ['replay', 'discard', 'restore'] satisfies DlqAction[]) {
     const body = async (c: Context) => known(parse(actionBody, await jsonBody(c)));
     app.post(`/dlq/${action}/scope`, async (c) => c.json(await scopeOf(dlq, action, await body(c), c.req.raw.signal)));
     app.post(`/dlq/${action}`, async (c) => {
       const request = await body(c);
       const batch = await nextBatch(dlq, action, request, c.req.raw.signal);
-      // Recorded first, as the work may be cut short.
-      if (request.after_id === undefined && !request.dry_run && batch.entries.length > 0) {
-        const pipelines = new Set(batch.entries.map(({ pipeline }) => pipeline));
-        const only = !batch.next && pipelines.size === 1 ? [...pipelines][0] : undefined;
-        const message = describeAction(action, request, batch.next ? null : batch.entries.length);
-        agent.record(userOf(c), request.pipeline ?? only ?? null, message);
-      }
-      const outcomes = await perform(agent, action, batch.entries, { ...request, user: userOf(c) }, c.req.raw.signal);
-      return c.json<DlqBatch>({ outcomes: [...outcomes, ...batch.gone].sort((a, b) => a.id - b.id), next: batch.next });
+      const user = userOf(c);
+      const pipelines = new Set(batch.entries.map(({ pipeline }) => pipeline));
+      const isWhole = request.after_id === undefined && !batch.next;
+      const pipeline = request.pipeline ?? (isWhole && pipelines.size === 1 ? ([...pipelines][0] ?? null) : null);
+      const outcomes = await journal.run({ user, action, request, pipeline }, batch.next, async () => {
+        const worked = await perform(agent, action, batch.entries, { ...request, user }, c.req.raw.signal);
+        return [...worked, ...batch.gone].sort((a, b) => a.id - b.id);
+      });
+      return c.json<DlqBatch>({ outcomes, next: batch.next });
     });
   }
 

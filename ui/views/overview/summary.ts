@@ -40,7 +40,10 @@ export function activityRows(
     rows.push(
       labelled(
         'Sweep',
-        [...progressWords(sweep.running, width), dim(`, ${formatCount(differences)} differ, at ${table}`)],
+        [
+          ...progressWords(sweep.running, width),
+          dim(`, ${formatCount(differences)} differ, ${sweep.giving_way ? 'waiting' : `at ${table}`}`),
+        ],
         'busy',
       ),
     );
@@ -79,6 +82,14 @@ export function checkRow({ checks, publishing }: PipelineStatus): Row {
 const logRow = (leftMs: number): Row =>
   labelled('Log', [leftMs > 0 ? `kept by the source for another ${roughly(leftMs)}` : 'may be purged at any moment']);
 
+function provedWords({ tables }: PipelineStatus): string {
+  const times = tables.flatMap(({ proof, state }) => (proof && state !== 'off' ? [proof.proved_ms] : []));
+  const proved = times.filter((time) => time !== null);
+  if (times.length === 0) return '';
+  if (proved.length < times.length) return `; ${plural(times.length - proved.length, 'table')} never proved`;
+  return `; oldest proof ${ago(Math.min(...proved))}`;
+}
+
 /** The most telling first, since a small screen shows only some. */
 export function factRows(pipeline: PipelineStatus): Row[] {
   const { source, target, sweep, repair, force_sync, dlq, log_left_ms, tables, publishing } = pipeline;
@@ -91,7 +102,9 @@ export function factRows(pipeline: PipelineStatus): Row[] {
   );
   const drifting = tables.filter(({ drift }) => drift.length > 0).length;
   return [
-    ...(publishing ? [topicRow(publishing), checkRow(pipeline)] : [checkRow(pipeline), labelled('Swept', [swept])]),
+    ...(publishing
+      ? [topicRow(publishing), checkRow(pipeline)]
+      : [checkRow(pipeline), labelled('Swept', [swept, provedWords(pipeline)])]),
     labelled('Tables', [
       states.join(', ') || (publishing?.role === 'standby' ? 'see the leader' : 'none yet'),
       drifting > 0 ? `; columns differ in ${drifting}` : '',

@@ -9,7 +9,6 @@ import type { DlqStore } from '../../../../src/state/dlq-store.ts';
 import type { Agent } from '../../../agent.ts';
 import { Publisher } from '../../../publish/publisher.ts';
 import { replayEntries } from '../../../publish/sync.ts';
-import { plural } from '../../../text/quantities.ts';
 import type { DlqAction, DlqActionOptions, DlqOutcome, DlqSelection } from '../../api/dlq.ts';
 
 type Request = DlqSelection & DlqActionOptions & { readonly user: string; readonly after_id?: number | undefined };
@@ -18,19 +17,6 @@ type Work = (parts: Parts, table: string, entries: Entry[], signal: AbortSignal)
 export function perform(agent: Agent, action: DlqAction, entries: Entry[], request: Request, signal: AbortSignal) {
   if (action === 'discard') return discard(agent.state.dlq, entries, request);
   return (action === 'replay' ? replay : restore)(agent, entries, request, signal);
-}
-
-/** For the record of operators' actions. `count` is null while it is not known. */
-export function describeAction(action: DlqAction, request: Omit<Request, 'user'>, count: number | null): string {
-  const { ids, table, reason, search, note } = request;
-  const filters = Object.entries({ table, reason, search }).filter(([, value]) => value !== undefined);
-  const which = ids
-    ? `${ids.slice(0, 10).join(', ')}${ids.length > 10 ? ' and more' : ''}`
-    : filters.map((pair) => pair.join(' ')).join(', ') || 'all';
-  const many = ids?.length ?? count;
-  const entries = many === null ? 'DLQ entries' : plural(many, 'DLQ entry', 'DLQ entries');
-  const verb = { replay: 'Replayed', discard: 'Discarded', restore: 'Undid the repair of' }[action];
-  return `${verb} ${entries} (${which})${note ? `: ${note}` : '.'}`;
 }
 
 export function onShard<T>(
