@@ -51,7 +51,7 @@ export async function runSchedule(
   }
 }
 
-/** A table that is dropped, left out or turned off loses its proof, since what comes back under its name may differ. */
+/** A table that is dropped, left out, turned off or filled anew loses its proof, and later starts as a new one. */
 function enrol(
   { store, runtime }: ScheduleParts,
   ledger: SweepLedger,
@@ -60,7 +60,11 @@ function enrol(
   dueMs: number,
 ): void {
   const { enrolled } = ledger.sweep.value;
-  const present = new Set(selected);
+  const isRefilled = (table: string) => {
+const record = store.tables.get(table);
+return record?.incomplete && (record.copy ?? record.backfill);
+};
+const present = new Set(selected.filter((table) => !isRefilled(table)));
   const gone = enrolled.filter((table) => !present.has(table));
   const added = ready.filter((table) => ledger.table(table).value.enrolledMs === null);
   if (gone.length + added.length === 0) return;

@@ -141,6 +141,19 @@ describe('init', () => {
     expect(await differences(source, target)).toEqual([]);
   });
 
+  test('merges every --source, each with a password of its own', async () => {
+    const { source, target } = await pair();
+    const { source: second } = await pair();
+    await second.query('UPDATE t SET id = 2');
+    await using agent = await emptyFolder({ SOURCE_1_PASSWORD: PASSWORD, SOURCE_2_PASSWORD: PASSWORD });
+    const sources = [source, second].flatMap((db) => ['--source', asCdc(db, encodeURIComponent(PASSWORD))]);
+    const { variables } = await agent.json('init', ...sources, '--target', target.url);
+    expect(variables).toEqual(['SOURCE_1_PASSWORD', 'SOURCE_2_PASSWORD']);
+    await agent.launch();
+    await agent.wait();
+    expect(await target.rows('SELECT id FROM t ORDER BY id')).toEqual([[1], [2]]);
+  });
+
   test('states stage verify for a filled target', async () => {
     const { source, target } = await pair();
     await target.query("CREATE TABLE t (id INT PRIMARY KEY, v TEXT); INSERT INTO t VALUES (9, 'theirs')");
@@ -169,6 +182,9 @@ test.each([
   [['dlq'], 2, 'list'],
   [['wait', '--timeout', '5'], 2, 'needs a unit'],
   [['resync', 'main', '--table', 'a', '--table', 'b'], 2, 'once'],
+  [['init', '--source', 'a', '--target', 'b', '--target', 'c'], 2, "'--target <url>' is repeated"],
+  [['dlq', 'list', '--state', 'open', '--state=repaired'], 2, "'--state <state>' is repeated"],
+  [['stage', 'main', 'live', '--wave', '1', '--wave', '2'], 2, "'--wave <number>' is repeated"],
   [['run', '--source=mysql://u:hunter2@h/d'], 2, 'mysql://u:…@h/d'],
   [['run', '-c', 'absent.yaml'], 2, 'absent.yaml does not exist'],
   [['status'], 2, 'No agent is running'],

@@ -38,6 +38,14 @@ function refusal(content: string | Buffer, env = {}): string[] {
 const url = (text: string, env = {}) => parseMysqlUrl(text, { env, folder });
 
 describe('settings', () => {
+  test.each([
+    ['{ sweep_every: Never }', null],
+    ['{ enabled: false }', null],
+    ['{ enabled: false, sweep_every: 2h }', 7_200_000],
+  ])('verify: %s sweeps every %s ms', (verify, everyMs) => {
+    expect(load(`${SHORTEST}    verify: ${verify}\n`).pipelines[0].settings.verify.sweepEveryMs).toBe(everyMs);
+  });
+
   test('the shortest file gets the documented defaults', () => {
     const login = { user: 'cdc', password: 'hunter2', tls: { mode: 'preferred' } };
     expect(load(SHORTEST)).toEqual({

@@ -53,6 +53,10 @@ test('gates refuse, pass for quiet and empty tables, and are recorded when force
     only_tandem: [{ table: 'c', key: { id: '2' } }],
     other_tables: [{ table: 'elsewhere', rows: 1 }],
   });
+  writeFileSync(file, 'table,key\nc,1\n');
+  expect((await agent.cli('cutover', 'import', 'main', file)).code).toBe(0);
+  writeFileSync(file, 'table,key\nc,1\nelsewhere,1\n');
+  expect((await agent.cli('cutover', 'import', 'main', file)).code).toBe(1);
   const skipping = await moveTables(agent.client, 'main', { stage: 'live', wave: 1, dry_run: true });
   expect(skipping.gates.filter(({ passes }) => !passes)).toMatchObject([{ name: 'time_in_shadow', value: 0 }]);
   expect(written()).toBe('');
