@@ -30,17 +30,17 @@ export function uncopiedColumns({ settings, selection, ports, store }: ColumnPar
   const source = ports.source.catalog.tables.get(table);
   const target = ports.target.catalog.tables.get(table);
   if (!rules || !source || !target) return [];
-  
+
   const isLacking = (name: string) => !findColumn(source, name) || !findColumn(target, name);
   if (ports.unaided) {
     const ignored = rules.ignoreColumns.map((name) => name.toLowerCase());
     return loggedUncopied(store, table).filter((name) => isLacking(name) && !ignored.includes(name.toLowerCase()));
   }
   const last = known.get(target);
-if (last?.source === source) return last.names;
-const isSelected = copiedColumnTest(source, rules, settings);
-const columns = ports.source.members.flatMap(({ catalog }) => catalog.tables.get(table)?.columns ?? []);
+  if (last?.source === source) return last.names;
+  const isSelected = copiedColumnTest(source, rules, settings);
+  const columns = ports.source.members.flatMap(({ catalog }) => catalog.tables.get(table)?.columns ?? []);
   const names = [...new Set(columns.filter(isSelected).map(({ name }) => name))].filter(isLacking);
-known.set(target, { source, names });
-return names;
+  known.set(target, { source, names });
+  return names;
 }

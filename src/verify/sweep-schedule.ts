@@ -61,10 +61,10 @@ function enrol(
 ): void {
   const { enrolled } = ledger.sweep.value;
   const isRefilled = (table: string) => {
-const record = store.tables.get(table);
-return record?.incomplete && (record.copy ?? record.backfill);
-};
-const present = new Set(selected.filter((table) => !isRefilled(table)));
+    const record = store.tables.get(table);
+    return record?.incomplete && (record.copy ?? record.backfill);
+  };
+  const present = new Set(selected.filter((table) => !isRefilled(table)));
   const gone = enrolled.filter((table) => !present.has(table));
   const added = ready.filter((table) => ledger.table(table).value.enrolledMs === null);
   if (gone.length + added.length === 0) return;

@@ -46,7 +46,8 @@ test('a column that the target lacks is never passed as equal, and the printed A
 });
 
 test('check advises the ALTER for narrower columns, keeps their defaults, and narrows none', async () => {
-  await using link = await servers.link(`CREATE TABLE t (id BIGINT PRIMARY KEY, name VARCHAR(150) NOT NULL, cost DECIMAL(9,4),
+  await using link =
+    await servers.link(`CREATE TABLE t (id BIGINT PRIMARY KEY, name VARCHAR(150) NOT NULL, cost DECIMAL(9,4),
     at DATETIME(3), e ENUM('a','b'), n INT, wide VARCHAR(5), body TEXT);
     INSERT INTO t VALUES (5000000000, REPEAT('한', 150), 1.2345, '2020-01-01 00:00:00.123', 'b', NULL, 'x', REPEAT('x', 99))`);
   const { target } = link;
@@ -55,7 +56,8 @@ test('check advises the ALTER for narrower columns, keeps their defaults, and na
     wide VARCHAR(50), body VARCHAR(9) CHARSET latin1 DEFAULT 'none')`);
   await link.start();
   const { agent } = link;
-  const finding = async () => (await agent.json('check')).pipelines[0].findings.find(({ code }) => code === 'schema_drift');
+  const finding = async () =>
+    (await agent.json('check')).pipelines[0].findings.find(({ code }) => code === 'schema_drift');
   const { next, sql } = await finding();
   expect(next).not.toContain('ignore_columns');
   expect(statementsIn((await agent.cli('check')).stdout)).toEqual([sql]);

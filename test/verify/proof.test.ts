@@ -1,10 +1,11 @@
 import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
 import { expect, test } from 'vitest';
-import { Agent } from '../support/agent.ts';
+import { cutoverStatus } from '../../agent/control/api/cutover.ts';
+import { Agent, tandemCommand } from '../support/agent.ts';
+import { Terminal } from '../support/terminal.ts';
 import { useServers } from '../support/pair.ts';
 import { until } from '../support/until.ts';
-import { cutoverStatus } from '../../agent/control/api/cutover.ts';
 import { alertOf, follow, statementsIn } from './advice.ts';
 
 const servers = useServers();
@@ -43,6 +44,11 @@ test('by default each table is swept soon after its copy, on every shard, and no
   const { stdout } = await agent.cli('status');
   expect(stdout).toMatch(/wrong: never; last sweep: 1 row different\n +t: equal .* ago/);
   expect(stdout).not.toContain('Nothing needs a person');
+  
+using terminal = new Terminal([...(await tandemCommand()), '-c', agent.configFile], { columns: 120, rows: 40 });
+  await terminal.shows('1 table never proved');
+  terminal.press('2');
+  await terminal.shows(/PROVED[\s\S]* t +streaming .* ago[\s\S]* wrong +streaming .* never/);
   for (const name of ['unchecked', 'unswept'])
     expect((await agent.status(name)).sweep).toEqual({ running: null, last: null });
 
@@ -79,7 +85,9 @@ test("a scheduled sweep parks only some of an adopted table's history, and still
   await link.start({ stage: 'live', verify: often });
   await target.query('UPDATE t SET v = 0 WHERE id = 20005');
   const status = await link.until('the wrong row', (now) => proofs(now).t.doubt?.includes('1 row different'));
-  expect(proofs(status).t.doubt).toBe('12,000 rows only on the target, 1 row different, 11,000 rows of these not parked');
+  expect(proofs(status).t.doubt).toBe(
+    '12,000 rows only on the target, 1 row different, 11,000 rows of these not parked',
+  );
   expect(status.dlq.open).toBe(1001);
   expect(status.tables[0].much_parked).toBeUndefined();
   expect(await target.value('SELECT COUNT(*) FROM t')).toBe(12_009);
