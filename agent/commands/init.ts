@@ -18,7 +18,7 @@ import { EXIT, type Exit, type GlobalOptions, report } from './command.ts';
 
 interface InitOptions extends GlobalOptions {
   /** Several are merged. */
-  readonly source: string | readonly string[];
+  readonly source: readonly string[];
   readonly target: string;
   readonly name?: string;
 }
@@ -39,7 +39,7 @@ const KEY_VARIABLE = 'SOURCE_KEY_PASSWORD';
 export async function init(options: InitOptions): Promise<Exit> {
   const file = options.config ?? DEFAULT_CONFIG;
   if (lstatSync(file, { throwIfNoEntry: false })) throw configExists(file);
-  const given = [options.source].flat();
+  const given = options.source;
   const sources = given.map((url, at) =>
     prepareUrl('source', url, file, given.length > 1 ? `SOURCE_${at + 1}_PASSWORD` : 'SOURCE_PASSWORD'),
   );

@@ -1,5 +1,5 @@
 import { shortfallOf } from '../control/api/health.ts';
-import type { AgentStatus, Alert, PipelineState, PipelineStatus, Problem } from '../control/api.ts';
+import type { AgentStatus, Alert, PipelineState, PipelineStatus, Problem, RemovedPipeline } from '../control/api.ts';
 import { formatCount, formatDuration, plural } from '../text/quantities.ts';
 import type { Page, Tone } from '../text/terminal.ts';
 import { attach } from './attach.ts';
@@ -29,7 +29,7 @@ export async function status(options: GlobalOptions & { readonly check?: boolean
 }
 
 export function renderStatus(
-  { version, pid, uptime_ms, config, alerts, pipelines, shipping, parity }: AgentStatus,
+  { version, pid, uptime_ms, config, alerts, pipelines, shipping, parity, removed = [] }: AgentStatus,
   page: Page,
 ): string[] {
   const troubled = new Set(alerts.map(({ pipeline }) => pipeline)).size;
@@ -39,7 +39,11 @@ export function renderStatus(
     : page.paint('green', 'Nothing needs a person.');
   const verdict =
     troubled === 0 ? calm : page.paint('red', `${plural(troubled, 'pipeline needs', 'pipelines need')} a person.`);
-  const sections = [...(shipping ? shippingSections(shipping) : []), ...(parity ? paritySections(parity) : [])];
+  const sections = [
+    ...(shipping ? shippingSections(shipping) : []),
+    ...(parity ? paritySections(parity) : []),
+    ...removed.map(removedSection),
+  ];
   const alertsFor = ({ name }: { readonly name: string }) => alerts.filter(({ pipeline }) => pipeline === name);
   return [
     verdict,
@@ -49,6 +53,12 @@ export function renderStatus(
     page.paint('dim', `Tandem ${version}, pid ${pid}, up ${formatDuration(uptime_ms)}`),
     page.paint('dim', config),
   ];
+}
+
+/** One that has DLQ entries has an alert, which says more. */
+function removedSection({ name, dlq_open }: RemovedPipeline): StatusSection {
+  const advice = `It is not in the config. \`tandem forget ${name}\` removes its state and its claims on the target.`;
+  return { name, facts: ['removed'], rows: [['State', [dlq_open === 0 && advice]]] };
 }
 
 function renderPipeline(pipeline: PipelineStatus, alerts: readonly Alert[], page: Page): string[] {

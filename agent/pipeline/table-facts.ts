@@ -65,6 +65,7 @@ export function uncopiedOf(shards: readonly ShardSupervisor[], table: string): U
 function proofOf({ shards, config }: Supervisor, { name, state }: TableStatus): TableProof {
   const records = shards.map(({ store }) => new SweepLedger(store).table(name).value);
   const proofs = records.flatMap(({ provedMs }) => provedMs ?? []);
+  const found = records.map(({ last }) => last?.found ?? NO_FINDINGS).reduce(addFindings);
   const everyMs = config.settings.verify.sweepEveryMs;
   const isLate = ({ enrolledMs, cleanMs }: (typeof records)[number]) =>
     everyMs !== null &&
@@ -72,7 +73,8 @@ function proofOf({ shards, config }: Supervisor, { name, state }: TableStatus): 
     nowMs() - Math.max(enrolledMs, cleanMs ?? 0) > 2 * everyMs + OVERDUE_GRACE_MS;
   return {
     proved_ms: proofs.length === records.length ? Math.round(Math.min(...proofs)) : null,
-    doubt: doubtIn(records.map(({ last }) => last?.found ?? NO_FINDINGS).reduce(addFindings)),
+    doubt: doubtIn(found),
+    problem: found.problem,
     overdue: state !== 'held' && state !== 'off' && records.some(isLate),
   };
 }

@@ -36,6 +36,8 @@ export interface TableProof {
   readonly proved_ms: number | null;
   /** What the latest sweep found that keeps it from being a proof, such as `3 rows differ`. */
   readonly doubt: string | null;
+  /** Why the latest sweep could not compare the table. */
+  readonly problem: Problem | null;
   /** The schedule should have brought a sweep with nothing to mend by now, and has not. */
   readonly overdue: boolean;
 }

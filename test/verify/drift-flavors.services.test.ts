@@ -15,7 +15,14 @@ test.each([
   {
     from: 'mysql',
     to: 'mariadb',
-    columns: ['JSON', 'VARCHAR(9) COLLATE utf8mb4_0900_as_cs', 'TEXT', 'GEOMETRYCOLLECTION', 'TINYINT(1)', 'YEAR'],
+    columns: [
+      'JSON',
+      'VARCHAR(9) COLLATE utf8mb4_0900_as_cs',
+      'TEXT CHARSET utf8mb4',
+      'GEOMETRYCOLLECTION',
+      'TINYINT(1)',
+      'YEAR',
+    ],
     values: [`'{"a": [1, "한"]}'`, "'Aa'", "'😀'", SHAPES, 1, 2020],
   },
   {

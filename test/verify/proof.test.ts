@@ -3,8 +3,8 @@ import Sqlite from 'better-sqlite3';
 import { expect, test } from 'vitest';
 import { cutoverStatus } from '../../agent/control/api/cutover.ts';
 import { Agent, tandemCommand } from '../support/agent.ts';
-import { Terminal } from '../support/terminal.ts';
 import { useServers } from '../support/pair.ts';
+import { Terminal } from '../support/terminal.ts';
 import { until } from '../support/until.ts';
 import { alertOf, follow, statementsIn } from './advice.ts';
 
@@ -39,13 +39,13 @@ test('by default each table is swept soon after its copy, on every shard, and no
   });
   const { t, wrong } = proofs(swept);
   expect(t.proved_ms - copiedMs).toBeLessThan(30_000);
-  expect(wrong).toEqual({ proved_ms: null, doubt: '1 row different', overdue: false });
+  expect(wrong).toEqual({ proved_ms: null, doubt: '1 row different', problem: null, overdue: false });
   expect(await agent.dlq()).toMatchObject([{ table: 'wrong', key: { id: '7' } }]);
   const { stdout } = await agent.cli('status');
   expect(stdout).toMatch(/wrong: never; last sweep: 1 row different\n +t: equal .* ago/);
   expect(stdout).not.toContain('Nothing needs a person');
-  
-using terminal = new Terminal([...(await tandemCommand()), '-c', agent.configFile], { columns: 120, rows: 40 });
+
+  using terminal = new Terminal([...(await tandemCommand()), '-c', agent.configFile], { columns: 120, rows: 40 });
   await terminal.shows('1 table never proved');
   terminal.press('2');
   await terminal.shows(/PROVED[\s\S]* t +streaming .* ago[\s\S]* wrong +streaming .* never/);
@@ -164,4 +164,17 @@ test('a column that only one of the merged sources has is not copied, and verify
   for (const db of [link.source, link.target]) await db.query('ALTER TABLE t ADD IF NOT EXISTS note INT');
   expect((await link.agent.cli('verify')).code).toBe(0);
   expect(await link.target.rows('SELECT note FROM t ORDER BY id')).toEqual([[null], [2]]);
+});
+
+test('status does not say that all is well after a sweep that could not compare a table', async () => {
+  await using link = await servers.link('CREATE TABLE t (id INT UNIQUE, v INT); INSERT INTO t VALUES (1, 1)');
+  await link.start({ tables: { t: { key: 'id' } } });
+  const { agent, target } = link;
+  const headline = async () => (await agent.cli('status')).stdout.split('\n')[0];
+  await target.query('INSERT INTO t VALUES (NULL, 2)');
+  expect((await agent.cli('verify')).stdout).toContain('NULL in their key');
+  expect(await headline()).toBe('No alert yet, but the last sweep could not compare 1 table.');
+  await target.query('DELETE FROM t WHERE id IS NULL');
+  expect((await agent.cli('verify')).code).toBe(0);
+  expect(await headline()).toBe('Nothing needs a person.');
 });

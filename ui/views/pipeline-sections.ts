@@ -131,10 +131,13 @@ const proofRows = ({ proved_ms, doubt, overdue }: TableProof, width: number): Ro
 const STAGE_COLUMNS: readonly Column<TableStatus>[] = [
   { title: 'STAGE', width: 7, cell: ({ stage }) => stateWord(stage) },
   { title: 'WAVE', width: 7, cell: ({ wave }) => `${wave}` },
-  
 ];
 
-const PROVED_COLUMN: Column<TableStatus> = { title: 'PROVED', width: 10, cell: ({ proof }) => (proof ? provedCell(proof) : '-') };
+const PROVED_COLUMN: Column<TableStatus> = {
+  title: 'PROVED',
+  width: 10,
+  cell: ({ proof }) => (proof ? provedCell(proof) : '-'),
+};
 
 /** A topic has neither stages nor columns of its own. */
 export function tablesOf(pipeline: PipelineStatus, first: number): Section<TableStatus> {
@@ -149,7 +152,7 @@ export function tablesOf(pipeline: PipelineStatus, first: number): Section<Table
       { title: 'TABLE', width: first, cell: ({ name }) => name },
       { title: 'STATE', width: 11, cell: (table) => stateWord(stateOf(table)) },
       ...(isTopic ? [] : STAGE_COLUMNS),
-...(pipeline.tables.some(({ proof }) => proof) ? [PROVED_COLUMN] : []),
+      ...(pipeline.tables.some(({ proof }) => proof) ? [PROVED_COLUMN] : []),
       {
         title: isTopic ? 'PROBLEM' : 'SCHEMA DRIFT',
         cell: ({ problem, drift }) => (problem ? toned('bad', problem.message) : toned('warning', drift.join(' '))),

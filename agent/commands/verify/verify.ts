@@ -1,13 +1,11 @@
-import { existsSync } from 'node:fs';
 import { Fault } from '../../../src/change/fault.ts';
 import { Scope } from '../../../src/change/waiting.ts';
-import { DEFAULT_CONFIG } from '../../config/places.ts';
 import { type VerifyReport, type VerifyRequest, verifyPipeline } from '../../control/api/sweep.ts';
 import type { PipelineStatus } from '../../control/api.ts';
-import { ControlClient, ControlFault } from '../../control/client.ts';
+import { type ControlClient, ControlFault } from '../../control/client.ts';
 import { notForTopics } from '../../publish/faults.ts';
 import { unknownPipeline } from '../../unknown-pipeline.ts';
-import { attach, here, localPlaces } from '../attach.ts';
+import { agentOrConfig } from '../agent-or-config.ts';
 import { EXIT, type Exit, type GlobalOptions, report } from '../command.ts';
 import { type ReadProgress, showProgress } from './progress.ts';
 import { renderReport } from './text.ts';
@@ -65,17 +63,9 @@ export async function verify(options: VerifyOptions, only: string | undefined): 
 const couldNotRun = ({ tables, problems }: VerifyReport) => tables.length === 0 && problems.length > 0;
 
 async function findVerifier(options: GlobalOptions): Promise<Verifier> {
-  // ./tandem.yaml needs no agent here, so it is never passed over for some other agent's pipelines.
-  const local = options.config === undefined && options.socket === undefined ? localPlaces(here()) : null;
-  try {
-    const client = local ? new ControlClient(local.socket) : await attach(options);
-    return throughAgent(client, (await client.status()).pipelines);
-  } catch (error) {
-    const file = options.config ?? (local && existsSync(DEFAULT_CONFIG) ? DEFAULT_CONFIG : null);
-    const isAbsent = error instanceof ControlFault && error.code === 'no_agent';
-    if (!isAbsent || file === null || options.socket !== undefined) throw error;
-    return (await import('./in-process.ts')).inProcess(file);
-  }
+  const found = await agentOrConfig(options);
+  if ('client' in found) return throughAgent(found.client, found.status.pipelines);
+  return (await import('./in-process.ts')).inProcess(found.file);
 }
 
 function throughAgent(client: ControlClient, all: readonly PipelineStatus[]): Verifier {

@@ -9,10 +9,13 @@ export interface Health {
 /** What keeps the copies from being whole, though it may be too early for an alert. Null if nothing is known to. */
 export function shortfallOf(pipelines: readonly PipelineStatus[]): string | null {
   const parked = pipelines.reduce((sum, { dlq }) => sum + dlq.open, 0);
-  const columns = pipelines.flatMap(({ tables }) => tables.flatMap(({ uncopied }) => uncopied?.columns ?? [])).length;
+  const tables = pipelines.flatMap((pipeline) => pipeline.tables).filter(({ state }) => state !== 'off');
+  const columns = tables.flatMap(({ uncopied }) => uncopied?.columns ?? []).length;
+  const uncompared = tables.filter(({ proof }) => proof?.problem).length;
   const facts = [
     parked > 0 && `${plural(parked, 'row is', 'rows are')} in the DLQ`,
     columns > 0 && `${plural(columns, 'column is', 'columns are')} not copied`,
+    uncompared > 0 && `the last sweep could not compare ${plural(uncompared, 'table')}`,
   ];
   return facts.filter(Boolean).join(' and ') || null;
 }

@@ -72,7 +72,11 @@ function serviceTable(names: readonly string[], alerts: readonly Alert[], width:
   const problem = (name: string) => alerts.find(({ pipeline }) => pipeline === name)?.message ?? '';
   return table<string>(
     [
-      { title: 'FEED OR CHECK', width: first, cell: (name) => nameCell(name, true) },
+      {
+        title: alerts.some(({ code }) => code === 'pipeline_removed') ? 'OTHER' : 'FEED OR CHECK',
+        width: first,
+        cell: (name) => nameCell(name, true),
+      },
       { title: 'PROBLEM', cell: (name) => toned('bad', problem(name)) },
     ],
     width,
