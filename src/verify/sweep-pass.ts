@@ -19,9 +19,7 @@ export interface PassParts extends TrialParts, HashingParts, PolicyParts, Column
   readonly dlq: DlqStore;
 }
 
-export interface PassTerms extends Pick<TrialTerms, 'repairs' | 'follows'> {
-  /** Returns when the pass may read on. */
-  giveWay(signal: AbortSignal): Promise<void>;
+export interface PassTerms extends Pick<TrialTerms, 'repairs' | 'follows' | 'giveWay'> {
   /** Whether somebody waits for the result. */
   isAwaited(): boolean;
   /** Called with the rows compared so far. */

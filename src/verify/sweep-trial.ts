@@ -34,6 +34,8 @@ export interface TrialTerms {
   repairs(): boolean;
   /** Whether Tandem's stream is delivering changes, or soon will be. */
   follows(): boolean;
+  /** Returns when the pass may read on. */
+  giveWay(signal: AbortSignal): Promise<void>;
   /** Whether a wrong row gets a DLQ entry. */
   parks(row: Suspect): boolean;
   /** Whether the way in which the table was taken on explains a wrong row. */
@@ -77,6 +79,7 @@ export async function tryRows(
   for (let attempt = 1; open.length > 0 && attempt <= ATTEMPTS; attempt++) {
     if (attempt > 1) {
       await runtime.sleep(PAUSE_MS, signal);
+      await terms.giveWay(signal);
       await streamCatchesUp(parts, STREAM_PATIENCE_MS, signal);
     }
     let { mismatches, inconclusive } = await judgeAndPark(open);

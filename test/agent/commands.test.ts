@@ -184,7 +184,7 @@ test.each([
   [['resync', 'main', '--table', 'a', '--table', 'b'], 2, 'once'],
   [['init', '--source', 'a', '--target', 'b', '--target', 'c'], 2, "'--target <url>' is repeated"],
   [['dlq', 'list', '--state', 'open', '--state=repaired'], 2, "'--state <state>' is repeated"],
-  [['stage', 'main', 'live', '--wave', '1', '--wave', '2'], 2, "'--wave <number>' is repeated"],
+  [['wait', '--timeout', '1s', '--timeout', '2s'], 2, "'--timeout <duration>' is repeated"],
   [['run', '--source=mysql://u:hunter2@h/d'], 2, 'mysql://u:…@h/d'],
   [['run', '-c', 'absent.yaml'], 2, 'absent.yaml does not exist'],
   [['status'], 2, 'No agent is running'],

@@ -104,8 +104,12 @@ test('a scheduled sweep waits while the stream has a backlog, says so, and lets 
   await lock.query('BEGIN; SELECT * FROM stuck FOR UPDATE');
   await agent.client.resume('main');
   const before = await link.until('a backlog', ({ queued_bytes, lag_ms }) => queued_bytes > 0 && lag_ms > 1000);
-  const after = await link.until('a longer one', ({ lag_ms }) => lag_ms > before.lag_ms + 3000);
-  expect(proofs(after)).toEqual(proofs(before));
+  const behindMs = Date.now();
+  const after = await link.until(
+    'a longer one',
+    ({ lag_ms, sweep }) => lag_ms > before.lag_ms + 3000 && sweep.giving_way,
+  );
+  expect(proofs(after).t.proved_ms ?? 0).toBeLessThan(behindMs);
   expect((await agent.cli('status')).stdout).toContain('waiting for the stream to catch up');
   expect((await agent.cli('verify', '--table', 't')).code).toBe(0);
 
