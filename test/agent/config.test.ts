@@ -65,6 +65,7 @@ describe('settings', () => {
           mongo: null,
           changes: null,
           serverId: null,
+          acceptsFilter: false,
           settings: {
             name: 'orders',
             tables: [
