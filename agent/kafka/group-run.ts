@@ -46,7 +46,7 @@ export interface GroupRunTerms extends KitTerms {
 
 /** Wires one run of one shard to its consumer group. */
 export class GroupRun implements Group {
-  readonly name: string;
+  readonly topic: string;
   readonly kit: Kit;
   readonly claims = new Claims();
   readonly board: Board;
@@ -67,7 +67,7 @@ export class GroupRun implements Group {
     const { address } = target.pool;
     const kit = openKit(terms, run, address.database, this.#failed);
     const topic = (name: string) => new NotesTopic(given.cluster, name, runtime.log, signal);
-    this.name = kit.group;
+    this.topic = given.cluster.topics[0] ?? '';
     this.kit = kit;
     this.signal = signal;
     this.#terms = terms;

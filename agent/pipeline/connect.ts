@@ -106,7 +106,7 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
   const writing = { address, catalog, stamp, oldTool, runsTriggers, signal };
   const runs = (pipeline: string) => state.configured?.has(pipeline) ?? true;
   const record = mysqlRecord({
-    claimant: { id: state.id, label: place, group: from.group?.name ?? null, runs },
+    claimant: { id: state.id, label: place, group: from.group?.topic ?? null, runs },
     target: pool,
     sources: from.sourcePools ?? [],
     shard: shard.index,

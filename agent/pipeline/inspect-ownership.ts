@@ -9,7 +9,6 @@ import { readRecords } from '../../src/replicate/ownership/ownership.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { Glimpse } from '../../src/state/state.ts';
 import type { CopyConfig } from '../config/config.ts';
-import { groupName } from '../kafka/kit.ts';
 
 export interface Past extends Glimpse {
   /** The names of all pipelines in the config. */
@@ -24,7 +23,7 @@ export function ownershipInspector(config: CopyConfig, past: Past, signal: Abort
   const twins = new TwinShards(config.targets);
   const sources = config.sources.map((address) => new Pool(address, 1, signal));
   return async (address: MysqlAddress, shard: Shard, tables: readonly string[]): Promise<Finding[]> => {
-    const group = changes?.kind === 'kafka' ? groupName(changes, settings.name, address.database, shard) : null;
+    const group = changes?.kind === 'kafka' ? (changes.cluster.topics[0] ?? '') : null;
     const claimant = { id: past.id, label: '', group, runs: (name: string) => past.pipelines.includes(name) };
     const record = mysqlRecord({ claimant, target: new Pool(address, 1, signal), sources, shard: shard.index, twins });
     const writer = { pipeline: settings.name, shard: shard.index, claimant };

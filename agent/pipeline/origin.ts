@@ -50,7 +50,8 @@ export interface TargetSide {
 
 /** Agents that share a log have no one lease, and fence their writes themselves. */
 export interface Group extends GroupPorts, Pick<TargetSide, 'fenced'> {
-  readonly name: string;
+  /** The first that it reads. */
+  readonly topic: string;
   sinkFor(writing: Writing): Sink;
 }
 

@@ -35,7 +35,10 @@ export interface Claimant {
   readonly id: string;
   /** Tells a person where to find the agent. */
   readonly label: string;
-  /** The consumer group, if several agents run the pipeline together. */
+  /**
+   * For a pipeline that a consumer group runs, its first topic. The group's own name would not do, as an operator may
+   * change it. Two groups on one topic are kept apart by its partitions' rows.
+   */
   readonly group: string | null;
   /** Whether this agent's config has a pipeline of that name. */
   runs(pipeline: string): boolean;

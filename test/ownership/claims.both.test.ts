@@ -23,6 +23,8 @@ test('a second writer is refused whatever its name, agent and address, until the
   await using second = await refused({ pipelines: { second: rival } }, 'target_shared');
   expect(second.refusal).toContain('`tandem forget first`');
   expect(await second.cli('forget', 'first', '--yes')).toMatchObject({ stderr: expect.stringContaining('is running') });
+  await using namesake = await Agent.prepare({ pipelines: { first: rival } });
+  expect(await errorsOfCheck(namesake)).toEqual(['target_shared']);
   expect(await differences(a, target)).toEqual([]);
 
   // The first agent is only frozen, and its lease runs out.
@@ -168,7 +170,10 @@ test('a ring that is closed while one of its agents is frozen is held, and flows
   await using frozen = await started({ ab: pipeline(a, b, LIVE) });
   frozen.signal('SIGSTOP');
   const bc = pipeline(b, c, LIVE);
-  await using others = await started({ bc, ca: pipeline(c, a, LIVE) });
+  const ca = pipeline(c, a, LIVE);
+  await using others = await started({ ca });
+  await reload(others, { ca, bc });
+  await others.wait();
   for (let count = 0; count < 20; count++) await a.query('UPDATE t SET v = v + 1');
   frozen.signal('SIGCONT');
   for (let count = 0; count < 280; count++) await a.query('UPDATE t SET v = v + 1');

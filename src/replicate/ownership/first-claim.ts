@@ -1,9 +1,10 @@
 import { Fault } from '../../change/fault.ts';
-import type { Finding } from '../../change/finding.ts';
+import { type Finding, finding } from '../../change/finding.ts';
 import { selectTables } from '../../change/selection.ts';
 import { type PipelineSettings, stageWrites } from '../../change/settings.ts';
 import type { TableRecord } from '../../state/records.ts';
-import { type Conflict, conflictProblems, type Records, type Writer } from './claims.ts';
+import { type Conflict, conflictProblems, type Records, sourceId, type Writer } from './claims.ts';
+import { claimKey } from './entries.ts';
 import { conflictsOver, type Ownership, type Wanted } from './ownership.ts';
 
 /** Those of the source's tables that the pipeline writes, or would start to. */
@@ -22,12 +23,17 @@ export function wantedTables(
   );
 }
 
-export const conflictFindings = (writer: Writer, records: Records, wanted: Wanted): Finding[] =>
-  conflictProblems(conflictsOver(writer, records, wanted), writer).map((problem) => ({
-    level: 'error',
-    ...problem,
-    sql: null,
-  }));
+/** For `check`. */
+export function conflictFindings(writer: Writer, records: Records, wanted: Wanted): Finding[] {
+  const conflicts = conflictsOver(writer, records, wanted);
+  // Another agent's pipeline of the same name is kept out by the lease. With another source it is not this pipeline.
+  for (const [table, name] of writer.claimant.group === null ? wanted : []) {
+    const claim = records.target.claims.get(claimKey(records.target.record, name));
+    const isNamesake = claim?.pipeline === writer.pipeline && claim.agent !== writer.claimant.id;
+    if (isNamesake && claim.source !== sourceId(records)) conflicts.set(table, { is: 'shared', claim });
+  }
+  return conflictProblems(conflicts, writer).map((problem) => finding('error', problem));
+}
 
 /**
  * Why a pipeline that has never run may not start, or null. Two pipelines of one config may overlap in some of their
