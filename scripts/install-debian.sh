@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Links each program into .tools/bin: the system's if it has one, else a Debian package unpacked under .tools/debian.
 # Nothing is installed on the system, so it needs no root. Safe to run again.
+# A name that ends in .so is a library, which a program is told to load from there.
 # usage: install-debian.sh PROGRAM=PACKAGE...
 set -euo pipefail
 
@@ -10,7 +11,17 @@ mkdir -p "$tools/bin"
 # Status 126 and above: not there, built for another machine, or short of a library.
 starts() { "$1" --help </dev/null &>/dev/null || (($? < 126)); }
 
+# usage: link_library NAME PATH..., where a relative path starts in .tools/bin.
+link_library() {
+  local found
+  for found in "${@:2}"; do
+    (cd "$tools/bin" && [[ -f $found ]]) && ln -sfn "$found" "$tools/bin/$1" && return
+  done
+  return 1
+}
+
 link_unpacked() {
+  [[ $1 != *.so ]] || { link_library "$1" "../debian/usr/lib/$1"; return; }
   ln -sfn ../../scripts/run-debian.sh "$tools/bin/$1"
   starts "$tools/bin/$1" && return
   rm "$tools/bin/$1"
@@ -18,6 +29,7 @@ link_unpacked() {
 }
 
 link_system() {
+  [[ $1 != *.so ]] || { link_library "$1" /usr/lib{,64}/{,*/}"$1"; return; }
   local found
   while read -r found; do
     if [[ ! ${found%/*} -ef $tools/bin ]] && starts "$found"; then

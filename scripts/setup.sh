@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a clone lacks: the npm packages, then each named tool. Everything goes into git-ignored folders.
-# usage: setup.sh [mariadb | sysbench | tmux | mysql | mongo | kafka | debezium | peers]...
+# usage: setup.sh [mariadb | sysbench | tmux | galera | mysql | mongo | kafka | debezium | peers]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p .tools/bin
@@ -29,6 +29,7 @@ for tool in "$@"; do
   case $tool in
     mariadb) debian+=(mariadbd=mariadb-server-core mariadb-install-db=mariadb-server-core mariadb=mariadb-client-core) ;;
     sysbench | tmux) debian+=("$tool=$tool") ;;
+    galera) debian+=(libgalera_smm.so=galera-4) ;;
     peers)
       debian+=(mydumper=mydumper myloader=mydumper pt-table-sync=percona-toolkit mariadb-binlog=mariadb-client)
       jars+=(debezium-mariadb debezium-jdbc)
