@@ -50,9 +50,9 @@ export async function holdHiddenTables(parts: HiddenTableParts): Promise<Map<str
     for (const [member, catalog] of catalogs.entries()) {
       const schema = catalog.tables.get(name);
       const isExpected = before.get(name)?.includes(member) ?? !isListed;
-      const answer = schema ? 'listed' : isExpected ? await askFor(catalog, name) : 'absent';
-      if (answer !== 'absent') members.push(member);
-      isHidden ||= answer === 'denied' || schema?.unreadable === true;
+      const isUnlisted = !schema && isExpected && (await isDenied(catalog, name));
+      if (schema || isUnlisted) members.push(member);
+      isHidden ||= isUnlisted || schema?.unreadable === true;
     }
     now.push([name, members]);
     const stage = tables.stageOf(name);
@@ -66,14 +66,13 @@ export async function holdHiddenTables(parts: HiddenTableParts): Promise<Map<str
   return verdicts;
 }
 
-/** A server checks the privilege first, so `denied` does not say whether the table exists. */
-async function askFor(catalog: Catalog, table: string): Promise<'listed' | 'absent' | 'denied'> {
+/** A server checks the privilege first, so a denial does not say whether the table exists. */
+async function isDenied(catalog: Catalog, table: string): Promise<boolean> {
   try {
     await catalog.hasRows(table);
-    return 'listed';
+    return false;
   } catch (error) {
-    if (isFault(error, 'fatal') && error.code === 'privilege_missing') return 'denied';
-    if (isFault(error, 'schema', 'fatal')) return 'absent';
+    if (isFault(error, 'schema', 'fatal')) return error.code === 'privilege_missing';
     throw error;
   }
 }

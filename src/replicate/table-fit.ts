@@ -157,11 +157,3 @@ export function filledProblem(pipeline: string, tables: readonly string[], hasSo
     next: `Empty ${tables.length > 1 ? 'those tables' : 'that table'}, or give pipeline ${pipeline} a stage in the config: ${stages}.`,
   };
 }
-
-export function sharedProblem(table: string, otherPipeline: string): Problem {
-  return {
-    code: 'target_shared',
-    message: `Pipeline ${otherPipeline} already writes table ${table} on this target, and the two would overwrite each other's rows.`,
-    next: 'Leave the table out of one pipeline, give it a `rename`, or list both sources in one pipeline to merge them.',
-  };
-}

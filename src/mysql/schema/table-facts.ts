@@ -83,17 +83,19 @@ export async function listTables(connection: Connection, expected: Iterable<Byte
 
 type Field = Exclude<keyof TableFacts, 'table' | 'upstream' | 'unreadable'>;
 
+/** Narrows a query of information_schema to these tables, and perhaps some others. */
+export function amongNames(column: Bytes, names: readonly Bytes[]): Bytes {
+  // MariaDB then opens that table alone, and does not list the folder.
+  if (names.length === 1) return `AND ${column} = ${quoteBytes(names[0] ?? '')}`;
+  // By bytes: MariaDB would fold a list of 't' and 'T' into one name.
+  return names.length > MOST_NAMES_IN_A_FILTER ? '' : `AND CAST(${column} AS BINARY) IN (${names.map(hexLiteral)})`;
+}
+
 /** Gives a function that adds a query's rows to the facts of the tables that they name. */
 function collector(connection: Connection, tables: FactsByTable) {
   const names = [...tables.keys()];
-  const among = (column: Bytes): Bytes => {
-    // MariaDB then opens that table alone, and does not list the folder.
-    if (names.length === 1) return `AND ${column} = ${quoteBytes(names[0] ?? '')}`;
-    // By bytes: MariaDB would fold a list of 't' and 'T' into one name.
-    return names.length > MOST_NAMES_IN_A_FILTER ? '' : `AND CAST(${column} AS BINARY) IN (${names.map(hexLiteral)})`;
-  };
   return async (field: Field, sql: Bytes, nameColumn: Bytes = 'TABLE_NAME') => {
-    for (const row of await completeRows(connection, `${sql} ${among(nameColumn)}`))
+    for (const row of await completeRows(connection, `${sql} ${amongNames(nameColumn, names)}`))
       tables.get(row[0] ?? '')?.[field].push(row);
   };
 }

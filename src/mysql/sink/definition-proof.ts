@@ -6,7 +6,7 @@ import type { Connection } from '../connection.ts';
 import type { Result } from '../result-reader.ts';
 import { revealGeneratedKeys } from '../schema/generated-keys.ts';
 import { hidesLabels } from '../schema/labels.ts';
-import { readHeldTable } from '../schema/table-facts.ts';
+import { amongNames, readHeldTable } from '../schema/table-facts.ts';
 import { toTableSchema } from '../schema/table-schema.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { USUAL_SESSION } from './script.ts';
@@ -31,24 +31,21 @@ export const tableChanged = (message: string): Fault =>
  * transaction's first use of it and its end, so a definition that is read at the end is the one that every statement met.
  */
 export class DefinitionProof {
+  /** To be sent after the writes, in the same request. */
+  readonly statements: readonly Bytes[];
   readonly #schemas: readonly TableSchema[];
   readonly #triggerless: readonly string[];
 
-  constructor(schemas: readonly TableSchema[], runsTriggers: (table: string) => boolean) {
+  constructor(
+    database: string,
+    schemas: readonly TableSchema[],
+    runsTriggers: (table: string) => boolean = () => false,
+  ) {
     this.#schemas = [...new Set(schemas)];
     this.#triggerless = this.#schemas.map(({ name }) => name).filter((name) => !runsTriggers(name));
-  }
-
-  /** To be sent after the writes, in the same request. */
-  get statements(): Bytes[] {
-    const shows = this.#schemas.map(show);
-    if (this.#triggerless.length === 0) return shows;
-    // One equality for each table, since for a list MariaDB would read the whole folder.
-    const lookups = this.#triggerless.map(
-      (name) => `SELECT EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS
-        WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = ${quoteText(name)}`,
-    );
-    return [...shows, ...lookups];
+    const triggers = `SELECT EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS
+      WHERE EVENT_OBJECT_SCHEMA = ${quoteText(database)} ${amongNames('EVENT_OBJECT_TABLE', this.#triggerless.map(utf8Bytes))}`;
+    this.statements = [...this.#schemas.map(show), ...(this.#triggerless.length > 0 ? [triggers] : [])];
   }
 
   /** Takes the results of `statements`, and throws a schema fault unless they prove it. */

@@ -25,7 +25,7 @@ export interface WriterContext {
   readonly oldTool: OldTool;
   /** False for merged sources, whose versions do not compare. */
   readonly guardsByStamp: boolean;
-  /** Whether the triggers of this table of the target are meant to run. */
+  /** Whether the triggers of this table of the target are meant to run. By default none are. */
   readonly runsTriggers?: (table: string) => boolean;
   readonly lease: Pick<Lease, 'fence' | 'renew'>;
   readonly signal: AbortSignal;
@@ -103,7 +103,7 @@ export class MysqlWriter implements SinkWriter {
           ([shape, some]) => [this.#table(shape, connection), some] as const,
         );
         const schemas = groups.map(([{ schema }]) => schema);
-        const proof = new DefinitionProof(schemas, this.#context.runsTriggers ?? (() => true));
+        const proof = new DefinitionProof(this.#context.address.database, schemas, this.#context.runsTriggers);
         // MySQL has no limit for idle transactions alone.
         const limitsIdle = connection.server.flavor === 'mysql';
         if (limitsIdle) script.add(`SET wait_timeout = ${IDLE_TRANSACTION_S}`);

@@ -52,6 +52,7 @@ const inspect = (from = source.address, to = target.address, settings = {}) =>
   inspectServers(
     {
       source: from,
+      acceptsFilter: true,
       target: to,
       settings: { ...SETTINGS, ...settings },
       writes: !['off', 'verify'].includes(settings.stage),
@@ -152,7 +153,7 @@ test('table grants count, on both sides', async () => {
   await grant(`SELECT ON ${source.name}.a`);
   await grant(`LOCK TABLES ON ${source.name}.*`);
   await target.query('CREATE TABLE a (id INT PRIMARY KEY)');
-  await grant(`SELECT, INSERT, UPDATE, DELETE, ALTER, DROP ON ${target.name}.a`);
+  await grant(`SELECT, INSERT, UPDATE, DELETE, ALTER, DROP, TRIGGER ON ${target.name}.a`);
   await grant(`SELECT, INSERT, UPDATE, CREATE ON ${target.name}._tandem_lease`);
   const check = (settings) => inspect(as(source), as(target), { tables: named('a'), ...settings });
   expect(await check(locking('extended'))).toEqual([]);
