@@ -4,6 +4,7 @@ import type { Gate } from '../change/gate.ts';
 import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Logger, Runtime } from '../change/runtime.ts';
+import { LEASE_TABLE } from '../change/selection.ts';
 import type { PipelineSettings } from '../change/settings.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { Cascades } from '../refresh/cascades.ts';
@@ -60,14 +61,22 @@ export class Stream {
   }
 
   run(signal: AbortSignal): Promise<void> {
-    const { changeLog, progress, retries, foreignKeys, tables, lanes, checkpoints } = this.#parts;
+    const { changeLog, progress, retries, foreignKeys, tables, lanes, checkpoints, survey, visibility } = this.#parts;
     const wants = (table: string) =>
-      tables.isWritable(table) || this.#isSelected(table) || foreignKeys.from(table).length > 0;
+      table === LEASE_TABLE ||
+      tables.isWritable(table) ||
+      this.#isSelected(table) ||
+      foreignKeys.from(table).length > 0;
     return retries.run(signal, async (recovered) => {
       if (!progress.dispatched) throw new Error('the stream has no position to start from');
       let { position, version } = progress.dispatched;
       for await (const batch of changeLog.read(position, wants, signal)) {
         progress.hear(batch);
+        // A source that is another pipeline's target logs its claims before their rows, so no row can go round a loop.
+        if (survey.claims?.isTouchedBy(batch.changes)) {
+          await visibility.wait(signal);
+          await survey.run();
+        }
         if (batch.schemaChange || batch.unloggedRows) await this.#followUnlogged(batch, signal);
         version = await this.#submit(batch, version, signal);
         if (batch.schemaChange) await checkpoints.save();
