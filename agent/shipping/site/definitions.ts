@@ -63,6 +63,14 @@ export class Definitions {
       });
   }
 
+  /** For a table that the feed lacks, with no DROP in its log. What only the site's table has is kept aside. */
+  async retire(table: string, { ignoreColumns }: TableRules): Promise<void> {
+    const { target } = this.#parts;
+    using connection = await openForDdl(target.pool);
+    const provenance = { adopted: isAdopted(this.#parts, table), ignored: ignoreColumns };
+    await target.fenced(() => this.#builder.retire(connection, table, provenance));
+  }
+
   /** One that fails is tried again with the feed's next schema change. */
   async mirrorViews(note: NoteOf<'views'>): Promise<void> {
     const { selection, target, store, log } = this.#parts;

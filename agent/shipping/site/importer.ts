@@ -166,7 +166,14 @@ export class Importer {
   ): AsyncGenerator<Step> {
     const { settings, run, target, tables, feedTables } = this.#parts;
     const { store, state } = run;
-    if (script === null) return yield* this.#follow(dropOf(table));
+    if (script === null) {
+      const rules = this.#selection.rulesFor(table);
+      if (settings.schema === 'mirror' && rules && tables.tables.has(table) && store.tables.get(table)?.claimed) {
+        yield* this.#drain(done, 1);
+        await this.#definitions.retire(table, rules);
+      }
+      return yield* this.#follow(dropOf(table));
+    }
     await feedTables.add([table]);
     const rules = this.#selection.rulesFor(table);
     if (!rules) return;
