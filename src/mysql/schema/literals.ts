@@ -1,3 +1,4 @@
+import { decodeText, encodeText } from '../../change/charset.ts';
 import { type Bytes, utf8Text } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
 import { skipGroup } from '../ddl/cursor.ts';
@@ -14,6 +15,7 @@ import type { Clause } from './table-definition.ts';
 export interface Charsets {
   /** Of the statement's literals that name none. */
   readonly statement: string;
+  /** Empty if it is not known. */
   readonly table: string;
 }
 
@@ -93,6 +95,17 @@ export function literalsForMariadb(clause: Clause, { statement, table }: Charset
       return strings.map((token) => ({ ...token, spaced: true }));
     // Unlike CONVERT, CHAR yields to a column's collation, as a literal does.
     return ownTokens(`CHAR(${codeUnits(bytes, charset)} USING ${charset})`);
+  };
+  return mapExpressions(clause, (expression) => mapLiterals(expression, respell));
+}
+
+/** Gives each literal of MariaDB's the charset that it has there, which functions such as LENGTH and MD5 can tell. */
+export function literalsForMysql(clause: Clause, { statement, table }: Charsets): Clause {
+  if (table === '' || (table.startsWith('utf8') && statement.startsWith('utf8'))) return clause;
+  const respell = ({ charset, bytes }: Literal, tokens: Clause): Clause => {
+    const text = charset === null ? decodeText(bytes, spellUtf8mb3(statement)) : null;
+    const stored = text === null ? null : encodeText(text, spellUtf8mb3(table));
+    return stored === null ? tokens : ownTokens(`_${table} ${hexLiteral(stored)}`);
   };
   return mapExpressions(clause, (expression) => mapLiterals(expression, respell));
 }

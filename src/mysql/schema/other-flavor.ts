@@ -10,7 +10,7 @@ import {
   withoutDefault,
   withoutOption,
 } from './clause-edits.ts';
-import { type Charsets, literalsForMariadb } from './literals.ts';
+import { type Charsets, literalsForMariadb, literalsForMysql } from './literals.ts';
 import type { Clause } from './table-definition.ts';
 import { FIXED_BINARY_BYTES } from './table-schema.ts';
 
@@ -81,7 +81,7 @@ export const FOR_MYSQL: Respelling = {
     return parenthesizeDefault(json ? retype(column, 'longtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin') : column);
   },
   index: (clause) => replaceKeywords(clause, 'IGNORED', 'INVISIBLE'),
-  literals: (clause) => clause,
+  literals: literalsForMysql,
   options(source) {
     let options = source;
     for (let at = options.length - 3; at >= 0; at--) {

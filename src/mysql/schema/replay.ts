@@ -121,10 +121,10 @@ export async function replayStatement(
     // A source's own definition is the better one to reduce, since all its parts have names.
     if (sources) await create(definition);
     record.noteDefined(table, null, sources ? [] : (await makeAccepted(target, table, definition, create)).leftOut);
-  } else if (alteration && present) {
+  } else if (alteration) {
     // A statement that changes the table's default charset does not say which one its literals will get.
     const setsCharset = clauses.some((clause) => definedColumns(clause).length === 0 && findCharset(clause));
-    const table = (!setsCharset && findCharset(present.options)?.value) || '';
+    const table = (!setsCharset && findCharset(present?.options ?? [])?.value) || '';
     const { remaining, leftOut } = skipLeftOut(clauses, record.leftOut(alteration.table));
     const translated = remaining.map(
       (clause) => translation?.alteration(clause, { statement: statement.clientCharset, table }) ?? clause,
@@ -142,14 +142,14 @@ export async function replayStatement(
 async function alter(
   target: Connection,
   { head, clauses }: Alteration,
-  present: TableDefinition,
+  present: TableDefinition | null,
   verbatim: Bytes | false,
 ): Promise<LeftOut[]> {
   const run = async (some: readonly Clause[], sql = `${head} ${render(joinClauses(some))}`) => {
     try {
       if (some.length > 0) await target.run(sql, 0);
     } catch (error) {
-      if (!hasErrno(error, COLUMN_EXISTS, NOTHING_TO_DROP)) throw error;
+      if (!present || !hasErrno(error, COLUMN_EXISTS, NOTHING_TO_DROP)) throw error;
       const remaining = remainingClauses(some, present.clauses.filter(isColumn));
       if (remaining === null) throw error;
       await target.run(`${head} ${remaining}`, 0);

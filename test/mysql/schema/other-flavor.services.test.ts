@@ -192,6 +192,11 @@ test('literals of MariaDB are exact, even those that it has itself garbled', asy
   await source.query(plain);
   await editor.replay(logged(source, plain));
   await expectSameBehaviour(source, target, 'u');
+
+  await source.query(`CREATE TABLE l (id INT, n INT, s VARCHAR(20), g VARCHAR(40) AS (HEX(CONCAT(n, 'é€'))) STORED,
+    CHECK (s <> 'ß€')) COLLATE latin1_german1_ci`);
+  await editor.create('l', null);
+  await expectSameBehaviour(source, target, 'l', "'ß€'");
   expect(editor.notices()).toEqual([]);
 });
 
@@ -274,4 +279,15 @@ test('statements that add, rename and drop such parts are replayed', async () =>
     expect(leftOut(editor), sql).toEqual(expected);
   }
   expect(await definition(target, 'u')).toMatch(/`s` [^\n]*\n *`b` .*`kept`/s);
+});
+
+test('a rebuild puts right a literal that MariaDB has garbled, and keeps the rows', async () => {
+  const { source, target, editor } = await pair(mysql, mariadb);
+  for (const db of [source, target]) {
+    await db.query(`CREATE TABLE t (id INT PRIMARY KEY, label VARCHAR(40) AS (CONCAT(id, _utf8mb4' €')) STORED) CHARSET utf8mb4;
+      INSERT INTO t (id) VALUES (5)`);
+  }
+  expect(await target.value('SELECT label FROM t')).not.toBe('5 €');
+  await editor.rebuild('t', null, true);
+  expect([await differences(source, target), await objects(target)]).toEqual([[], ['t']]);
 });
