@@ -4,31 +4,53 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Agent } from '../support/agent.ts';
 import { baseTables, differences } from '../support/compare.ts';
 import { AGENT_ENV, type Link, useServers } from '../support/pair.ts';
-import { flavor } from '../support/server.ts';
+import { flavor, Server } from '../support/server.ts';
 
 const folder = join(import.meta.dirname, '../scenarios');
-const names = readdirSync(folder)
+const files = readdirSync(folder)
   .map((file) => file.replace('.sql', ''))
   .filter((name) => flavor === 'mysql' || !name.startsWith('mysql-'));
+/** The scenarios about definitions also run from MySQL to MariaDB. */
+const ACROSS_FLAVORS = [
+  'enum-label-inserted',
+  'mysql-functional-index',
+  'mysql-non-ascii-in-generated-column',
+  'stored-column-time-zone',
+];
+const ACROSS = '-to-mariadb';
+const across = flavor === 'mysql' ? files.filter((name) => ACROSS_FLAVORS.includes(name)) : [];
+const names = [...files, ...across.map((name) => name + ACROSS)];
 const servers = useServers();
+let mariadb: Server;
+
+beforeAll(async () => {
+  if (across.length > 0) mariadb = await Server.start(['--default-time-zone=-07:00'], 'mariadb');
+});
+afterAll(() => mariadb?.stop());
 
 describe.each(['before the snapshot', 'while streaming', 'while the agent is stopped'])('%s', (when) => {
   const links = new Map<string, Link>();
   let agent: Agent;
 
   beforeAll(async () => {
-    for (const name of names) links.set(name, await servers.link());
-    const play = async () => {
+    for (const name of names)
+      links.set(name, await servers.link('', servers.source, name.endsWith(ACROSS) ? mariadb : servers.target));
+    const play = async (pause?: (pipeline: string) => Promise<unknown>) => {
       for (const [name, { source }] of links) {
         using session = await source.session();
-        await session.query(readFileSync(join(folder, `${name}.sql`), 'utf8'));
+        const script = readFileSync(join(folder, `${name.replace(ACROSS, '')}.sql`), 'utf8');
+        for (const [at, step] of script.split(/^-- The copy catches up\.$/m).entries()) {
+          if (at > 0) await pause?.(name);
+          await session.query(step);
+        }
       }
     };
     const pipelines = Object.fromEntries([...links].map(([name, link]) => [name, link.config({ schema: 'mirror' })]));
     if (when === 'before the snapshot') await play();
     agent = await Agent.start({ pipelines }, { env: AGENT_ENV });
     await agent.wait();
-    if (when === 'while streaming') await play();
+    if (when === 'while streaming')
+      await play(async (name) => expect(await agent.cli('wait', name)).toMatchObject({ code: 0 }));
     if (when === 'while the agent is stopped') {
       await agent.stop();
       await play();
