@@ -1,6 +1,7 @@
 import { rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { State } from '../../src/state/state.ts';
+import { Rig } from '../shipping/rig.ts';
 import { useServers } from '../support/pair.ts';
 import { until } from '../support/until.ts';
 import { backUp, stateFolder, table } from './rig.ts';
@@ -131,6 +132,25 @@ test('a repair with no agent refuses an older state folder, and starting the age
   expect([code, stdout + stderr]).toEqual([2, expect.stringContaining('Start the agent')]);
   await link.agent.launch();
   await link.expectEqual();
+});
+
+test('a site has no source to backfill from, so an older state folder stops it until a resync', async () => {
+  await using rig = new Rig(await servers.link(`${table('a')}; ${table('b')}; INSERT INTO a VALUES (1, 1)`));
+  await rig.serve();
+  const site = await rig.receive({ schema: 'mirror' });
+  await site.wait();
+  await site.stop();
+  const restore = backUp(site);
+  await site.launch();
+  await rig.source.query('RENAME TABLE a TO x, b TO a, x TO b');
+  await site.wait();
+  await site.stop();
+  restore();
+  await site.launch();
+  const { problem } = await rig.pipeline('a stop', ({ state }) => state === 'stopped');
+  expect(problem).toMatchObject({ code: 'state_behind', next: expect.stringContaining('tandem resync main') });
+  await site.client.resync('main', null);
+  await rig.expectEqual();
 });
 
 test('a record that cannot be read stops the pipeline, and is written again once it is removed', async () => {
