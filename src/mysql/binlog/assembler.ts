@@ -85,7 +85,7 @@ export class Assembler implements Disposable {
       case EVENT.query:
       case EVENT.compressedQuery:
       case EVENT.executeLoadQuery:
-        return this.#takeQuery(event, readSql(event, end));
+        return this.#takeQuery(event, end);
       case EVENT.xaPrepare:
         return this.#prepare(readXaPrepare(event.subarray(HEADER_BYTES, end)));
       case EVENT.transactionPayload:
@@ -154,17 +154,18 @@ export class Assembler implements Disposable {
   }
 
   #takeRows(type: number, event: Buffer, end: number): void {
-    this.#current.fingerprinter?.takeRows(event, end);
+    this.#current.fingerprinter?.takeChange(event, end);
     const map = this.#current.holdsRows ? this.#parts.tables.mapOf(event) : null;
     if (map) this.#rows.add(map, type, event, HEADER_BYTES, end);
   }
 
-  #takeQuery(event: Buffer, sql: Bytes): Due {
+  #takeQuery(event: Buffer, end: number): Due {
+    const sql = readSql(event, end);
     const open = this.#current;
     const control = readControl(sql);
     switch (control?.verb) {
       case undefined:
-        open.fingerprinter?.takeStatement(event);
+        open.fingerprinter?.takeChange(event, end);
         return this.#takeStatement(open, event, sql);
       case 'begin':
       case 'xa-start':

@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib';
 import { Cursor, Damage } from './cells/cursor.ts';
 import { inflate } from './cells/strings.ts';
-import { eventTimeS, eventType, HEADER_BYTES, OFFSET_RANGE } from './events.ts';
+import { eventTimeS, eventType, HEADER_BYTES, isRows, OFFSET_RANGE } from './events.ts';
 import type { Opening } from './gtid-event.ts';
 import { spellGtid } from './gtids.ts';
 import type { Coordinates, Fingerprint } from './position.ts';
@@ -20,7 +20,7 @@ const DIGESTED_BYTES = 1024;
 const MOST_INFLATED_BYTES = 2 ** 20;
 
 /**
- * Finds what tells one transaction from another with the same GTID or offset, using only what a replica logs alike.
+ * Finds what tells one transaction from another with the same GTID or offset, in a way that a replica can show too.
  * MySQL logs the microsecond of the first commit. MariaDB logs only the second in which each statement began, so there
  * the first rows count too. Most transactions are never asked for their fingerprint, so it is worked out on demand.
  */
@@ -30,8 +30,9 @@ export class Fingerprinter {
   readonly #at: Coordinates;
   #timeUs: number | null;
   #maps: Buffer[] = [];
-  #rows: Buffer | null = null;
-  #rowsEnd = 0;
+  /** The first event with a statement or with rows. */
+  #first: Buffer | null = null;
+  #firstEnd = 0;
   #fingerprint: Fingerprint | null = null;
 
   /** `at` is where the opening event starts. */
@@ -51,39 +52,38 @@ export class Fingerprinter {
     if (!this.isComplete) this.#maps.push(event);
   }
 
-  takeRows(event: Buffer, end: number): void {
+  /** Takes an event with rows, or with a statement that is no BEGIN, SAVEPOINT or the like. */
+  takeChange(event: Buffer, end: number): void {
     if (this.isComplete) return;
-    this.takeStatement(event);
-    this.#rows = event;
-    this.#rowsEnd = end;
-  }
-
-  takeStatement(event: Buffer): void {
-    this.#timeUs ??= eventTimeS(event) * 1e6;
+    this.#timeUs = eventTimeS(event) * 1e6;
+    this.#first = event;
+    this.#firstEnd = end;
   }
 
   get fingerprint(): Fingerprint {
     if (this.#fingerprint) return this.#fingerprint;
-    const { gtid, timeUs } = this.#opening;
+    const { gtid, timeUs, begun } = this.#opening;
+    const first = this.#first?.subarray(0, this.#firstEnd);
     this.#fingerprint = {
       gtid: gtid && spellGtid(gtid),
       timeUs: this.#timeUs ?? timeUs,
-      rows: this.#digestRows(),
+      begun,
+      bytes: first ? crc32(first.subarray(0, DIGESTED_BYTES)) : null,
+      rows: first && isRows(eventType(first)) ? this.#digestRows(first) : null,
       server: this.#owner.server,
       // A dump cannot be asked for an offset past 4 GiB.
       at: this.#at.offset < OFFSET_RANGE ? this.#at : null,
     };
     this.#maps = [];
-    this.#rows = null;
+    this.#first = null;
     return this.#fingerprint;
   }
 
-  #digestRows(): Fingerprint['rows'] {
-    const rows = this.#rows;
+  #digestRows(rows: Buffer): Fingerprint['rows'] {
     const tableId = (event: Buffer) => event.subarray(HEADER_BYTES, HEADER_BYTES + TABLE_ID_BYTES);
-    const map = rows && this.#maps.find((event) => tableId(event).equals(tableId(rows)));
+    const map = this.#maps.find((event) => tableId(event).equals(tableId(rows)));
     try {
-      return map ? digest(map, rows.subarray(0, this.#rowsEnd), this.#owner.version) : null;
+      return map ? digest(map, rows, this.#owner.version) : null;
     } catch (error) {
       // The table may be one that nobody wants. If it is wanted, its decoder reports the damage.
       if (error instanceof Damage) return null;
@@ -113,7 +113,8 @@ function digest(mapEvent: Buffer, rowsEvent: Buffer, version: number): Fingerpri
 
 /** A replica may be of another release, or define the table otherwise, and its cells are then spelt otherwise. */
 export function isSameTransaction(one: Fingerprint, other: Fingerprint): boolean {
-  if (one.gtid !== other.gtid || one.timeUs !== other.timeUs) return false;
+  if (one.gtid !== other.gtid || one.timeUs !== other.timeUs || one.begun !== other.begun) return false;
+  if (one.server === other.server) return one.bytes === other.bytes;
   if (!one.rows || !other.rows) return true;
   return (
     one.rows.table === other.rows.table &&

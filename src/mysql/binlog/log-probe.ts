@@ -1,7 +1,7 @@
 import { isFault } from '../../change/fault.ts';
 import { Connection } from '../connection.ts';
 import { ServerFault } from '../errors.ts';
-import { dump } from './dump.ts';
+import { dump, SILENCE_MS } from './dump.ts';
 import {
   CHECKSUM_BYTES,
   EVENT,
@@ -96,7 +96,7 @@ export class LogProbe {
 
   async #sample(start: DumpStart, choose: ((gtid: Gtid | null) => Choice) | null): Promise<Sample> {
     const { address } = this.#beside.wire;
-    using connection = await Connection.open(address, this.#signal);
+    using connection = await Connection.open(address, this.#signal, { silenceMs: SILENCE_MS });
     if ((await readServerRun(connection)) !== this.#run) throw sourceMoved(address);
     const sampler = new Sampler(this.#owner, choose);
     const request = { start, serverId: PASSING_READER, searchSilenceMs: SEARCH_SILENCE_MS, isSettled: () => false };
@@ -166,10 +166,10 @@ class Sampler {
 function feed(taken: Fingerprinter, event: Buffer, end: number): boolean {
   const type = eventType(event);
   if (type === EVENT.tableMap) taken.takeTableMap(event);
-  else if (isRows(type)) taken.takeRows(event, end);
+  else if (isRows(type)) taken.takeChange(event, end);
   else if (isStatement(type)) {
     const verb = readControl(readSql(event, end))?.verb;
-    if (verb === undefined) taken.takeStatement(event);
+    if (verb === undefined) taken.takeChange(event, end);
     else return ['commit', 'rollback', 'xa-commit', 'xa-rollback'].includes(verb);
   }
   return taken.isComplete || type === EVENT.xid || type === EVENT.xaPrepare || type === EVENT.incident;

@@ -3,6 +3,7 @@ import { type Confirmation, type HistoryClaim, isHistoryGap, type SourceHistory 
 import type { MysqlAddress } from '../address.ts';
 import { Connection } from '../connection.ts';
 import type { Pool } from '../pool.ts';
+import { SILENCE_MS } from './dump.ts';
 import { confirmEvidence } from './evidence.ts';
 import { sourceMoved } from './faults.ts';
 import { readLogState, readServerRun } from './log-status.ts';
@@ -40,7 +41,7 @@ export class MysqlHistory implements SourceHistory {
 
   async confirm(position: Position): Promise<Confirmation> {
     const bookmark = parsePosition(position);
-    using connection = await Connection.open(this.#address, this.#signal);
+    using connection = await Connection.open(this.#address, this.#signal, { silenceMs: SILENCE_MS });
     const log = await readLogState(connection);
     await planResume(log, bookmark);
     const { confirmation } = await confirmEvidence(log, bookmark, this.#signal);

@@ -29,6 +29,10 @@ const place = z
 const fingerprint = z.object({
   gtid: z.string().nullable(),
   timeUs: z.number(),
+  /** Whether it runs until a COMMIT with no BEGIN to say so, which on MariaDB tells rows from a schema change. */
+  begun: z.boolean(),
+  /** MariaDB: a checksum of the start of its first statement or rows, exactly as this server logged them. */
+  bytes: z.int().nullable(),
   /** MariaDB: checksums of the first rows' table, of how its columns are logged, and of the cells. */
   rows: z.object({ table: z.int(), layout: z.int(), cells: z.int() }).nullable(),
   /** Whose files `at` is in. */

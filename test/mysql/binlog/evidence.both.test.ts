@@ -110,6 +110,19 @@ test('a replica that has purged the last transaction is believed, but is no proo
   expect(await confirm(db, replica, reader.position)).toBe('assumed');
 });
 
+test('a log that is reset and written again at the same offsets and times is found out', async () => {
+  await using server = await Server.start();
+  const db = await server.database();
+  const logAnew = (sql: string) =>
+    db.query(`SET timestamp = 1700000000; ${onMysql ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER'}; ${sql}`);
+  await using reader = new Reader(db.address);
+  await logAnew('CREATE TABLE a (id INT)');
+  const { position } = await reader.snapshots.start(10_000, life.signal);
+  expect(await confirm(db, server, position)).toBe('proved');
+  await logAnew('CREATE TABLE b (id INT)');
+  expect(await confirm(db, server, position)).toBe('log_reset');
+});
+
 test('another transaction under the same GTID is found out, also from a snapshot and within one second', async () => {
   const db = await withTable();
   await replicated();
