@@ -214,7 +214,11 @@ export class Pipeline {
   async #copyThenFollow(signal: AbortSignal): Promise<void> {
     const { parts } = this;
     const { store, retries, snapshotter, schemaChanges, stream, cascadeWorker, unaided } = parts;
-    if (store.record.checkpoint === null) await retries.run(signal, (recovered) => snapshotter.run(recovered, signal));
+    if (store.record.checkpoint === null) {
+      await retries.run(signal, (recovered) => snapshotter.run(recovered, signal));
+      // On a quiet source the checkpoint does not move, and a pause needs a time to count its lag from.
+      store.update({ currentMs: parts.runtime.nowMs() });
+    }
     if (!unaided) await retries.run(signal, () => schemaChanges.mirrorDatabase());
     this.#isFollowing = true;
     this.#steered.notify();
