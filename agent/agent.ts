@@ -256,13 +256,12 @@ export class Agent {
 
   #launch(config: PipelineConfig): Entry {
     const { name } = config.settings;
-    const all = () => [...this.#entries.values()].flatMap(({ runner }) => (runner instanceof Supervisor ? runner : []));
     const runtime = systemRuntime(this.log.child({ pipeline: name }));
     const runner = !('targets' in config)
       ? new Publisher(config, this.state, runtime)
       : config.changes?.kind === 'shipped'
-        ? startSite(config, config.changes, this.state, runtime, all)
-        : new Supervisor(config, this.state, runtime, all);
+        ? startSite(config, config.changes, this.state, runtime)
+        : new Supervisor(config, this.state, runtime);
     const entry = { config, runner, replaced: null };
     this.#entries.set(name, entry);
     return entry;

@@ -28,7 +28,6 @@ export interface ShardContext extends Wiring {
   readonly runtime: Runtime;
   /** The other shards that are running. */
   readonly peers: () => readonly Peer[];
-  readonly otherWriter: (targetTable: string) => string | null;
 }
 
 /** Starts one shard of a pipeline and keeps it going, whatever becomes of the others. */
@@ -160,7 +159,7 @@ export class ShardSupervisor {
 
   async #runOnce(): Promise<void> {
     const { context, store, tally } = this;
-    const { settings, shard, origin, target, state, runtime, peers, otherWriter } = context;
+    const { settings, shard, origin, target, state, runtime, peers } = context;
     using life = new Scope();
     let pipeline: Pipeline;
     {
@@ -183,7 +182,6 @@ export class ShardSupervisor {
         runtime,
         record,
         peers,
-        otherWriter,
       });
     }
     this.#refused.resolve(null);

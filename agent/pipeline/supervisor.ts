@@ -1,9 +1,7 @@
 import type { Fault } from '../../src/change/fault.ts';
 import { noSource } from '../../src/change/no-source.ts';
 import type { Runtime } from '../../src/change/runtime.ts';
-import { selectTables } from '../../src/change/selection.ts';
 import { forceSyncRecord } from '../../src/cutover/force-sync.ts';
-import type { MysqlAddress } from '../../src/mysql/address.ts';
 import { Outage } from '../../src/mysql/outage.ts';
 import type { State } from '../../src/state/state.ts';
 import type { CopyConfig } from '../config/config.ts';
@@ -29,8 +27,7 @@ export class Supervisor implements Runner {
   readonly outages = { source: new Outage(), target: new Outage() };
   readonly #ended = new AbortController();
 
-  /** `all` gives the agent's pipelines. */
-  constructor(config: CopyConfig, state: State, runtime: Runtime, all: () => readonly Supervisor[]) {
+  constructor(config: CopyConfig, state: State, runtime: Runtime) {
     this.config = config;
     this.state = state;
     const wirings = wire(config, this.outages, runtime, this.#ended.signal);
@@ -38,8 +35,6 @@ export class Supervisor implements Runner {
     watchBreakers(wirings, this.#ended.signal);
     const peersOf = (index: number) => () =>
       this.shards.filter(({ pipeline }, at) => pipeline && at !== index).map(({ asPeer }) => asPeer);
-    const otherWriterOf = (target: MysqlAddress) => (table: string) =>
-      all().find((other) => other !== this && other.#writes(target, table))?.config.settings.name ?? null;
     this.shards = wirings.map(
       (wiring, at) =>
         new ShardSupervisor({
@@ -47,7 +42,6 @@ export class Supervisor implements Runner {
           state,
           runtime: wirings.length > 1 ? withLogFacts(runtime, { shard: at }) : runtime,
           peers: peersOf(at),
-          otherWriter: otherWriterOf(wiring.target),
         }),
     );
     this.refusal = Promise.all(this.shards.map(({ refusal }) => refusal)).then((all) =>
@@ -96,17 +90,6 @@ export class Supervisor implements Runner {
 
   async stop(): Promise<void> {
     await this.#each((shard) => shard.stop()).finally(() => this.#ended.abort());
-  }
-
-  #writes({ host, port, database }: MysqlAddress, targetTable: string): boolean {
-    const shard = this.shards.find(
-      ({ context: { target } }) => target.host === host && target.port === port && target.database === database,
-    );
-    if (!shard) return false;
-    const selection = selectTables(this.config.settings);
-    return [...shard.store.tables].some(
-      ([name, { claimed, renamedTo }]) => claimed && (renamedTo ?? name) === targetTable && selection.rulesFor(name),
-    );
   }
 
   /** One shard's failure does not keep the action from the others. */

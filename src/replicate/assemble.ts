@@ -63,8 +63,6 @@ export interface PipelineInputs {
   readonly record: (message: string) => void;
   /** The other shards. Without them, a misplaced row stays where it is. */
   readonly peers?: () => readonly Peer[];
-  /** The name of another pipeline that writes this table of the target. */
-  readonly otherWriter?: (targetTable: string) => string | null;
 }
 
 export type Parts = ReturnType<typeof assemble>;

@@ -54,14 +54,8 @@ export class SiteSupervisor extends Supervisor {
   readonly #stop = new AbortController();
   readonly #downloaded: Promise<void>;
 
-  constructor(
-    config: CopyConfig,
-    given: ShippedChanges,
-    state: State,
-    runtime: Runtime,
-    all: () => readonly Supervisor[],
-  ) {
-    super(config, state, runtime, all);
+  constructor(config: CopyConfig, given: ShippedChanges, state: State, runtime: Runtime) {
+    super(config, state, runtime);
     this.#runtime = runtime;
     this.#selection = selectTables(config.settings);
     this.#shard = this.shards[0] as ShardSupervisor;
