@@ -2,16 +2,20 @@ import { hash } from 'node:crypto';
 import { type Key, keyId } from '../change/key.ts';
 import type { RowStore } from '../change/row-store.ts';
 import { sameValue } from '../change/same-value.ts';
-import { findColumn, type KeyedShape, pick, type TableSchema } from '../change/table.ts';
+import { findColumn, type KeyedShape, pick, type SchemaColumn, type TableSchema } from '../change/table.ts';
 import type { Row, Value } from '../change/value.ts';
 import type { KeptRow, Layout } from '../state/dlq-kept.ts';
 
 const LONGEST_PLAIN_BYTES = 256;
 
+/** The other cells of a row give its generated ones again, unless those also depended on the writer's time zone. */
+const isKept = ({ generated, generation }: SchemaColumn): boolean =>
+  !generated || (generation?.stored === true && generation.dependsOn === 'time_zone');
+
 /** The key as the source spells it, then every other column that the target stores, in its own type. */
 export function wholeLayout(shape: KeyedShape, target: TableSchema): Layout {
   const key = pick(shape.columns, shape.key);
-  const others = target.columns.filter(({ name, generated }) => !generated && !findColumn({ columns: key }, name));
+  const others = target.columns.filter((column) => isKept(column) && !findColumn({ columns: key }, column.name));
   return { columns: [...key, ...others], keyWidth: key.length };
 }
 
