@@ -11,6 +11,7 @@ import { MysqlCatalog } from '../../src/mysql/schema/mysql-catalog.ts';
 import { Lease } from '../../src/mysql/sink/lease.ts';
 import { mysqlRecord, TwinShards } from '../../src/mysql/sink/mysql-record.ts';
 import { MysqlSink } from '../../src/mysql/sink/mysql-sink.ts';
+import { NoticedTriggers } from '../../src/mysql/sink/noticed-triggers.ts';
 import type { Ports } from '../../src/replicate/ports.ts';
 import { Renames } from '../../src/replicate/renames.ts';
 import type { PipelineStore } from '../../src/state/pipeline-store.ts';
@@ -86,6 +87,7 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
   const { lanes, stamp, oldTool } = settings;
   const [pool, checkPool] = [mainPoolFor(address, lanes, signal), checkPoolFor(address, breakers.target, signal)];
   const catalog = new MysqlCatalog(pool);
+  const noticedTriggers = new NoticedTriggers();
   const renames = new Renames(settings);
   const rowsBy = (through: Pool) => renames.reader(new MysqlRowStore(through, catalog, 'target'));
   const place = `on ${hostname()}, with state in ${state.folder}`;
@@ -94,7 +96,7 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
   const target: TargetSide = {
     pool,
     checkPool,
-    catalog: renames.catalog(catalog),
+    catalog: renames.catalog(noticedTriggers.shownIn(catalog)),
     rows: rowsBy(pool),
     naming: renames.naming,
     fenced: (work) => (from.group ?? lease).fenced(work),
@@ -103,7 +105,7 @@ export function connect(wiring: Wiring, state: State, store: PipelineStore, sign
   const guardsByStamp = from.source.members.length === 1;
   const { naming } = renames;
   const runsTriggers = (table: string) => naming.rulesFor(naming.tables.toSource(table))?.targetTriggers === 'run';
-  const writing = { address, catalog, stamp, oldTool, runsTriggers, signal };
+  const writing = { address, catalog, stamp, oldTool, runsTriggers, noticedTriggers, signal };
   const runs = (pipeline: string) => state.configured?.has(pipeline) ?? true;
   const record = mysqlRecord({
     claimant: { id: state.id, label: place, group: from.group?.topic ?? null, runs },

@@ -111,6 +111,7 @@ export interface Upstream {
 }
 
 export interface Trigger {
+  /** Empty where this user cannot see the trigger, and a write has run it. */
   readonly name: string;
   /** Empty where this user may not read it. */
   readonly body: string;
@@ -127,7 +128,7 @@ export interface TableSchema extends TableShape {
   readonly upstream?: Upstream;
   /** Where the table lies, for statements that a person is to run there. Absent unless an SQL server described it. */
   readonly server?: { readonly database: string; readonly flavor: string; readonly version: number };
-  /** Those that this user can see. Absent where there are none. */
+  /** Those that are known. Absent where there are none. */
   readonly triggers?: readonly Trigger[];
   /** Set where this user may not read all of the table, so that `columns` may lack some. */
   readonly unreadable?: true;

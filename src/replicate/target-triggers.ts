@@ -7,11 +7,19 @@ import type { Problem } from './status.ts';
 /** What the source's triggers did arrives as rows, so the same triggers on the target would do it a second time. */
 export function triggerProblem({ name, triggers = [] }: TableSchema, rules: TableRules): Problem | null {
   if (triggers.length === 0 || rules.targetTriggers === 'run') return null;
+  const orRun = `set \`tables.${name}.target_triggers: run\` and run \`tandem reload\``;
+  if (triggers.some((trigger) => trigger.name === '')) {
+    return {
+      code: 'target_trigger',
+      message: `The target's table ${name} has a trigger that Tandem's user may not see. It ran on a write, which Tandem rolled back, as a trigger can make the copy differ.`,
+      next: `Have an administrator find it with SHOW TRIGGERS on the target and drop it, or ${orRun}. If the trigger wrote to a table that cannot roll back, restart the agent after dropping it.`,
+    };
+  }
   const names = listNames(triggers.map((trigger) => trigger.name));
   return {
     code: 'target_trigger',
     message: `The target's table ${name} has ${triggers.length > 1 ? 'triggers' : 'trigger'} ${names}, which would run on Tandem's writes and can make the copy differ.`,
-    next: `Drop ${triggers.length > 1 ? 'them' : 'it'} on the target, or set \`tables.${name}.target_triggers: run\` and run \`tandem reload\`.`,
+    next: `Drop ${triggers.length > 1 ? 'them' : 'it'} on the target, or ${orRun}.`,
   };
 }
 

@@ -1,4 +1,7 @@
 import { describe, expect, test } from 'vitest';
+import { Connection } from '../../src/mysql/connection.ts';
+import { Script } from '../../src/mysql/sink/script.ts';
+import { TriggerWatch } from '../../src/mysql/sink/trigger-watch.ts';
 import { differences } from '../support/compare.ts';
 import { type Link, numbers, useServers } from '../support/pair.ts';
 import { flavor } from '../support/server.ts';
@@ -188,6 +191,20 @@ describe('generated columns', () => {
     expect(await link.target.value('SELECT own FROM t')).toBe(7);
   });
 
+  test('a restore puts back the stored value of the zone that wrote the row', async () => {
+    await using link = await servers.link(`CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP(1) NULL,
+      day DATE AS (DATE(ts)) STORED, clock DATETIME(1) AS (ts) STORED); ${insert(100)}; UPDATE t SET ts = NULL`);
+    await link.start();
+    await link.target.query(`DELETE FROM t; ${insert(100)}`);
+    const read = 'SELECT id, UNIX_TIMESTAMP(ts), CAST(day AS CHAR), CAST(clock AS CHAR) FROM t ORDER BY id';
+    const before = await link.target.rows(read);
+    expect(await verify(link)).toBe(1);
+    await link.agent.cli('dlq', 'replay', '--all', '--yes');
+    await link.expectEqual();
+    expect(await link.agent.cli('dlq', 'restore', '--all', '--yes')).toMatchObject({ code: 0 });
+    expect(await link.target.rows(read)).toEqual(before);
+  });
+
   test('virtual columns raise no alarm', async () => {
     const unrepeatable =
       flavor === 'mariadb' ? ', r DOUBLE AS (RAND()), s DOUBLE AS (r + 1), n DATETIME(6) AS (NOW(6))' : '';
@@ -254,20 +271,82 @@ describe('triggers on the target', () => {
     expect(await verify(link)).toBe(0);
   });
 
-  test('are seen by a user without TRIGGER, or Tandem says that it cannot tell and mends the rows later', async () => {
-    await using link = await servers.link(SOURCE);
-    const grant = (privileges: string) =>
-      link.target.query(`GRANT ${privileges} ON ${link.target.name}.* TO writer@'127.0.0.1'`);
-    await link.target.query("CREATE USER writer@'127.0.0.1'");
-    await grant('SELECT, INSERT, UPDATE, DELETE, CREATE, REFERENCES');
-    await link.start({ target: link.target.url.replace('root', 'writer'), lanes: 1 });
-    await link.target.query(TRIGGER);
-    await writeUnwarned(link, 'INSERT INTO t VALUES (2, 30)');
-    const { stdout } = await link.agent.cli('check');
-    expect(stdout.includes('cannot tell whether')).toBe(flavor === 'mysql');
-    if (flavor === 'mysql') await link.whileStopped(() => grant('TRIGGER'));
-    await heldFor(link, 'target_trigger');
-    await link.target.query('DROP TRIGGER add_up');
-    await link.expectEqual();
+  describe('for a user without TRIGGER', () => {
+    async function startAsWriter(link: Link, settings = {}) {
+      await link.target.query(`CREATE USER IF NOT EXISTS writer@'127.0.0.1';
+        GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, REFERENCES ON ${link.target.name}.* TO writer@'127.0.0.1'`);
+      await link.start({ target: link.target.url.replace('root', 'writer'), ...settings });
+    }
+
+    test('hold their table in the first copy, until they are dropped', async () => {
+      await using link = await servers.link(SOURCE);
+      await link.target.query(`${TABLES}; ${TRIGGER}`);
+      await startAsWriter(link);
+      await heldFor(link, 'target_trigger');
+      expect((await link.agent.cli('check')).stdout.includes('cannot tell whether')).toBe(flavor === 'mysql');
+      await writeUnwarned(link, 'INSERT INTO t VALUES (2, 30)');
+      await link.agent.wait();
+      expect(await differences(link.source, link.target, { tables: ['totals'] })).toEqual([]);
+      expect(await link.target.rows('SELECT * FROM t')).toEqual([]);
+      await link.target.query('DROP TRIGGER add_up');
+      await link.expectEqual();
+    });
+
+    test.each([
+      ['BEFORE UPDATE ON t FOR EACH ROW SET NEW.v = 0', 'UPDATE t SET v = 5'],
+      ['AFTER DELETE ON t FOR EACH ROW DELETE FROM totals', 'DELETE FROM t'],
+    ])('raise no alert while there are none, and never take effect: %s', async (trigger, change) => {
+      await using link = await servers.link(SOURCE);
+      await startAsWriter(link, { lanes: 1 });
+      await link.source.query('INSERT INTO t VALUES (2, 30); UPDATE t SET v = 1; DELETE FROM t WHERE id = 2');
+      await link.expectEqual();
+      expect((await link.agent.cli('status', '--check')).code).toBe(0);
+      await link.target.query(`CREATE TRIGGER late ${trigger}`);
+      await writeUnwarned(link, `BEGIN; ${change}; UPDATE totals SET v = 7; COMMIT`);
+      await heldFor(link, 'target_trigger');
+      await link.agent.wait();
+      expect(await link.target.rows('SELECT * FROM t UNION ALL SELECT * FROM totals')).toEqual([
+        [1, 1],
+        [1, 7],
+      ]);
+      await link.target.query('DROP TRIGGER late');
+      await link.expectEqual();
+    });
+
+    test('show in the session that runs them, also on a server that would list them', async () => {
+      await using link = await servers.link();
+      await link.target.query(`${TABLES}; ${TRIGGER}; CREATE USER watcher@'127.0.0.1';
+        GRANT SELECT, INSERT, DELETE ON ${link.target.name}.* TO watcher@'127.0.0.1'`);
+      const address = { ...link.target.address, user: 'watcher' };
+      using connection = await Connection.open(address, new AbortController().signal, { multipleStatements: true });
+      const triggeredBy = async (...statements: string[]) => {
+        const script = new Script(connection);
+        const watch = new TriggerWatch<string>(script);
+        for (const sql of statements) await watch.around(sql, async () => script.add(sql));
+        for (const sql of watch.statements) script.add(sql);
+        return watch.triggered((await script.flush()).slice(-1));
+      };
+      const insert = 'INSERT INTO t VALUES (1, 1)';
+      expect(await triggeredBy('INSERT INTO totals VALUES (1, 0)', insert, 'DELETE FROM totals')).toBe(insert);
+      expect(await triggeredBy('DELETE FROM t', 'INSERT INTO totals VALUES (1, 0)')).toBeUndefined();
+    });
+
+    test('run at most once if they write to a table that cannot roll back, and as often as the config allows', async () => {
+      await using link = await servers.link(SOURCE);
+      // With GTIDs enforced, MySQL refuses such a write by itself.
+      if (flavor === 'mysql')
+        await link.target.query(`SET GLOBAL gtid_mode = ON_PERMISSIVE; SET GLOBAL gtid_mode = OFF_PERMISSIVE;
+          SET GLOBAL enforce_gtid_consistency = OFF`);
+      await link.target.query(`${TABLES}; CREATE TABLE seen (id INT) ENGINE=MyISAM;
+        CREATE TRIGGER see BEFORE INSERT ON t FOR EACH ROW INSERT INTO seen VALUES (NEW.id)`);
+      await startAsWriter(link, { lanes: 1 });
+      await heldFor(link, 'target_trigger');
+      await link.agent.wait();
+      expect(await link.target.rows('SELECT * FROM seen')).toEqual(flavor === 'mysql' ? [[1]] : []);
+      const target = link.target.url.replace('root', 'writer');
+      link.agent.rewrite(link.config({ target, tables: { t: { target_triggers: 'run' }, '*': {} } }));
+      await link.agent.cli('reload');
+      await link.expectEqual({ tables: ['t', 'totals'] });
+    });
   });
 });

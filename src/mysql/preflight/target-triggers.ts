@@ -2,40 +2,9 @@ import type { Finding } from '../../change/finding.ts';
 import { listNames } from '../../change/list-names.ts';
 import { Naming } from '../../change/naming.ts';
 import type { PipelineSettings } from '../../change/settings.ts';
+import { readHidesTriggers } from '../hidden-triggers.ts';
 import { quoteText } from '../sql.ts';
-import { readGrants } from './privileges.ts';
 import { type Side, spellName } from './side.ts';
-
-const GRANT = /^(GRANT|REVOKE) (.*?) ON (\*|`(?:[^`]|``)*`)\.(\*|`(?:[^`]|``)*`) (?:TO|FROM) /s;
-
-const unquoted = (name: string): string => name.slice(1, -1).replaceAll('``', '`');
-
-/** In a grant on a whole database, '_' and '%' are wildcards. */
-async function isLike({ connection }: Side, name: string, pattern: string): Promise<boolean> {
-  const [row] = await connection.rows(`SELECT _binary${quoteText(name)} LIKE _binary${quoteText(pattern)}`);
-  return row?.[0] === '1';
-}
-
-/** No harmless statement needs the TRIGGER privilege, so this reads the grants. */
-async function tablesWithHiddenTriggers(target: Side, tables: readonly string[]): Promise<string[]> {
-  const { flavor, version } = target.connection.server;
-  // These show a table's triggers to whoever may write it.
-  if (flavor === 'mariadb' && (version >= 110_400 || (version >= 101_106 && version < 110_000))) return [];
-  const { database } = target.address;
-  const grants: { verb: string; onTable: string }[] = [];
-  for (const line of await readGrants(target)) {
-    const [, verb = '', privileges = '', onDatabase = '', onTable = ''] = GRANT.exec(line) ?? [];
-    if (!/(^|, )(TRIGGER|ALL PRIVILEGES)(,|$)/.test(privileges)) continue;
-    const isHere =
-      onDatabase === '*' ||
-      unquoted(onDatabase) === database ||
-      (onTable === '*' && (await isLike(target, database, unquoted(onDatabase))));
-    if (isHere) grants.push({ verb, onTable });
-  }
-  const onAll = grants.filter(({ onTable }) => onTable === '*');
-  if (onAll.length > 0 && onAll.every(({ verb }) => verb === 'GRANT')) return [];
-  return tables.filter((table) => !grants.some(({ onTable }) => unquoted(onTable) === table));
-}
 
 /**
  * The triggers that hold a table, and the tables of which Tandem cannot know. `tables` are named as on the target.
@@ -66,12 +35,12 @@ export async function inspectTargetTriggers(
     );
   // A table that Tandem has yet to create has no trigger.
   const present = holdable.filter((table) => target.tables.has(table));
-  const hidden = present.length > 0 ? await tablesWithHiddenTriggers(target, present) : [];
+  const hidden = present.length > 0 ? present.filter(await readHidesTriggers(connection, address.database)) : [];
   if (hidden.length === 0) return findings;
   const unknown: Finding = {
     level: 'warning',
     code: 'target_triggers_hidden',
-    message: `Tandem cannot tell whether ${listNames(hidden)} ${hidden.length > 1 ? 'have' : 'has'} triggers on the target, as its user there lacks the TRIGGER privilege. A trigger would run on its writes, and can make the copy differ.`,
+    message: `Tandem cannot tell whether ${listNames(hidden)} ${hidden.length > 1 ? 'have' : 'has'} triggers on the target, as its user there lacks the TRIGGER privilege. It notices a trigger only when a write runs it, and then takes the write back and holds the table.`,
     next: 'Have an administrator grant TRIGGER on the target.',
     sql: await grant(),
   };

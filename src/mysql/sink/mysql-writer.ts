@@ -7,16 +7,19 @@ import { hasUniqueKey, type KeyedShape, pick, type TableSchema } from '../../cha
 import type { MysqlAddress } from '../address.ts';
 import type { Connection } from '../connection.ts';
 import { hasErrno } from '../errors.ts';
+import { readHidesTriggers } from '../hidden-triggers.ts';
 import { Pool } from '../pool.ts';
 import type { Result } from '../result-reader.ts';
 import { DefinitionProof, tableChanged } from './definition-proof.ts';
 import { findHolders } from './holders.ts';
 import type { Lease } from './lease.ts';
+import type { NoticedTriggers } from './noticed-triggers.ts';
 import { raiseOldStamps } from './old-tool-stamps.ts';
 import { takeOut } from './removals.ts';
 import { Script, USUAL_SESSION } from './script.ts';
 import { GUARD_ERRNO, TableStatements } from './table-statements.ts';
 import { withoutOutdated, writeTable } from './table-writes.ts';
+import { TriggerWatch } from './trigger-watch.ts';
 
 export interface WriterContext {
   readonly address: MysqlAddress;
@@ -27,6 +30,8 @@ export interface WriterContext {
   readonly guardsByStamp: boolean;
   /** Whether the triggers of this table of the target are meant to run. By default none are. */
   readonly runsTriggers?: (table: string) => boolean;
+  /** Is told of each table on which a write ran a trigger that this user cannot see. */
+  readonly noticedTriggers?: NoticedTriggers;
   readonly lease: Pick<Lease, 'fence' | 'renew'>;
   readonly signal: AbortSignal;
 }
@@ -36,6 +41,18 @@ const IDLE_TRANSACTION_S = 20;
 
 /** Out of range, a bad date, and division by zero in a generated column. */
 const LAX_ERRNOS = [1264, 1292, 1365];
+
+/** The warning that a rollback left a change in place. */
+const NOT_ROLLED_BACK = '1196';
+
+/** A grant can be revoked while a connection lasts. */
+const GRANTS_FRESH_MS = 5000;
+
+/** One table's part of a transaction. */
+interface TableWork {
+  readonly table: string;
+  readonly add: (script: Script) => Promise<void>;
+}
 
 const SETUP = [
   // No gap locks, so lanes do not block one another.
@@ -48,6 +65,7 @@ export class MysqlWriter implements SinkWriter {
   readonly #context: WriterContext;
   readonly #pool: Pool;
   readonly #statements = new WeakMap<KeyedShape, TableStatements>();
+  #grants: { readAtMs: number; hidesTriggers: (table: string) => boolean } | undefined;
 
   constructor(context: WriterContext) {
     this.#context = context;
@@ -104,6 +122,8 @@ export class MysqlWriter implements SinkWriter {
         );
         const schemas = groups.map(([{ schema }]) => schema);
         const proof = new DefinitionProof(this.#context.address.database, schemas, this.#context.runsTriggers);
+        const isWatched = await this.#watchedTables(connection);
+        const watch = new TriggerWatch<TableWork>(script);
         // MySQL has no limit for idle transactions alone.
         const limitsIdle = connection.server.flavor === 'mysql';
         if (limitsIdle) script.add(`SET wait_timeout = ${IDLE_TRANSACTION_S}`);
@@ -113,10 +133,15 @@ export class MysqlWriter implements SinkWriter {
         let results: Result[];
         try {
           for (const [table, some] of groups) {
-            await writeSome(script, table, some);
-            raiseOldStamps(script, table, some, this.#context.oldTool);
+            const add = async (to: Script) => {
+              await writeSome(to, table, some);
+              raiseOldStamps(to, table, some, this.#context.oldTool);
+            };
+            const { name } = table.schema;
+            await (isWatched(name) ? watch.around({ table: name, add }, () => add(script)) : add(script));
           }
-          for (const statement of [this.#context.lease.fence, ...statements]) script.add(statement);
+          for (const statement of [this.#context.lease.fence, ...statements, ...watch.statements])
+            script.add(statement);
           results = await script.flush();
         } catch (error) {
           // A refusal counts only if the statement was built for the table as it is.
@@ -124,9 +149,11 @@ export class MysqlWriter implements SinkWriter {
             await proof.run(connection);
           throw error;
         }
+        const triggered = watch.triggered(results.splice(results.length - watch.statements.length));
         const [fenced, ...proved] = results.slice(-1 - statements.length);
         if (fenced?.rows.length !== 1) throw LEASE_LAPSED;
         await proof.check(connection, proved);
+        if (triggered) throw await this.#noteTrigger(connection, triggered);
         // Sent apart, so that a request that we gave up on cannot commit behind our back.
         script.add(limitsIdle ? 'COMMIT; SET wait_timeout = DEFAULT' : 'COMMIT');
         await script.flush();
@@ -135,6 +162,37 @@ export class MysqlWriter implements SinkWriter {
       if (error === LEASE_LAPSED) await this.#context.lease.renew();
       throw hasErrno(error, GUARD_ERRNO) && error.serverMessage.includes('~') ? await this.#clash(writes) : error;
     }
+  }
+
+  /** The tables whose triggers are not meant to run, and would not show in a `DefinitionProof`. */
+  async #watchedTables(connection: Connection): Promise<(table: string) => boolean> {
+    const { address, runsTriggers } = this.#context;
+    if (!this.#grants || performance.now() > this.#grants.readAtMs + GRANTS_FRESH_MS)
+      this.#grants = {
+        readAtMs: performance.now(),
+        hidesTriggers: await readHidesTriggers(connection, address.database),
+      };
+    const { hidesTriggers } = this.#grants;
+    return (table) => hidesTriggers(table) && !runsTriggers?.(table);
+  }
+
+  /** Takes the transaction back. The same writes will show when the trigger is gone, if they leave nothing behind. */
+  async #noteTrigger(connection: Connection, work: TableWork): Promise<Fault> {
+    const [, warnings] = await connection.run('ROLLBACK; SHOW WARNINGS');
+    const isUndone = !warnings?.rows.some(([, code]) => code === NOT_ROLLED_BACK);
+    this.#context.noticedTriggers?.note(work.table, isUndone ? () => this.#runsTrigger(work) : null);
+    return tableChanged(`The target's table ${work.table} has a trigger.`);
+  }
+
+  #runsTrigger(work: TableWork): Promise<boolean> {
+    return this.#transaction(async (script) => {
+      const watch = new TriggerWatch<TableWork>(script);
+      await watch.around(work, () => work.add(script));
+      for (const statement of watch.statements) script.add(statement);
+      const results = await script.flush();
+      await rollBack(script.connection);
+      return watch.triggered(results.slice(-1)) !== undefined;
+    });
   }
 
   #transaction<T>(work: (script: Script) => Promise<T>): Promise<T> {
