@@ -21,17 +21,30 @@ export interface Notice {
   readonly next: string;
 }
 
+/**
+ * The most that a target's table has which the source cannot supply again. `parts` are columns, indexes or triggers with
+ * no data. `defaults` are values in columns that the server fills, such as a time of insertion. `values` are any others,
+ * or the rows of an adopted table.
+ */
+export type Holdings = 'nothing' | 'parts' | 'defaults' | 'values';
+
 /** Changes the target's tables after the source's. `key` is the configured key, which gets a unique index. */
 export interface SchemaEditor {
   /** Creates the table as the source defines it now, with stamp columns. False if the source has no such table. */
   create(table: string, key: readonly string[] | null): Promise<boolean>;
   /**
-   * Gives the table the definition that `create` would, or takes it away if the source has none. The caller then has
+   * Gives the table the definition that `create` would, and the caller then has
    * it pruned and copied. The target's own columns, indexes and triggers stay. So do all rows, unless the table has
    * nothing of its own and is not `adopted`; a table is taken to be adopted unless the caller knows better. What cannot
    * stay is kept aside, and a table whose new definition the target refuses keeps its old one. Both give a notice.
+   * A table that the source lacks is dropped, unless it has something of its own. It is then left, with a notice.
    */
   rebuild(table: string, key: readonly string[] | null, adopted?: boolean): Promise<void>;
+  holdings?(table: string, adopted: boolean): Promise<Holdings>;
+  /** Whether the last `rebuild` left the table as it was, because the source had none. */
+  isLeft?(table: string): boolean;
+  /** Frees the table's name. A table that holds data of its own is kept aside, with a notice, and any other dropped. */
+  retire?(table: string, adopted: boolean): Promise<void>;
   /** Adds what `create` adds to a table that a replayed statement made. */
   complete(table: string, key: readonly string[] | null): Promise<void>;
   drop(table: string): Promise<void>;

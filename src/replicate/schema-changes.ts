@@ -1,3 +1,4 @@
+import type { Holdings } from '../change/catalog.ts';
 import { isShortOf, type Position, type SchemaChange, type TableEffect, tablesOf } from '../change/change-log.ts';
 import { Fault, isFault } from '../change/fault.ts';
 import type { Gate } from '../change/gate.ts';
@@ -16,6 +17,7 @@ import { ignoredColumnsOf } from './ignored-columns.ts';
 import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
 import type { Survey } from './survey.ts';
+import { holdsData, staysInPlace, swapsOf } from './swaps.ts';
 import { lowerCased } from './table-fit.ts';
 import type { Tables } from './tables.ts';
 import { ViewMirror } from './view-mirror.ts';
@@ -183,21 +185,96 @@ export class SchemaChanges {
     if (!outcomeUnknown && effects.length === 1 && first?.action === 'create' && this.#isInStep(first.table, position))
       return;
     if (!outcomeUnknown && change.database === null && this.#canReplay(effects, position)) {
-      store.update({ replaying: position });
-      if (await this.#replay(change, signal)) return this.#noteReplayed(effects, position);
+      if (!(await this.#staysPut(effects)) && (await this.#run(change, position, signal))) return;
+    } else if (effects.length === 1 && first?.action === 'rename' && (await this.#makeWayFor(first))) {
+      await this.#run(change, position, signal);
     }
+    await this.#redefineAll(effects);
+  }
+
+  /** False if the target refuses the statement. */
+  async #run(change: SchemaChange, position: Position, signal: AbortSignal): Promise<boolean> {
+    const { store, ports } = this.#parts;
+    const { effects } = change;
+    const moves = swapsOf(effects).map(({ table, incoming }) => ({ table, adopted: isAdopted(this.#parts, incoming) }));
+    store.transaction(() => {
+      store.update({ replaying: position });
+      // Until the outcome is noted, an adopted table's rows may be under either name.
+      for (const { table, adopted } of moves) {
+        const wasAdopted = ports.target.catalog.tables.has(table) && isAdopted(this.#parts, table);
+        store.updateTable(table, { claimed: true, adopted: adopted || wasAdopted });
+      }
+    });
+    for (const { action, table } of effects) if (action === 'drop') await this.#keepAside(table);
+    if (!(await this.#replay(change, signal))) return false;
+    await this.#noteReplayed(effects, position);
+    for (const { table, adopted } of moves) store.updateTable(table, { adopted });
+    return true;
+  }
+
+  /**
+   * Whether a rename must be run although a definition is ahead of the log, so that data of the target's own follows its
+   * table. A table that Tandem has already made under the new name is dropped for it.
+   */
+  async #makeWayFor({ from, table }: { readonly from: string; readonly table: string }): Promise<boolean> {
+    const { store, ports, survey, gate, tables } = this.#parts;
+    const isOurs = (name: string) => survey.selection.rulesFor(name) && store.tables.get(name)?.claimed;
+    if (!isOurs(from) || !survey.selection.rulesFor(table) || !holdsData(await this.#holdings(from))) return false;
+    if (!ports.target.catalog.tables.has(table)) return true;
+    if (!isOurs(table) || (await this.#holdings(table)) !== 'nothing') return false;
+    tables.missed(table);
+    await gate.exclusive(() => ports.target.editor.drop(table));
+    return true;
+  }
+
+  /** Follows a statement without running it. What only the target has stays under its name, unless that is dropped. */
+  async #redefineAll(effects: readonly TableEffect[]): Promise<void> {
+    const { ports, gate, tables } = this.#parts;
+    const { editor, catalog } = ports.target;
+    const swaps = swapsOf(effects).filter(({ table }) => catalog.tables.has(table));
     for (const table of new Set(effects.flatMap(tablesOf))) {
-      await this.#parts.gate.exclusive(() => {
-        this.#parts.tables.missed(table);
-        return this.redefine(table);
+      const does = (action: TableEffect['action']) =>
+        effects.some((one) => one.action === action && one.table === table);
+      await gate.exclusive(async () => {
+        const adopted = isAdopted(this.#parts, table);
+        tables.missed(table);
+        // The source's new table starts empty, so levelling would remove a filled table's rows with their own values.
+        if (does('create') && !adopted && editor.isLeft?.(table)) await this.#keepAside(table);
+        await this.redefine(table);
+        if (!editor.isLeft?.(table)) return;
+        if (does('drop')) return editor.retire?.(table, adopted);
+        // A working copy has its table's own columns and indexes, from CREATE TABLE … LIKE.
+        const isWorkingCopy = !does('rename') && swaps.some(({ incoming }) => incoming === table);
+        if (isWorkingCopy && (await this.#holdings(table)) !== 'values') await editor.drop(table);
       });
     }
+  }
+
+  async #holdings(table: string): Promise<Holdings> {
+    return (await this.#parts.ports.target.editor.holdings?.(table, isAdopted(this.#parts, table))) ?? 'nothing';
+  }
+
+  async #keepAside(table: string): Promise<void> {
+    if (holdsData(await this.#holdings(table)))
+      await this.#parts.ports.target.editor.retire?.(table, isAdopted(this.#parts, table));
+  }
+
+  /** Whether the statement swaps out a table that must keep its name on the target. */
+  async #staysPut(effects: readonly TableEffect[]): Promise<boolean> {
+    const { catalog } = this.#parts.ports.target;
+    for (const { table, incoming } of swapsOf(effects)) {
+      if (!catalog.tables.has(table) || !catalog.tables.has(incoming)) continue;
+      const isEmpty = !(await catalog.hasRows(incoming));
+      if (staysInPlace(await this.#holdings(table), await this.#holdings(incoming), isEmpty)) return true;
+    }
+    return false;
   }
 
   /** Whether the target's table is Tandem's, and defined as the source's was just before this position. */
   #isInStep(table: string, position: Position): boolean {
     const record = this.#parts.store.tables.get(table);
-    const exists = this.#parts.ports.target.catalog.tables.has(table);
+    const { catalog, editor } = this.#parts.ports.target;
+    const exists = catalog.tables.has(table) && !editor.isLeft?.(table);
     return exists && record?.claimed === true && !this.#isWithin(position, record.definedAt);
   }
 

@@ -1,5 +1,6 @@
 import { type ZodType, z } from 'zod';
 import type { Notice } from '../../change/catalog.ts';
+import { utf8Text } from '../../change/value.ts';
 
 /** The part of a pipeline's state that holds named records. */
 export interface Documents {
@@ -13,6 +14,10 @@ const remark = z.discriminatedUnion('is', [
   z.object({ is: z.literal('left_out'), table: z.string(), part: z.string(), reason: z.string() }),
   /** `name` is the table that holds what could not stay in `table`. */
   z.object({ is: z.literal('kept'), table: z.string(), name: z.string(), reason: z.string() }),
+  /** The source has no such table, and the target's has something of its own. */
+  z.object({ is: z.literal('left'), table: z.string() }),
+  /** A constraint that is off its table while a table at either end changes. `sql` is in bytes. */
+  z.object({ is: z.literal('waiting'), table: z.string(), sql: z.string() }),
   /** An index or check of the target's own that cannot exist beside the source's definition. `part` is its SQL. */
   z.object({ is: z.literal('lost'), table: z.string(), part: z.string(), reason: z.string(), fingerprint: z.string() }),
   /** The target refused the source's definition. `fingerprint` is of the definition that the table kept. */
@@ -50,6 +55,18 @@ function noticeOf(remark: Remark): Notice {
         code: 'table_kept_aside',
         message: `Table ${remark.name} on the target holds rows of ${remark.table} as they were, because ${remark.reason}.`,
         next: `Take what you need from ${remark.name}, then drop or rename it. Tandem never drops it.`,
+      };
+    case 'left':
+      return {
+        code: 'table_kept_aside',
+        message: `The source has no table ${remark.table} now. The target's stays as it is, because it has rows, columns or other parts of its own.`,
+        next: `If the source's table comes back, Tandem carries on with it. Otherwise take what you need from ${remark.table}, then drop or rename it.`,
+      };
+    case 'waiting':
+      return {
+        code: 'definition_left_out',
+        message: `The target's table ${remark.table} lacks its ${utf8Text(remark.sql)}, which Tandem has not been able to add since it changed a table.`,
+        next: 'Tandem tries again at each schema change. To end this notice now, add a constraint of that name in a form that the server accepts.',
       };
     case 'lost':
       return {
@@ -110,6 +127,14 @@ export class DefinitionRecord {
     this.replace((one) => one.is === 'kept' && one.name === name, [{ is: 'kept', table, name, reason }]);
   }
 
+  isLeft(table: string): boolean {
+    return this.remarks.some((one) => one.is === 'left' && one.table === table);
+  }
+
+  setLeft(table: string, isLeft: boolean): void {
+    this.replace((one) => one.is === 'left' && one.table === table, isLeft ? [{ is: 'left', table }] : []);
+  }
+
   /** A change that Tandem makes to a table ends no notice. */
   refingerprint(table: string, before: string, after: string): void {
     const stale = this.remarks.filter(
@@ -140,11 +165,14 @@ export class DefinitionRecord {
   }
 
   forget(table: string): void {
-    this.noteDefined(table, null);
+    this.replace((one) => one.is !== 'kept' && one.table === table);
+    this.setMirrored(table, null);
   }
 
-  copy(from: string, to: string): void {
-    const ofTable = (table: string) => (one: Remark) => one.is !== 'kept' && one.table === table;
+  /** CREATE TABLE … LIKE copies no foreign keys, so only a renamed table takes those that wait. */
+  copy(from: string, to: string, how: 'like' | 'rename'): void {
+    const ofTable = (table: string) => (one: Remark) =>
+      one.is !== 'kept' && (one.is !== 'waiting' || how === 'rename') && one.table === table;
     const copies = this.remarks.filter(ofTable(from)).map((one) => (one.table === null ? one : { ...one, table: to }));
     this.replace(ofTable(to), copies);
     this.setMirrored(to, this.mirrored(from));

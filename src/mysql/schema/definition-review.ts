@@ -1,11 +1,13 @@
 import type { SchemaChange } from '../../change/change-log.ts';
 import type { Connection } from '../connection.ts';
+import { printedTokens } from '../ddl/tokens.ts';
 import type { Pool } from '../pool.ts';
 import type { DefinitionRecord, Remark } from './definition-record.ts';
 import { optionalParts } from './optional-parts.ts';
 import { columnPart, partsOf } from './parts.ts';
 import { fingerprintOf } from './same-definition.ts';
 import { showDefinition } from './table-definition.ts';
+import { hasConstraint } from './waiting-constraints.ts';
 
 // These keep the record in step with what logged statements and people do to the target's tables.
 
@@ -14,7 +16,8 @@ async function isSettled(target: Connection, remark: Remark): Promise<boolean> {
   if (remark.is === 'defaults') return false;
   const present = await showDefinition(target, remark.is === 'kept' ? remark.name : remark.table);
   if (!present) return true;
-  if (remark.is === 'kept') return false;
+  if (remark.is === 'kept' || remark.is === 'left') return false;
+  if (remark.is === 'waiting') return hasConstraint(present, printedTokens(remark.sql, target.server));
   const parts = partsOf(present);
   if (remark.is === 'left_out') {
     const column = / (column .*)/.exec(remark.part)?.[1];
@@ -44,9 +47,9 @@ export async function trackParts(
   await run();
   for (const effect of effects) {
     if (effect.action === 'drop' && effects.at(-1)?.action !== 'create') record.forget(effect.table);
-    if (effect.action === 'create' && effect.like) record.copy(effect.like, effect.table);
+    if (effect.action === 'create' && effect.like) record.copy(effect.like, effect.table, 'like');
     if (effect.action !== 'rename') continue;
-    record.copy(effect.from, effect.table);
+    record.copy(effect.from, effect.table, 'rename');
     record.forget(effect.from);
   }
   const effect = effects.findLast(({ action }) => action === 'create' || action === 'alter');

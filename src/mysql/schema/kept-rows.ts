@@ -6,7 +6,7 @@ import { ownTokens, render } from '../ddl/tokens.ts';
 import { quoteName } from '../sql.ts';
 import { defaultSpan, TEXT_TYPE, typeOf } from './clause-edits.ts';
 import { type Draft, isRefusal } from './draft.ts';
-import { isGenerated, type OwnParts } from './own-parts.ts';
+import { isGenerated, namesIn, type OwnParts } from './own-parts.ts';
 import { columnKey, PRIMARY_KEY, partName } from './parts.ts';
 import type { Reshaping } from './reshaping.ts';
 import { type Clause, columnName, indexParts, showDefinition, type TableDefinition } from './table-definition.ts';
@@ -19,17 +19,26 @@ const COMPARABLE_TYPES = [NUMBER_TYPE, /^(FLOAT|DOUBLE)$/, /^(DATE|DATETIME|TIME
 
 const cell = (alias: 'o' | 'n', column: Clause): Bytes => `${alias}.${quoteName(columnName(column))}`;
 const anyOf = (conditions: readonly Bytes[]): Bytes => `(${conditions.join(' OR ') || 'FALSE'})`;
+const isStoredGenerated = (clause: Clause) => isColumn(clause) && isGenerated(clause) && hasKeywords(clause, 'STORED');
 const storedColumns = ({ clauses }: TableDefinition) =>
   clauses.filter((clause) => isColumn(clause) && !isGenerated(clause));
 
 export const exists = async (target: Connection, table: string, condition: Bytes): Promise<boolean> =>
   (await target.rows(`SELECT 1 FROM ${quoteName(table)} o WHERE ${condition} LIMIT 1`, 0)).length > 0;
 
+function hasPlainDefault(column: Clause): boolean {
+  const span = defaultSpan(column);
+  return span !== null && span.end === span.start + 1 && /^['\d]/.test(column[span.start]?.text ?? '');
+}
+
+/** Whether each new row gets a value that the server works out, so that nobody need have written one. */
+export const isFilledByServer = (column: Clause): boolean =>
+  hasKeywords(column, 'AUTO_INCREMENT') ||
+  (defaultSpan(column) !== null && !hasPlainDefault(column) && !hasKeywords(column, 'DEFAULT', 'NULL'));
+
 /** Whether someone has put a value in the column. Its plain default is not one. */
 function holdsValue(column: Clause): Bytes {
-  const span = defaultSpan(column);
-  const isPlain = span !== null && span.end === span.start + 1 && /^['\d]/.test(column[span.start]?.text ?? '');
-  if (!isPlain) return `${cell('o', column)} IS NOT NULL`;
+  if (!hasPlainDefault(column)) return `${cell('o', column)} IS NOT NULL`;
   return `NOT CAST(${cell('o', column)} AS BINARY) <=> CAST(DEFAULT(${cell('o', column)}) AS BINARY)`;
 }
 
@@ -113,6 +122,12 @@ export async function tryRows(target: Connection, draft: Draft, trial: Trial): P
     const after = final.clauses.find((clause) => isColumn(clause) && columnKey(clause) === columnKey(before));
     if (after && !origins.has(after) && !own.displaced.includes(before)) checks.push(isUnchanged(before, after));
   }
+  // The server computes a stored generated column anew, and perhaps not in the time zone in which the row was written.
+  const times = present.clauses.filter((clause) => isColumn(clause) && typeOf(clause) === 'TIMESTAMP').map(columnKey);
+  for (const [after, before] of adopted ? origins : []) {
+    const readsTime = namesIn(before.slice(2)).some((name) => times.includes(name));
+    if (isStoredGenerated(before) && readsTime) checks.push(isUnchanged(before, after));
+  }
   return `NOT EXISTS (SELECT 1 FROM ${quoteName(draft.name)} n WHERE ${[`n.${ROW_ID} = ${rowId}`, ...checks].join(' AND ')})`;
 }
 
@@ -120,9 +135,17 @@ export async function tryRows(target: Connection, draft: Draft, trial: Trial): P
 export const mustBeKept = ({ own, adopted }: Trial, unfit: Bytes): Bytes =>
   anyOf([`(${holdsOwnValues(own, adopted)} AND ${unfit})`, ...own.displaced.map(holdsValue)]);
 
+/** A stored generated column as a plain one, which takes the values that the rows have instead of computing them. */
+function asKept(column: Clause): Clause {
+  const end = column.findIndex(({ keyword }) => keyword === 'GENERATED');
+  return isStoredGenerated(column) && end > 0 ? column.slice(0, end) : column;
+}
+
 /** The first name that is free. With `like`, also one of a table that an interrupted attempt made and left empty. */
 export async function keptName(target: Connection, table: string, like: TableDefinition | null): Promise<string> {
-  const spell = ({ clauses }: TableDefinition) => String(clauses.filter(isColumn).map((column) => render(column)));
+  const computed = like?.clauses.filter(isStoredGenerated).map(columnKey) ?? [];
+  const spell = ({ clauses }: TableDefinition) =>
+    String(clauses.filter(isColumn).map((column) => (computed.includes(columnKey(column)) ? '' : render(column))));
   for (let count = 1; ; count++) {
     const name = `_tandem_kept_${[...table].slice(0, 40).join('')}_${count}`;
     const existing = await showDefinition(target, name);
@@ -142,10 +165,13 @@ export interface Move {
 export async function moveRows(target: Connection, { table, present, kept, unfit }: Move): Promise<void> {
   const name = quoteName(table);
   if (kept) await target.run(`CREATE TABLE IF NOT EXISTS ${quoteName(kept.name)} LIKE ${name}`, 0);
+  const computed = present.clauses.filter(isStoredGenerated);
+  const plain = computed.map((column) => `MODIFY ${render(asKept(column))}`);
+  if (kept && plain.length > 0) await target.run(`ALTER TABLE ${quoteName(kept.name)} ${plain}`, 0);
   await target.run('SET TRANSACTION ISOLATION LEVEL REPEATABLE READ');
   await target.run('BEGIN');
   try {
-    const columns = storedColumns(present).map((column) => quoteName(columnName(column)));
+    const columns = [...storedColumns(present), ...computed].map((column) => quoteName(columnName(column)));
     if (kept) {
       const copy = `INSERT INTO ${quoteName(kept.name)} (${columns}) SELECT ${columns} FROM ${name} o`;
       await target.run(`${copy} WHERE ${kept.condition}`, 0);

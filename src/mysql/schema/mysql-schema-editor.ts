@@ -1,4 +1,4 @@
-import type { Catalog, Notice, SchemaEditor } from '../../change/catalog.ts';
+import type { Catalog, Holdings, Notice, SchemaEditor } from '../../change/catalog.ts';
 import type { SchemaChange } from '../../change/change-log.ts';
 import { Fault, isFault } from '../../change/fault.ts';
 import type { Naming } from '../../change/naming.ts';
@@ -16,6 +16,7 @@ import { endSettledNotices, trackParts } from './definition-review.ts';
 import { readExactDefinition } from './exact-definition.ts';
 import { loosened, looseningAlterations, type Supply } from './loosening.ts';
 import { reasonOf } from './optional-parts.ts';
+import type { Provenance } from './own-parts.ts';
 import { partsOf } from './parts.ts';
 import { renamedDefinition } from './renamed-definition.ts';
 import { changedColumns, replayStatement } from './replay.ts';
@@ -66,20 +67,35 @@ export class MysqlSchemaEditor implements SchemaEditor {
     const name = this.#targetName(table);
     const { toTarget } = naming.columns(table);
     const how = {
-      adopted,
+      ...this.#provenance(table, adopted),
       key: key?.map(toTarget) ?? null,
-      ignored: naming.rulesFor(table)?.ignoreColumns.map(toTarget) ?? [],
       changes: this.#unreplayed?.table === table ? this.#unreplayed.changes : undefined,
     };
     try {
       const built = await this.#build(table, key, (target, _, wanted) =>
         this.#builder.rebuild(target, name, wanted, how),
       );
-      if (!built) await this.#change((target) => this.#builder.retire(target, name, how));
+      if (built) this.#record.setLeft(name, false);
+      else await this.#change((target) => this.#builder.leave(target, name, how));
     } catch (error) {
       await this.#keepOldDefinition(table, error);
+      this.#record.setLeft(name, false);
     }
     if (how.changes) this.#unreplayed = null;
+  }
+
+  holdings(table: string, adopted: boolean): Promise<Holdings> {
+    const provenance = this.#provenance(table, adopted);
+    return this.#options.target.use((target) => this.#builder.holdings(target, this.#targetName(table), provenance));
+  }
+
+  isLeft(table: string): boolean {
+    return this.#record.isLeft(this.#options.naming.tables.toTarget(table));
+  }
+
+  retire(table: string, adopted: boolean): Promise<void> {
+    const provenance = this.#provenance(table, adopted);
+    return this.#change((target) => this.#builder.retire(target, this.#targetName(table), provenance));
   }
 
   async complete(table: string, key: Key): Promise<void> {
@@ -227,6 +243,11 @@ export class MysqlSchemaEditor implements SchemaEditor {
       return true;
     }
     return false;
+  }
+
+  #provenance(table: string, adopted: boolean): Provenance {
+    const { naming } = this.#options;
+    return { adopted, ignored: naming.rulesFor(table)?.ignoreColumns.map(naming.columns(table).toTarget) ?? [] };
   }
 
   #supply(table: string): Supply {

@@ -1,19 +1,30 @@
 import { hash } from 'node:crypto';
+import type { Holdings } from '../../change/catalog.ts';
 import type { StampColumns } from '../../change/settings.ts';
 import type { Connection } from '../connection.ts';
+import { isColumn } from '../ddl/alter-clause.ts';
 import { render } from '../ddl/tokens.ts';
 import { hasErrno } from '../errors.ts';
 import { quoteName } from '../sql.ts';
 import type { DefinitionRecord } from './definition-record.ts';
 import { createStatement, Draft, hasSharedName, isRefusal } from './draft.ts';
 import { readExactDefinition } from './exact-definition.ts';
-import { exists, holdsOwnValues, keptName, moveRows, mustBeKept, type Trial, tryRows } from './kept-rows.ts';
+import {
+  exists,
+  holdsOwnValues,
+  isFilledByServer,
+  keptName,
+  moveRows,
+  mustBeKept,
+  type Trial,
+  tryRows,
+} from './kept-rows.ts';
 import { makeAccepted } from './optional-parts.ts';
 import { hasOwnParts, type OwnParts, ownParts, type Provenance, readTriggers, withoutOwnParts } from './own-parts.ts';
-import { partName, partsOf } from './parts.ts';
+import { columnKey, partName, partsOf } from './parts.ts';
 import { adapted, asLeftover, planReshaping, type Reshaping, reshapingStatement } from './reshaping.ts';
 import { fingerprintOf, isSameDefinition, spellConstraint } from './same-definition.ts';
-import { isForeignKey, showDefinition, type TableDefinition } from './table-definition.ts';
+import { type Clause, isForeignKey, showDefinition, type TableDefinition } from './table-definition.ts';
 import { takeTurn } from './target-session.ts';
 import { dropForeignKeys, WaitingConstraints, withNamesIfFree } from './waiting-constraints.ts';
 
@@ -29,13 +40,14 @@ export interface Rebuilding extends Provenance {
 
 /** Makes and replaces tables on the target. Its connections have foreign key checks off. */
 export class TableBuilder {
-  readonly waiting = new WaitingConstraints();
+  readonly waiting: WaitingConstraints;
   readonly #stamp: StampColumns;
   readonly #record: DefinitionRecord;
 
   constructor(stamp: StampColumns, record: DefinitionRecord) {
     this.#stamp = stamp;
     this.#record = record;
+    this.waiting = new WaitingConstraints(record);
   }
 
   /** Leaves a table that exists as it is, as after an attempt whose answer was lost. */
@@ -56,23 +68,47 @@ export class TableBuilder {
 
   async drop(target: Connection, table: string): Promise<void> {
     await target.run(`DROP TABLE IF EXISTS ${quoteName(table)}`, 0);
-    this.#forget(table);
+    this.#record.forget(table);
   }
 
-  /** For a table that the source lacks, when no logged DROP says why. It is dropped only if that loses nothing. */
+  async holdings(target: Connection, table: string, provenance: Provenance): Promise<Holdings> {
+    const present = await showDefinition(target, table);
+    if (!present) return 'nothing';
+    if (provenance.adopted && (await exists(target, table, 'TRUE'))) return 'values';
+    const stamps = Object.values(this.#stamp).map((name) => name?.toLowerCase());
+    const clauses = present.clauses.filter((clause) => !isColumn(clause) || !stamps.includes(columnKey(clause)));
+    const own = ownParts({ ...present, clauses }, NOTHING, this.#record.mirrored(table), [], provenance);
+    const holds = async (columns: readonly Clause[]) =>
+      columns.length > 0 && (await exists(target, table, holdsOwnValues({ ...own, columns }, false)));
+    const columns = [...own.columns, ...own.leftover];
+    if (await holds(columns.filter((column) => !isFilledByServer(column)))) return 'values';
+    if (await holds(columns.filter(isFilledByServer))) return 'defaults';
+    const hasTriggers = (await readTriggers(target, table)).length > 0;
+    return hasOwnParts({ ...own, leftover: [], hasTriggers }) ? 'parts' : 'nothing';
+  }
+
+  /** For a table that the source lacks, and may have again. It is dropped only if that loses nothing. */
+  async leave(target: Connection, table: string, provenance: Provenance): Promise<void> {
+    await this.#takeTurn(target, table);
+    if ((await this.holdings(target, table, provenance)) === 'nothing') await this.drop(target, table);
+    else this.#record.setLeft(table, true);
+  }
+
+  /** Frees the table's name. It is dropped only if that loses no data. */
   async retire(target: Connection, table: string, provenance: Provenance): Promise<void> {
     await this.#takeTurn(target, table);
+    const holdings = await this.holdings(target, table, provenance);
     const present = await showDefinition(target, table);
-    if (!present) return this.#forget(table);
-    const own = ownParts(present, NOTHING, this.#record.mirrored(table), [], provenance);
-    const ownColumns = { ...own, columns: [...own.columns, ...own.leftover] };
-    if (!(await exists(target, table, holdsOwnValues(ownColumns, provenance.adopted)))) return this.drop(target, table);
+    if (!present || holdings === 'nothing' || holdings === 'parts') return this.drop(target, table);
     const name = await keptName(target, table, null);
-    this.#record.noteKept(table, name, `the source has no table ${table} now`);
+    this.#record.noteKept(table, name, `the source has dropped its table ${table}, or no longer has it`);
     // A cascade must not reach the kept rows.
     await dropForeignKeys(target, table, present.clauses.filter(isForeignKey));
+    // Other tables' foreign keys would follow the table to its new name.
+    await this.waiting.detachChildren(target, table, table);
     await target.run(`RENAME TABLE ${quoteName(table)} TO ${quoteName(name)}`, 0);
-    this.#forget(table);
+    this.#record.forget(table);
+    await this.waiting.add(target);
   }
 
   /**
@@ -81,6 +117,7 @@ export class TableBuilder {
    */
   async rebuild(target: Connection, table: string, wanted: TableDefinition, how: Rebuilding): Promise<void> {
     await this.#takeTurn(target, table);
+    await this.waiting.add(target);
     await using draft = new Draft(target, table);
     const present = await readExactDefinition(target, table);
     if (!present) return await this.#swapIn(target, draft, table, wanted, false);
@@ -88,6 +125,7 @@ export class TableBuilder {
     const printed = (await readExactDefinition(target, draft.name)) ?? definition;
     const made = { ...printed, clauses: [...printed.clauses, ...definition.clauses.filter(isForeignKey)] };
     const own = ownParts(present, made, this.#record.mirrored(table), await readTriggers(target, table), how);
+    this.waiting.forgetMirrored(target, table);
     const isLoose = own.leftover.every((column) => render(asLeftover(column)) === render(column));
 
     if (!isLoose || !isSameDefinition(withoutOwnParts(present, own), made, this.#stamp)) {
@@ -115,11 +153,6 @@ export class TableBuilder {
 
   #takeTurn(target: Connection, table: string): Promise<void> {
     return takeTurn(target, `tandem ${hash('sha1', JSON.stringify([target.wire.address.database, table]))}`);
-  }
-
-  #forget(table: string): void {
-    this.waiting.set(table, []);
-    this.#record.forget(table);
   }
 
   async #isDefinedAs(target: Connection, table: string, made: TableDefinition): Promise<boolean> {
@@ -156,20 +189,20 @@ export class TableBuilder {
     const present = reshaping.present.clauses.filter(isForeignKey);
     const staying = present.filter((clause) => spelled.has(spellConstraint(clause)));
     const have = new Set(staying.map(spellConstraint));
+    this.waiting.push(
+      table,
+      foreignKeys.filter((clause) => !have.has(spellConstraint(clause))),
+    );
     await dropForeignKeys(
       target,
       table,
       present.filter((clause) => !staying.includes(clause)),
     );
-    this.waiting.set(
-      table,
-      foreignKeys.filter((clause) => !have.has(spellConstraint(clause))),
-    );
     try {
       await alter().catch(async (error: unknown) => {
         if (!hasErrno(error, ...FOREIGN_KEY_IN_THE_WAY)) throw error;
+        this.waiting.push(table, foreignKeys);
         await dropForeignKeys(target, table, staying);
-        this.waiting.set(table, foreignKeys);
         await this.waiting.detachChildren(target, table, table);
         await alter();
       });
@@ -197,7 +230,7 @@ export class TableBuilder {
         await passThrough();
       });
     }
-    this.waiting.set(table, later);
+    this.waiting.push(table, later);
     await this.waiting.add(target);
     const made = (await showDefinition(target, table)) ?? NOTHING;
     this.#record.noteDefined(table, [...partsOf(definition), ...partsOf(made)], leftOut);

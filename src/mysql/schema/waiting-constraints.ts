@@ -1,12 +1,22 @@
-import { utf8Text } from '../../change/value.ts';
+import { type Bytes, utf8Text } from '../../change/value.ts';
 import type { Connection } from '../connection.ts';
 import { findKeywords } from '../ddl/cursor.ts';
-import { render } from '../ddl/tokens.ts';
+import { printedTokens, render } from '../ddl/tokens.ts';
 import { hasErrno } from '../errors.ts';
 import { quoteName, quoteText } from '../sql.ts';
 import { replaceSpan } from './clause-edits.ts';
+import type { DefinitionRecord } from './definition-record.ts';
 import { hasSharedName, isRefusal } from './draft.ts';
-import { type Clause, isForeignKey, readConstraint, showDefinition, unnamed } from './table-definition.ts';
+import { partName } from './parts.ts';
+import { spellConstraint } from './same-definition.ts';
+import {
+  type Clause,
+  isForeignKey,
+  readConstraint,
+  showDefinition,
+  type TableDefinition,
+  unnamed,
+} from './table-definition.ts';
 
 /** MariaDB reports a name in use as 1005, as it does every other fault of a foreign key. */
 const NAME_IN_USE = [1005, 1022, 1826, 3822];
@@ -31,36 +41,63 @@ export async function dropForeignKeys(target: Connection, table: string, clauses
   if (drops.length > 0) await target.run(`ALTER TABLE ${quoteName(table)} ${drops}`, 0);
 }
 
-/** Constraints that wait for the table at their other end to take its new definition too. */
-export class WaitingConstraints {
-  readonly #byTable = new Map<string, readonly Clause[]>();
+/** Whether the table has that constraint under any name, or another under its name. */
+export const hasConstraint = ({ clauses }: TableDefinition, constraint: Clause): boolean =>
+  clauses.some(
+    (clause) =>
+      readConstraint(clause) &&
+      (partName(clause) === partName(constraint) || spellConstraint(clause) === spellConstraint(constraint)),
+  );
 
-  get isEmpty(): boolean {
-    return this.#byTable.size === 0;
+/**
+ * Constraints that wait for the table at their other end to take its new definition too. Each is recorded before it is
+ * taken off its table, so that a crash loses none, and has a notice until it is back.
+ */
+export class WaitingConstraints {
+  readonly #record: DefinitionRecord;
+
+  constructor(record: DefinitionRecord) {
+    this.#record = record;
   }
 
-  set(table: string, clauses: readonly Clause[]): void {
-    if (clauses.length > 0) this.#byTable.set(table, clauses);
-    else this.#byTable.delete(table);
+  get isEmpty(): boolean {
+    return this.#remarks().length === 0;
   }
 
   push(table: string, clauses: readonly Clause[]): void {
-    this.set(table, [...(this.#byTable.get(table) ?? []), ...clauses]);
+    for (const sql of clauses.map((clause) => render(clause)))
+      this.#record.replace(
+        (one) => one.is === 'waiting' && one.table === table && one.sql === sql,
+        [{ is: 'waiting', table, sql }],
+      );
+  }
+
+  /** For a table that is about to get the source's present constraints. Its own go on waiting. */
+  forgetMirrored(target: Connection, table: string): void {
+    const mirrored = this.#record.mirrored(table);
+    const isMirrored = (sql: Bytes) => mirrored?.has(partName(printedTokens(sql, target.server)) ?? '') === true;
+    this.#record.replace((one) => one.is === 'waiting' && one.table === table && isMirrored(one.sql));
   }
 
   /** A constraint that the target refuses goes on waiting; the rows do not depend on it. */
   async add(target: Connection): Promise<void> {
-    for (const [table, clauses] of [...this.#byTable]) {
-      const refused: Clause[] = [];
-      for (const clause of clauses) {
-        const spell = ([constraint = []]: readonly Clause[]) =>
-          `ALTER TABLE ${quoteName(table)} ADD ${render(constraint)}`;
-        await withNamesIfFree(target, [clause], spell).catch((error: unknown) =>
-          isRefusal(error) || hasErrno(error, NO_REFERENCES_PRIVILEGE) ? refused.push(clause) : Promise.reject(error),
-        );
-        this.set(table, [...refused, ...clauses.slice(clauses.indexOf(clause) + 1)]);
+    for (const remark of this.#remarks()) {
+      const { table, sql } = remark;
+      const clause = printedTokens(sql, target.server);
+      const present = await showDefinition(target, table);
+      const spell = ([constraint = []]: readonly Clause[]) =>
+        `ALTER TABLE ${quoteName(table)} ADD ${render(constraint)}`;
+      try {
+        if (present && !hasConstraint(present, clause)) await withNamesIfFree(target, [clause], spell);
+        this.#record.replace((one) => one.is === 'waiting' && one.table === table && one.sql === sql);
+      } catch (error) {
+        if (!isRefusal(error) && !hasErrno(error, NO_REFERENCES_PRIVILEGE)) throw error;
       }
     }
+  }
+
+  #remarks() {
+    return this.#record.remarks.filter((one) => one.is === 'waiting');
   }
 
   /** Takes away the foreign keys of other tables that refer to `parent`. They come back, referring to `table`. */
@@ -76,9 +113,9 @@ export class WaitingConstraints {
         isForeignKey(clause) && utf8Text(readConstraint(clause)?.name ?? '') === constraint;
       const clause = (await showDefinition(target, child))?.clauses.find(isIt);
       if (!clause) continue;
-      await dropForeignKeys(target, child, [clause]);
       const start = findKeywords(clause, ['REFERENCES']) + 1;
       this.push(child, [replaceSpan(clause, { start, end: start + 1 }, quoteName(table))]);
+      await dropForeignKeys(target, child, [clause]);
     }
   }
 }

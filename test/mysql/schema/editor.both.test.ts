@@ -147,7 +147,10 @@ describe('rebuild', () => {
 
   test('keeps the old table when it fails, drops an empty one that the source lacks, and makes a missing one', async () => {
     await source.query('CREATE TABLE t (id INT, n INT); CREATE TABLE fresh (id INT)');
-    await target.query('CREATE TABLE t (id INT); INSERT INTO t VALUES (1); CREATE TABLE gone (id INT)');
+    await target.query('CREATE TABLE t (id INT); INSERT INTO t VALUES (1)');
+    await source.query('CREATE TABLE gone (id INT)');
+    await editor.create('gone', null);
+    await source.query('DROP TABLE gone');
     await editor.rebuild('t', ['no_such_column'], false);
     expect(editor.notices()).toMatchObject([{ code: 'definition_refused' }]);
     expect(await target.rows('SELECT * FROM t')).toEqual([[1]]);

@@ -194,7 +194,7 @@ test.each([
   ['own values', false, 'ALTER TABLE t ADD note INT; UPDATE t SET note = 1', [KEPT, 'p']],
   ['an empty own column', false, 'ALTER TABLE t ADD note INT', ['p']],
   ['nothing of its own', false, 'DO 0', ['p']],
-])('a table that the source no longer has, with %s', async (_, adopted, onTarget, left) => {
+])('a table that the source no longer has, with %s', async (what, adopted, onTarget, left) => {
   for (const db of [source, target]) await db.query('CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (1)');
   await diverge(
     '(id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE)',
@@ -202,9 +202,40 @@ test.each([
     'DROP TABLE t',
   );
   await editor.rebuild('t', null, adopted);
+  expect(await objects(target)).toEqual(what === 'nothing of its own' ? ['p'] : ['p', 't']);
+  await editor.retire('t', adopted);
   expect([await objects(target), await foreignKeys(target)]).toEqual([left, []]);
   expect(codes()).toEqual(left.includes(KEPT) ? ['table_kept_aside'] : []);
   if (left.includes(KEPT)) expect(await all(KEPT)).toHaveLength(1);
+});
+
+test('history whose generated value was computed in another time zone is kept as it was', async () => {
+  await diverge(
+    '(id INT PRIMARY KEY, at TIMESTAMP NULL, day DATE AS (DATE(at)) STORED)',
+    `SET time_zone = '+09:00'; INSERT INTO t (id, at) VALUES (1, '2020-01-02 03:00'), (2, '2020-01-02 15:00');
+    SET time_zone = '+00:00'`,
+    'ALTER TABLE t MODIFY id BIGINT',
+  );
+  await editor.rebuild('t', null, true);
+  const days = (table: string) => target.rows('SELECT id, DAY(day) FROM ??', [table]);
+  expect(String([await days(KEPT), await days('t')])).toBe('1,2,2,2');
+});
+
+test('a foreign key that was taken off outlasts a restart, and has a notice until it is back', async () => {
+  const store = memoryStore();
+  await fresh({ store });
+  await diverge(
+    '(id INT PRIMARY KEY)',
+    'CREATE TABLE mine (t INT, CONSTRAINT own FOREIGN KEY (t) REFERENCES t (id))',
+    'ALTER TABLE t MODIFY id BIGINT',
+  );
+  await editor.rebuild('t', null, true);
+  editor = editorFor(source, target, stop.signal, { store });
+  await editor.review([]);
+  expect([codes(), await foreignKeys(target)]).toEqual([['definition_left_out'], []]);
+  await target.query('ALTER TABLE mine MODIFY t BIGINT');
+  await editor.rebuild('t', null, true);
+  expect([codes(), await foreignKeys(target)]).toEqual([[], [['mine', 'own', 't']]]);
 });
 
 test('a crash after any statement loses nothing, and the next run ends the work', async () => {
