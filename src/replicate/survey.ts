@@ -84,6 +84,8 @@ export class Survey {
     const writes = writesTarget(settings, store) && !this.looksOnly;
     const claims = this.looksOnly ? null : this.claims;
     const seen = await claims?.read(writes);
+    // An operator has moved the first table to a stage that writes meanwhile, and that needs the lease.
+    if (!writes && !this.looksOnly && writesTarget(settings, store)) return this.#pass(adopt);
     if (writes) await checkpoints.holdLease(true);
     for (const name of this.looksOnly ? [] : chosen.keys()) enterStage(this.#parts, name);
     const claimed = seen && (await claims?.claim(chosen, hidden.keys(), head, seen));
