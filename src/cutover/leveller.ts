@@ -42,7 +42,8 @@ const LONGEST_REST_MS = 3_600_000;
 
 /**
  * Makes a table that another tool has written equal to its source, whatever repair is set to. The first pass runs as
- * soon as Tandem writes the table. In `live`, last passes follow once the old tool is quiet, until one is clean.
+ * soon as Tandem writes the table. In `live`, last passes follow once the old tool is quiet, until one is clean. They
+ * also follow a step back to `shadow`, as the old tool then catches up over newer rows.
  */
 export class Leveller {
   readonly #parts: LevellerParts;
@@ -126,7 +127,9 @@ export class Leveller {
     return Math.max(activeMs + quietMs, endedMs + restMs);
   }
 
+  /** In `shadow` the old tool is meant to write, so no pass waits for it to be quiet. */
   #oldToolWroteMs(table: string): number {
+    if (this.#parts.tables.stageOf(table) !== 'live') return 0;
     return oldToolRecord(this.#parts.store, table).value.wroteMs ?? 0;
   }
 
@@ -150,7 +153,7 @@ export class Leveller {
       if (!stands() || !judge.comparable(table)) return;
       const isLast = !isFirst && pass.clean && this.#oldToolWroteMs(table) === wroteMs;
       store.updateTable(table, isLast ? { handover: 'done' } : { unlevelled: false });
-      if (isFirst || isLast) this.#parts.record(describePass(table, pass, isLast));
+      if (isFirst || isLast) this.#parts.record(describePass(table, pass, isLast && stage === 'live'));
     });
     tables.changed.notify();
   }

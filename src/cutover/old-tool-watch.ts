@@ -165,8 +165,8 @@ export class OldToolWatch {
     if (looks.lastMs !== null) record.update({ wroteMs: runtime.nowMs() });
     else if (isTime(stampMs)) record.update({ wroteMs: Math.min(stampMs, runtime.nowMs()) });
     Object.assign(looks, { wroteAfterMs: looks.lastMs ?? 0, owed: null, stalled: false });
-    const { handover, stageSinceMs = 0 } = store.tables.get(table) ?? {};
+    const { handover, stage, stageSinceMs = 0 } = store.tables.get(table) ?? {};
     if (looks.wroteAfterMs > stageSinceMs) record.update({ stopped: false });
-    if (handover === 'done') store.updateTable(table, { handover: 'open' });
+    if (handover === 'done' && stage === 'live') store.updateTable(table, { handover: 'open' });
   }
 }

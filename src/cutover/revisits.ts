@@ -73,7 +73,7 @@ export class RowRevisits {
   }
 
   async run(signal: AbortSignal): Promise<never> {
-    const { settings, tables, store, parking, runtime } = this.#parts;
+    const { settings, store, parking, runtime } = this.#parts;
     const watchMs = Math.max(LEAST_WATCH_MS, 2 * settings.oldTool.maxLagMs);
     for (;;) {
       const startMs = runtime.nowMs();
@@ -81,7 +81,7 @@ export class RowRevisits {
       await this.#look(due, signal);
       const nextMs = ({ table, key, sinceMs }: Revisit) => {
         const ageMs = startMs - sinceMs;
-        const isSettled = tables.stageOf(table) !== 'shadow' && parking.entries(table, [key]).length === 0;
+        const isSettled = !this.#hasOldTool(table) && parking.entries(table, [key]).length === 0;
         if (ageMs > (isSettled ? PARKING_MS : watchMs)) return null;
         return startMs + Math.min(Math.max(ageMs / 2, INTERVAL_MS.least), INTERVAL_MS.most);
       };
@@ -117,10 +117,16 @@ export class RowRevisits {
     }
   }
 
+  /** A change that is read in `verify` counts too, as Tandem may come to write its row before the old tool does. */
+  #hasOldTool(table: string): boolean {
+    const stage = this.#parts.tables.stageOf(table);
+    return stage === 'verify' || stage === 'shadow';
+  }
+
   /** The columns of the target's unique indexes and foreign keys. An index on an expression may depend on any column. */
   #watchedIndexes(shape: TableShape): readonly number[] {
-    const { ports, tables } = this.#parts;
-    const schema = tables.stageOf(shape.name) === 'shadow' && ports.target.catalog.tables.get(shape.name);
+    const { ports } = this.#parts;
+    const schema = this.#hasOldTool(shape.name) && ports.target.catalog.tables.get(shape.name);
     if (!schema) return [];
     const unique = schema.uniqueKeys.flatMap(({ parts }) => parts.map(({ column }) => column));
     const names = [...unique, ...schema.foreignKeys.flatMap(({ columns }) => columns)];

@@ -30,7 +30,9 @@ export function recordStage(store: PipelineStore, table: string, stage: Stage, n
   const work = stageWrites(stage)
     ? { unlevelled: unlevelled || (from !== null && from !== 'live') }
     : { unlevelled: false, claimed: false, resyncing: false, copy: null, backfill: null };
-  const handover = stage === 'live' && from !== null ? 'open' : null;
+  // After a step back the old tool replays what it missed over newer rows, and can leave one wrong as a stopped one can.
+  const isStepBack = from === 'live' && stage === 'shadow';
+  const handover = (stage === 'live' && from !== null) || isStepBack ? 'open' : null;
   store.updateTable(table, { stage, stageSinceMs: nowMs, handover, ...work });
 }
 

@@ -39,7 +39,7 @@ export const tableRecord = z.object({
   stageSinceMs: z.number().default(0),
   /** Another tool has been writing the table, and a sweep has yet to level it with the source. */
   unlevelled: z.boolean().default(false),
-  /** For a table that came to `live` from another stage: `open` until a sweep is clean with the old tool quiet. */
+  /** After a move to `live`, or from it to `shadow`: `open` until a pass is clean once the old tool has had its time. */
   handover: z.enum(['open', 'done']).nullable().default(null),
   /** Which rows were this shard's when last surveyed. */
   share: z.string().default(''),
