@@ -34,6 +34,7 @@ export function schemaOf({ design, columns }: Table): TableSchema {
       child: name,
       actsOnDelete: onDelete !== 'restrict',
       actsOnUpdate: onUpdate !== 'restrict',
+      ...(onDelete === 'set null' && { nullsOnDelete: true }),
     })),
     transactional: true,
     unsupported: null,
@@ -80,7 +81,11 @@ export function rowStorePort(network: Network, side: Side, now: () => Tables): R
         const columns = columnNames(shape);
         const { rows } = tableWith(now(), shape.name, columns);
         const ids = [...new Set(keys.map((key) => key.join('/')))];
-        const found = ids.filter((id) => rows.has(id)).map((id) => cellsAt(rows.get(id), columns));
+        // A parent is looked up by the columns that its children refer to, which need not be its key.
+        const sought = shape.key.map((index) => columns[index]);
+        const byId = Map.groupBy(rows.values(), (row) => cellsAt(row, sought).join('/'));
+        const named = keys.filter((key) => !key.includes(null)).map((key) => key.join('/'));
+        const found = [...new Set(named)].flatMap((id) => byId.get(id) ?? []).map((row) => cellsAt(row, columns));
         trace?.(side, `read ${shape.name} ${ids.join(' ')}: ${found.join(' ') || 'none'}`);
         return found;
       }),

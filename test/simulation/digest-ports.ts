@@ -9,12 +9,13 @@ import { cellsAt, idOf, rowsAfter, type Tables } from './tables.ts';
 export function digestsPort(network: Network, side: Side, now: () => Tables): Digests {
   const hashed = (shape: KeyedShape, { after, through }: KeyRange) => {
     const columns = shape.copied.map((index) => shape.columns[index].name);
+    const routing = shape.routing.map((index) => shape.columns[index].name);
     const table = tableWith(now(), shape.name, columns);
     return rowsAfter(table, after)
       .filter((row) => through === null || idOf(table.design, row) <= through.join('/'))
       .map((row) => ({
         key: cellsAt(row, table.design.key),
-        routing: [],
+        routing: cellsAt(row, routing),
         hash: JSON.stringify(cellsAt(row, columns)),
       }));
   };

@@ -1,145 +1,65 @@
-import { fieldsFor } from '../../agent/config/fields.ts';
-import { pipelineSchema } from '../../agent/config/pipeline-schema.ts';
-import { asFault } from '../../src/change/fault.ts';
-import { keyId } from '../../src/change/key.ts';
-import { backoffMs } from '../../src/change/retries.ts';
-import type { PipelineSettings } from '../../src/change/settings.ts';
-import { Scope } from '../../src/change/waiting.ts';
+import { asFault, type Fault } from '../../src/change/fault.ts';
+import { type Stage, stageWrites } from '../../src/change/settings.ts';
 import { syncShard } from '../../src/cutover/force-sync.ts';
-import { startOver } from '../../src/replicate/admission.ts';
-import { REWIND } from '../../src/replicate/checkpoints.ts';
-import { Pipeline } from '../../src/replicate/pipeline.ts';
-import type { Ports } from '../../src/replicate/ports.ts';
-import { Database } from '../../src/state/database.ts';
-import type { PipelineStore } from '../../src/state/pipeline-store.ts';
+import type { Pipeline } from '../../src/replicate/pipeline.ts';
+import { recordStage } from '../../src/replicate/provide.ts';
 import { State } from '../../src/state/state.ts';
-import { Breaker } from '../../src/verify/breaker.ts';
-import { catalogPort, rowStorePort } from './catalog-ports.ts';
-import { digestsPort } from './digest-ports.ts';
-import { Network, type Side } from './network.ts';
-import type { Plan } from './plan.ts';
+import type { Disk, Entry } from './disk.ts';
 import type { Process } from './process.ts';
+import { ShardRunner } from './shard-runner.ts';
 import type { Source } from './source.ts';
-import { changeLogPort, snapshotPort } from './source-ports.ts';
-import { STAMP, type Target } from './target.ts';
-import { editorPort, SinkPort } from './target-ports.ts';
+import type { Target } from './target.ts';
+import { settingsFor } from './wiring.ts';
 
-// The one file that knows how the engine is configured, wired and driven, and how its state is read.
-
-const NAME = 'main';
-
-const config = pipelineSchema(fieldsFor({ env: {}, folder: '.' }));
-
-/** Read as a config file is, so every other setting has its default. */
-function settingsFor({ copied, mirror, stamps, lanes, hazards, verifies }: Plan): PipelineSettings {
-  const pipeline = config.parse({
-    source: 'mysql://tandem@source.invalid/shop',
-    target: 'mysql://tandem@target.invalid/shop',
-    tables: copied,
-    schema: mirror ? 'mirror' : 'manual',
-    lanes: String(lanes),
-    // A delay this short sends many rows to their second look.
-    verify: { enabled: String(verifies), delay: '5ms' },
-    old_tool: { max_lag: verifies ? '15s' : '1m' },
-    repair: { auto: 'false' },
-    ...(stamps && { stamp: { commit_time: STAMP } }),
-    ...(hazards.has('oldTool') && { stage: 'shadow' }),
-  });
-  return pipeline(NAME).settings;
+interface Surroundings {
+  readonly disk: Disk;
+  readonly sources: readonly Source[];
+  readonly targets: readonly Target[];
 }
 
-function connect(network: Network, source: Source, target: Target): Ports {
-  const [onSource, onTarget] = [() => source.tablesAt(source.visible), () => target.tables];
-  const member = { rows: rowStorePort(network, 'source', onSource), catalog: catalogPort(network, 'source', onSource) };
-  const copy = { rows: rowStorePort(network, 'target', onTarget), catalog: catalogPort(network, 'target', onTarget) };
-  const sink = new SinkPort(network, target, copy.catalog);
-  const log = changeLogPort(network, source);
-  const breaker = (side: Side) => new Breaker(side, side, network.process.runtime);
-  return {
-    source: { name: 'shop', ...member, members: [{ ...member, log }], log, snapshots: snapshotPort(network, source) },
-    target: { ...copy, sink, editor: editorPort(network, source, target, sink) },
-    check: {
-      delayedLog: log,
-      spareLog: log,
-      source: member.rows,
-      target: copy.rows,
-      replica: null,
-      sourceDigests: [digestsPort(network, 'source', onSource)],
-      targetDigests: digestsPort(network, 'target', onTarget),
-      breakers: { sources: [breaker('source')], target: breaker('target'), replica: null },
-    },
-  };
-}
+const USER = 'operator';
 
-/** The state file, which outlives every process. */
-export class Disk {
-  readonly database = new Database(':memory:');
-
-  /** Changes with every write. */
-  get writes(): number {
-    return this.database.get<{ count: number }>('SELECT total_changes() AS count').count;
-  }
-
-  get checkpoint(): number | null {
-    const sql = "SELECT CAST(record ->> 'checkpoint' AS INTEGER) AS position FROM pipelines";
-    return this.database.get<{ position: number | null }>(sql)?.position ?? null;
-  }
-
-  get hasCascades(): boolean {
-    return this.database.get('SELECT 1 FROM cascades') !== undefined;
-  }
-
-  get hasMarks(): boolean {
-    return this.database.get('SELECT 1 FROM marks') !== undefined;
-  }
-
-  /** Those that wait for the snapshot or for a backfill. */
-  get tablesToCopy(): string[] {
-    const sql = "SELECT tbl FROM tables WHERE coalesce(record ->> 'copy', record ->> 'backfill') IS NOT NULL";
-    return this.database.all<{ tbl: string }>(sql).map(({ tbl }) => tbl);
-  }
-
-  get tablesToPrune(): string[] {
-    const sql = "SELECT tbl FROM tables WHERE record ->> '$.backfill.steps[0]' = 'prune'";
-    return this.database.all<{ tbl: string }>(sql).map(({ tbl }) => tbl);
-  }
-
-  /** The rows that verification has ever called wrong. */
-  get findings(): string[] {
-    const rows = this.database.all<{ tbl: string; key_text: string }>('SELECT tbl, key_text FROM dlq_findings');
-    return rows.map(({ tbl, key_text }) => `${tbl} ${Object.values(JSON.parse(key_text)).join('/')}`);
-  }
-
-  isParked(table: string, id: string): boolean {
-    const sql = `SELECT 1 FROM dlq JOIN dlq_causes ON dlq_causes.id = cause WHERE tbl = ? AND key_id = ? AND standing = 'open'`;
-    return this.database.get(sql, table, keyId(id.split('/'))) !== undefined;
-  }
-}
-
-/** One process's pipeline, kept going as the supervisor does. An operator answers each gap with a resync. */
+/** One process's pipeline, and the commands that the agent offers on it. Each gives false when it fails. */
 export class Engine {
   readonly process: Process;
-  /** Resolves after `stop`. */
-  readonly ended: Promise<void>;
   readonly #stop = new AbortController();
   readonly #released = new AbortController();
   readonly #state: State;
-  readonly #store: PipelineStore;
-  #running: { pipeline: Pipeline; life: AbortSignal } | null = null;
+  readonly #shards: readonly ShardRunner[];
 
-  constructor(process: Process, disk: Disk, source: Source, target: Target) {
+  constructor(process: Process, { disk, sources, targets }: Surroundings, onStop: (fault: Fault) => void) {
     this.process = process;
-    this.#state = new State(process.open(disk.database), '', process.runtime.nowMs);
-    this.#store = this.#state.pipeline(NAME);
-    this.ended = this.#supervise(source, target).catch(() => {});
+    this.#state = new State(process.open(disk), '', process.runtime.nowMs);
+    const shared = { process, sources, onStop, state: this.#state, settings: settingsFor(process.world.plan) };
+    this.#shards = targets.map(
+      (target) =>
+        new ShardRunner({
+          ...shared,
+          target,
+          stop: this.#stop.signal,
+          released: this.#released.signal,
+          others: () => this.#shards.filter((_, index) => index !== target.shard),
+        }),
+    );
   }
 
-  get queuedBytes(): number | null {
-    return this.#running?.pipeline.status().queued_bytes ?? null;
+  get isIdle(): boolean {
+    return this.#shards.every(({ pipeline }) => pipeline?.status().queued_bytes === 0);
   }
 
-  stop(): void {
+  get stoppedShards(): number {
+    return this.process.isAlive ? this.#shards.filter(({ stoppedBy }) => stoppedBy).length : 0;
+  }
+
+  /** Tables that some shard does not write, because it found rows in them. */
+  get filledTables(): string[] {
+    const tables = this.#shards.flatMap(({ pipeline }) => pipeline?.status().tables ?? []);
+    return [...new Set(tables.filter(({ problem }) => problem?.code === 'target_filled').map(({ name }) => name))];
+  }
+
+  async stop(): Promise<void> {
     this.#stop.abort();
+    await Promise.race([Promise.all(this.#shards.map(({ ended }) => ended)), this.process.killed]);
   }
 
   /** For when the schedule is over. Node keeps for good a scope that is never aborted, and all that it refers to. */
@@ -149,49 +69,90 @@ export class Engine {
   }
 
   setPaused(paused: boolean): Promise<boolean> {
-    return this.#answers(async () => {
-      this.#store.update({ paused });
-      this.#running?.pipeline.steer();
-      return true;
+    return this.#onEach(async ({ store, pipeline }) => {
+      store.update({ paused });
+      pipeline?.steer();
     });
   }
 
   wait(): Promise<boolean> {
-    return this.#ask((pipeline, life) => pipeline.wait(life).then(() => true));
+    return this.#inEachRun((pipeline, life) => pipeline.wait(life));
   }
 
   resync(table: string | null): Promise<boolean> {
-    return this.#ask((pipeline) => pipeline.resync(table).then(() => true));
+    return this.#onEach((shard) => shard.resync(table));
   }
 
-  sweep(): Promise<boolean> {
-    return this.#ask(async ({ parts }) => {
-      parts.sweeper.request(null);
+  requestSweep(): Promise<boolean> {
+    return this.#inEachRun(async ({ parts }) => parts.sweeper.request(null));
+  }
+
+  /** Sweeps every table, and returns when that is done. */
+  verify(): Promise<boolean> {
+    return this.#inEachRun(({ parts: { sweeper } }, life) => sweeper.verify(sweeper.tables, false, life));
+  }
+
+  /** Gives the ids of the rows that it vouches for on this shard. */
+  forceSync(shard: number, table: string, ids: readonly string[]): Promise<string[] | false> {
+    const keys = ids.map((id) => id.split('/'));
+    return this.#answers(() =>
+      this.#shards[shard].withRun(async ({ parts }, life) => {
+        const shape = parts.tables.current(table);
+        const rows = shape ? await syncShard(parts, shape, keys, life) : [];
+        return rows.filter(({ outcome }) => typeof outcome === 'string').map(({ key }) => key.join('/'));
+      }),
+    );
+  }
+
+  discard({ id }: Entry): Promise<boolean> {
+    return this.#answers(async () => {
+      this.#state.dlq.discard([id], USER, null);
       return true;
     });
   }
 
-  /** Gives the ids of the rows that it vouches for. */
-  forceSync(table: string, ids: readonly string[]): Promise<string[] | false> {
-    return this.#ask(async ({ parts }, life) => {
-      const shape = parts.tables.current(table);
-      if (!shape) return false;
-      const rows = await syncShard(
-        parts,
-        shape,
-        ids.map((id) => id.split('/')),
-        life,
-      );
-      return rows.filter(({ outcome }) => typeof outcome === 'string').map(({ key }) => key.join('/'));
-    });
+  /** By its id, which allows an `extra` row to be removed. */
+  replay(shard: number, { id, table }: Entry): Promise<boolean> {
+    const order = { mode: 'by_hand', user: USER, removesExtra: true } as const;
+    return this.#answers(() =>
+      this.#shards[shard].withRun(async ({ parts }, life) => {
+        await parts.repairer.replay(table, this.#state.dlq.entries.byIds([id]), order, life);
+        return true;
+      }),
+    );
   }
 
-  async #ask<T>(work: (pipeline: Pipeline, life: AbortSignal) => Promise<T>): Promise<T | false> {
-    const running = this.#running;
-    if (!running) return false;
-    return this.#answers(() =>
-      work(running.pipeline, running.life).catch((error) => (running.life.aborted ? false : Promise.reject(error))),
-    );
+  /** Saves the stage for every shard at once, and returns when it is in effect. */
+  async moveStage(tables: readonly string[], stage: Stage): Promise<boolean> {
+    const save = async () => {
+      this.#state.database.transaction(() => {
+        for (const { store } of this.#shards) {
+          for (const table of tables) {
+            const from = store.tables.get(table)?.stage ?? null;
+            store.updateTable(table, { chosenStage: stage });
+            if (from !== null && (stageWrites(from) || !stageWrites(stage)))
+              recordStage(store, table, stage, this.process.runtime.nowMs());
+          }
+        }
+      });
+      return true;
+    };
+    const takeEffect = async ({ parts }: Pipeline) => {
+      if (!stageWrites(stage)) await parts.gate.exclusive(async () => {});
+      await parts.survey.run();
+    };
+    const isSurveyed = this.#shards.every(({ pipeline }) => pipeline?.parts.tables.isSurveyed);
+    return isSurveyed && (await this.#answers(save)) && this.#inEachRun(takeEffect);
+  }
+
+  #inEachRun(work: (pipeline: Pipeline, life: AbortSignal) => Promise<unknown>): Promise<boolean> {
+    return this.#onEach((shard) => shard.withRun(work));
+  }
+
+  /** One shard's failure does not keep the work from the others. */
+  async #onEach(work: (shard: ShardRunner) => Promise<unknown>): Promise<boolean> {
+    const answers = this.#shards.map((shard) => this.#answers(() => work(shard).then(() => true)));
+    return !(await Promise.all(answers)).includes(false);
   }
 
   /** False when the caller gets an error, or no answer. */
@@ -204,39 +165,5 @@ export class Engine {
       return false as const;
     });
     return Promise.race([answer, process.killed]).then((result) => process.isAlive && (result as T | false));
-  }
-
-  async #supervise(source: Source, target: Target): Promise<void> {
-    const { runtime, world } = this.process;
-    const { signal } = this.#stop;
-    for (let failures = 0; !signal.aborted; failures++) {
-      const fault = await this.#runOnce(source, target).then(() => null, asFault);
-      if (this.#running) failures = 0;
-      this.#running = null;
-      if (!fault || signal.aborted || !this.process.isAlive) return;
-      world.trace?.('agent', `its run ends with ${fault.code}`);
-      const isTrueGap = fault.kind === 'gap' && (world.has('purgedLog') || world.has('lostWrites'));
-      if (isTrueGap) startOver(this.#store);
-      else if (fault !== REWIND && fault.kind !== 'transient' && fault.kind !== 'schema')
-        world.fail('no stop', `The pipeline stopped: ${(fault.cause as Error)?.stack ?? fault.message}`);
-      await runtime.sleep(backoffMs(failures, runtime), signal);
-    }
-  }
-
-  async #runOnce(source: Source, target: Target): Promise<void> {
-    const { runtime, world } = this.process;
-    using life = new Scope(this.#released.signal);
-    const pipeline = await Pipeline.admit({
-      settings: settingsFor(world.plan),
-      shard: { index: 0, count: 1 },
-      ports: connect(new Network(this.process, life.signal), source, target),
-      store: this.#store,
-      dlq: this.#state.dlq,
-      tally: { matched: 0, mismatched: 0, inconclusive: 0, repaired: 0 },
-      runtime,
-      record: (message) => runtime.log.info({}, message),
-    });
-    this.#running = { pipeline, life: life.signal };
-    await pipeline.run(this.#stop.signal, life);
   }
 }

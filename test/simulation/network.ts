@@ -1,11 +1,18 @@
 import { Fault } from '../../src/change/fault.ts';
 import type { Process } from './process.ts';
+import { Random } from './random.ts';
 import type { World } from './world.ts';
 
-export type Side = 'source' | 'target';
+/** A server's name. */
+export type Side = string;
+
+export const serverName = (kind: 'source' | 'target', index: number): Side => (index > 0 ? `${kind}${index}` : kind);
 
 export const simulatedFault = (kind: Fault['kind'], code: string) =>
   new Fault({ kind, code, message: `Simulated fault: ${code}.`, next: 'None.' });
+
+/** Which calls are slow differs from one schedule to the next. */
+export const usualCallMs = (seed: number, call: string) => new Random(seed, call).pick([0.3, 0.3, 2, 2, 8, 30]);
 
 /** The connections of one run of a pipeline. A call takes effect at one moment between its request and its answer. */
 export class Network {
@@ -13,7 +20,7 @@ export class Network {
   readonly process: Process;
   readonly #life: AbortSignal;
   readonly #pending = new Set<(reason: unknown) => void>();
-  /** Which calls are slow differs from one schedule to the next. */
+  readonly #checks = new Map<Side, () => void>();
   readonly #usualMs = new Map<string, number>();
 
   constructor(process: Process, life: AbortSignal) {
@@ -37,10 +44,12 @@ export class Network {
         let answer: () => void;
         try {
           this.mayFail(side, `before ${name}`);
+          this.#checks.get(side)?.();
           const result = effect();
           this.mayFail(side, `after ${name}`);
           answer = () => resolve(result);
         } catch (error) {
+          if (!this.process.isAlive && !outlivesSender) return;
           if (!(error instanceof Fault)) this.world.fail('port contract', `${side} ${name}: ${error.stack}`);
           else if (error.code !== 'connection_lost') trace?.(side, `refuses ${name}: ${error.code}`);
           answer = () => reject(error);
@@ -53,10 +62,15 @@ export class Network {
     });
   }
 
+  /** The check runs before each call to that server takes effect, and can refuse it. */
+  onCall(side: Side, check: () => void): void {
+    this.#checks.set(side, check);
+  }
+
   mayFail(side: Side, when: string): void {
     const { world } = this;
     const isFlaky = world.has('flakyConnections') && !world.isCalm && this.process.random.chance(0.015);
-    if (!isFlaky && world.clock.nowMs >= world.downUntilMs[side]) return;
+    if (!isFlaky && world.clock.nowMs >= (world.downUntilMs.get(side) ?? 0)) return;
     world.trace?.(side, `drops the connection ${when}`);
     throw simulatedFault('transient', 'connection_lost');
   }
@@ -67,7 +81,7 @@ export class Network {
 
   #delayMs(side: Side, name: string): number {
     const call = `${side} ${name}`;
-    if (!this.#usualMs.has(call)) this.#usualMs.set(call, this.world.random(call).pick([0.3, 0.3, 2, 2, 8, 30]));
+    if (!this.#usualMs.has(call)) this.#usualMs.set(call, usualCallMs(this.world.plan.seed, call));
     return this.process.random.delayMs(this.#usualMs.get(call));
   }
 }

@@ -1,5 +1,6 @@
 import type { Runtime } from '../../src/change/runtime.ts';
 import type { Database } from '../../src/state/database.ts';
+import type { Disk } from './disk.ts';
 import type { Random } from './random.ts';
 import type { World } from './world.ts';
 
@@ -48,7 +49,8 @@ export class Process {
   }
 
   /** The state file as this process has it open. */
-  open(database: Database): Database {
+  open(disk: Disk): Database {
+    const { database } = disk;
     const { clock, trace } = this.world;
     let calls = { atMs: 0, count: 0 };
     const guard =
@@ -62,6 +64,7 @@ export class Process {
           this.kill();
         }
         if (!this.isAlive) throw KILLED;
+        disk.isDirty ||= method === 'run';
         if (method === 'run') trace?.('state', describeWrite(parameters));
         return database[method](...parameters);
       };
@@ -95,5 +98,5 @@ function describeWrite([sql, , ...values]: unknown[]): string {
       /"(kind|charset|maxBytes|scale|padded|labels|countedUnder|layout|share|stage|stageSinceMs|member|sourceName)":("(\\.|[^"])*"|[\w.]+|\[\]),?|"\w+":(null|false),?/g,
       '',
     );
-  return `${verb.toLowerCase()} ${table} ${facts.replaceAll('"', '')}`;
+  return `${verb.toLowerCase().replace(/ set .*/s, '')} ${table} ${facts.replaceAll('"', '')}`;
 }

@@ -1,15 +1,21 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { Gate } from '../../src/change/gate.ts';
+import { RowRevisits } from '../../src/cutover/revisits.ts';
 import { Marks } from '../../src/refresh/marks.ts';
+import { Reconciler } from '../../src/refresh/reconciler.ts';
 import { Visibility } from '../../src/refresh/visibility.ts';
+import { Ownership } from '../../src/replicate/ownership/ownership.ts';
 import { Progress } from '../../src/replicate/progress.ts';
+import { HistoryGuard } from '../../src/replicate/source-history.ts';
 import { MarkStore } from '../../src/state/mark-store.ts';
+import { OtherShards } from '../../src/state/other-shards.ts';
 import { Judge } from '../../src/verify/judge.ts';
-import { type Hazard, type Plan, planFor } from './plan.ts';
+import { Network, usualCallMs } from './network.ts';
+import { FIRST_WIDE_SEED, type Hazard, type Plan, planFor } from './plan.ts';
 import { simulate } from './simulate.ts';
 import type { Rule } from './world.ts';
 
-// Each of refresh's protections is taken out in turn. That some schedule then fails shows both that the protection is
+// Each of the engine's protections is taken out in turn. That some schedule then fails shows both that the protection is
 // needed and that the simulation can see its absence.
 
 const MOST_SCHEDULES = 4000;
@@ -80,7 +86,11 @@ test('a row stays old if clashes are settled while other lanes write', async () 
   vi.spyOn(Gate.prototype, 'exclusive').mockImplementation(function (work) {
     return shared.mock.contexts.at(-1) === this ? this.shared(work) : exclusive.call(this, work);
   });
-  const clashesOnly = ({ database, lanes, hazards, verifies, keys }: Plan) =>
+  // The race needs a slow exchange, which another lane's refresh can overtake.
+  const clashesOnly = ({ seed, database, lanes, hazards, verifies, keys, transactions }: Plan) =>
+    usualCallMs(seed, 'target exchange') === 30 &&
+    ['target write', 'source read'].every((call) => usualCallMs(seed, call) <= 2) &&
+    transactions >= 30 &&
     database === 'unique' &&
     lanes > 1 &&
     keys >= 3 &&
@@ -90,7 +100,7 @@ test('a row stays old if clashes are settled while other lanes write', async () 
     !verifies &&
     !hazards.has('truncates') &&
     !hazards.has('addedColumns');
-  await expectBroken(WRONG_ROW, clashesOnly, 79389);
+  await expectBroken(WRONG_ROW, clashesOnly, 448_727);
 });
 
 test('a check raises a false alarm if it believes its first look', async () => {
@@ -98,4 +108,55 @@ test('a check raises a false alarm if it believes its first look', async () => {
     return { matched: [], mismatches: (await this.inspect(table, keys)) ?? [], inconclusive: [] };
   });
   await expectBroken(['no false alarm'], ({ verifies }) => verifies);
+});
+
+const admitEverything = () =>
+  vi.spyOn(Reconciler.prototype, 'begin').mockReturnValue({ admit: async (writes) => writes, end() {} });
+
+test('history is removed if a removal needs no evidence', async () => {
+  admitEverything();
+  await expectBroken(['no guess'], having('history'), FIRST_WIDE_SEED);
+});
+
+test('a discarded row is overwritten if a refresh does not ask the reconciler', async () => {
+  admitEverything();
+  await expectBroken(['discard stands'], having('damage'), 1_000_063);
+});
+
+test('an overwritten row is lost if a repair does not ask the reconciler', async () => {
+  admitEverything();
+  await expectBroken(['keeps a copy'], having('damage', 'repair'), FIRST_WIDE_SEED);
+});
+
+test("a restored source is believed if a new connection need not confirm the source's history", async () => {
+  vi.spyOn(Network.prototype, 'onCall').mockReturnValue();
+  await expectBroken(['believes no other history'], having('restoredSource', 'forceSyncs'), 1_000_346);
+});
+
+test('a restart skips ahead on a restored source if the stop is not saved', async () => {
+  vi.spyOn(HistoryGuard.prototype, 'noteFailure').mockReturnValue();
+  await expectBroken(['believes no other history', 'converges'], having('restoredSource'), 1_000_054);
+});
+
+test.each([
+  ['restoredState', 1_003_531],
+  ['lostState', 1_000_163],
+] as const)(
+  "nobody writes a live table if the target's record is not compared with the state (%s)",
+  async (hazard, firstSeed) => {
+    vi.spyOn(Ownership.prototype, 'isBehind').mockReturnValue(false);
+    await expectBroken(['converges'], having(hazard, 'stageMoves'), firstSeed);
+  },
+);
+
+test('an orphan stays if a cascade is not handed to the other shards', async () => {
+  vi.spyOn(OtherShards.prototype, 'give').mockReturnValue();
+  const suits = (plan: Plan) => having('shards')(plan) && plan.database === 'levels';
+  await expectBroken(WRONG_ROW, suits, 1_000_051);
+});
+
+test('a row that an IDEMPOTENT replica pushed out stays missing if it is not revisited', async () => {
+  vi.spyOn(RowRevisits.prototype, 'noteChanges').mockReturnValue();
+  const suits = (plan: Plan) => having('idempotentReplica')(plan) && plan.database === 'unique';
+  await expectBroken(['converges'], suits, 1_040_350);
 });

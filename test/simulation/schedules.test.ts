@@ -1,9 +1,14 @@
 import { expect, test } from 'vitest';
+import { FIRST_WIDE_SEED } from './plan.ts';
 import { explain, simulate } from './simulate.ts';
 
-// SIMULATION_SEED=7 plays one schedule and prints its trace. SIMULATION_SCHEDULES=50000 plays more of them.
-const { SIMULATION_SEED, SIMULATION_SCHEDULES = '2000' } = process.env;
-const SEEDS_PER_TEST = 250;
+// SIMULATION_SEED=7 plays one schedule and prints its trace. SIMULATION_SCHEDULES=10000 plays that many of each kind.
+const { SIMULATION_SEED, SIMULATION_SCHEDULES } = process.env;
+const KINDS = [
+  { firstSeed: 1, schedules: Number(SIMULATION_SCHEDULES ?? 1250) },
+  { firstSeed: FIRST_WIDE_SEED, schedules: Number(SIMULATION_SCHEDULES ?? 600) },
+];
+const SEEDS_PER_TEST = 100;
 
 /** Schedules that once broke a guarantee. A change to the model or to the engine's timing can blunt one. */
 const REGRESSIONS: [what: string, seed: number][] = [
@@ -32,15 +37,18 @@ if (SIMULATION_SEED) {
   });
 } else {
   test('a seed gives the same schedule every time', async () => {
-    for (let seed = 1; seed <= 20; seed++) expect(await explain(seed)).toBe(await explain(seed));
+    for (const { firstSeed } of KINDS)
+      for (let seed = firstSeed; seed < firstSeed + 15; seed++) expect(await explain(seed)).toBe(await explain(seed));
   });
 
   test.each(REGRESSIONS)('%s (seed %i)', (_, seed) => expectSound(seed));
 
-  for (let first = 1; first <= Number(SIMULATION_SCHEDULES); first += SEEDS_PER_TEST) {
-    const last = Math.min(first + SEEDS_PER_TEST - 1, Number(SIMULATION_SCHEDULES));
-    test(`seeds ${first} to ${last} keep the guarantees`, async () => {
-      for (let seed = first; seed <= last; seed++) await expectSound(seed);
-    });
+  for (const { firstSeed, schedules } of KINDS) {
+    for (let first = firstSeed; first < firstSeed + schedules; first += SEEDS_PER_TEST) {
+      const last = Math.min(first + SEEDS_PER_TEST, firstSeed + schedules) - 1;
+      test(`seeds ${first} to ${last} keep the guarantees`, async () => {
+        for (let seed = first; seed <= last; seed++) await expectSound(seed);
+      });
+    }
   }
 }

@@ -1,9 +1,10 @@
-import type { Change, ChangeLog, LogBatch, SchemaChange } from '../../src/change/change-log.ts';
+import type { Change, ChangeLog, LogBatch, Position, SchemaChange, TableEffect } from '../../src/change/change-log.ts';
 import type { Snapshot, SnapshotSource } from '../../src/change/snapshot-source.ts';
 import { abortable, chunks } from '../../src/change/waiting.ts';
 import { columnNames, schemaOf, tableWith } from './catalog-ports.ts';
+import { confirm, indexOf, positionAt } from './history-port.ts';
 import { type Network, simulatedFault } from './network.ts';
-import type { Ddl, Source } from './source.ts';
+import { awayName, type Ddl, type Source } from './source.ts';
 import { type Cells, cellsAt, rowsAfter } from './tables.ts';
 
 const HEARTBEAT_MS = 500;
@@ -12,19 +13,19 @@ const LARGE_CHANGES = 6;
 
 export function changeLogPort(network: Network, source: Source): ChangeLog {
   return {
-    read: (from, wants, signal) => readLog(network, source, Number(from), wants, signal),
-    head: () => network.call('source', 'head', () => String(source.head)),
-    visible: () => network.call('source', 'visible', () => String(source.visible)),
-    covers: (position, other) => Number(position) >= Number(other),
+    read: (from, wants, signal) => readLog(network, source, from, wants, signal),
+    head: () => network.call(source.name, 'head', () => positionAt(source, source.head)),
+    visible: () => network.call(source.name, 'visible', () => positionAt(source, source.visible)),
+    covers: (position, other) => indexOf(position) >= indexOf(other),
     describe: (position) => `#${position}`,
-    retentionMs: () => network.call('source', 'retention', () => null),
+    retentionMs: () => network.call(source.name, 'retention', () => null),
   };
 }
 
 async function* readLog(
   network: Network,
   source: Source,
-  from: number,
+  from: Position,
   wants: (table: string) => boolean,
   signal: AbortSignal,
 ): AsyncGenerator<LogBatch> {
@@ -32,23 +33,29 @@ async function* readLog(
   const { random, runtime } = network.process;
   const usualMs = world.has('slowLog') ? world.random('log').pick([30, 150]) : 1;
   const open = () => {
-    if (from < source.oldestKept) throw simulatedFault('gap', 'log_purged');
+    confirm(source, from);
+    return source.boots;
   };
-  await abortable(network.call('source', 'dump', open), signal);
-  for (let position = from; ; ) {
+  const boots = await abortable(network.call(source.name, 'dump', open), signal);
+  const checkConnection = () => {
+    if (source.boots !== boots) throw simulatedFault('transient', 'connection_lost');
+  };
+  for (let position = indexOf(from); ; ) {
+    checkConnection();
     if (position === source.head) {
       const news = new Promise<void>((resolve) => source.onNextCommit(resolve));
       await Promise.race([news, runtime.sleep(HEARTBEAT_MS, signal)]);
     }
     const last = Math.min(source.head, position + random.between(1, 8));
     await runtime.sleep(random.delayMs(usualMs), signal);
-    network.mayFail('source', 'of the log');
+    network.mayFail(source.name, 'of the log');
+    checkConnection();
     for (const [index, batch] of nextBatches(source, position, last, wants).entries()) {
       if (index > 0) await runtime.sleep(random.delayMs(usualMs), signal);
-      position = Number(batch.position);
+      position = indexOf(batch.position);
       world.trace?.(
         'stream',
-        `gets ${batch.changes.length} changes up to #${position}${batch.resumable ? '' : ', a slice'}`,
+        `gets ${batch.changes.length} changes of ${source.name} up to #${position}${batch.resumable ? '' : ', a slice'}`,
       );
       yield batch;
     }
@@ -61,7 +68,7 @@ function nextBatches(source: Source, from: number, last: number, wants: (table: 
     changes: [],
     schemaChange: null,
     unloggedRows: null,
-    position: String(position),
+    position: positionAt(source, position),
     resumable: true,
     ageMs: 0,
     large: null,
@@ -108,15 +115,26 @@ function changesAt(source: Source, position: number, wants: (table: string) => b
     });
 }
 
-function schemaChangeFor(ddl: Ddl): SchemaChange {
+function effectOf(ddl: Ddl): TableEffect {
   const { table } = ddl;
+  switch (ddl.is) {
+    case 'truncate':
+      return { action: 'truncate', table };
+    case 'add column':
+      return { action: 'alter', table, changes: 'values', retyped: [ddl.column], droppedConstraints: [] };
+    case 'drop partition':
+      return { action: 'alter', table, changes: 'rows', retyped: [], droppedConstraints: [] };
+    case 'rename away':
+      return { action: 'rename', table: awayName(table), from: table };
+    case 'rename back':
+      return { action: 'rename', table, from: awayName(table) };
+  }
+}
+
+function schemaChangeFor(ddl: Ddl): SchemaChange {
   return {
-    summary: `${ddl.is} ${table}`,
-    effects: [
-      ddl.is === 'truncate'
-        ? { action: 'truncate', table }
-        : { action: 'alter', table, changes: 'values', retyped: [ddl.column], droppedConstraints: [] },
-    ],
+    summary: `${ddl.is} ${ddl.table}`,
+    effects: [effectOf(ddl)],
     database: null,
     changesViews: false,
     script: JSON.stringify(ddl),
@@ -128,16 +146,17 @@ export function snapshotPort(network: Network, source: Source): SnapshotSource {
   const { random, runtime } = network.process;
   const exact = !world.has('inexactSnapshot');
   const usualMs = world.random('scan').pick([1, 20, 200]);
-  const start = () => ({ position: String(source.visible), timeUs: source.nowUs });
+  const start = () => ({ position: positionAt(source, source.visible), timeUs: source.nowUs, boots: source.boots });
   return {
-    start: (_, signal) => abortable(network.call('source', 'start', start), signal),
+    start: (_, signal) => abortable(network.call(source.name, 'start', start), signal),
     async open(_, signal): Promise<Snapshot> {
-      const call = <T>(name: string, effect: () => T) => abortable(network.call('source', name, effect), signal);
+      const call = <T>(name: string, effect: () => T) => abortable(network.call(source.name, name, effect), signal);
       const opened = await call('open', start);
       // With no lock and no GTIDs, MySQL can only name the start of its log file.
+      const at = indexOf(opened.position);
       const early = !exact && random.chance(0.3);
-      const position = early ? String(Math.min(source.oldestKept, Number(opened.position))) : opened.position;
-      world.trace?.('source', `opened a snapshot of #${opened.position}, to be followed from #${position}`);
+      const position = early ? positionAt(source, Math.min(source.oldestKept, at)) : opened.position;
+      world.trace?.(source.name, `opened a snapshot of #${opened.position}, to be followed from #${position}`);
       return {
         ...opened,
         position,
@@ -145,15 +164,16 @@ export function snapshotPort(network: Network, source: Source): SnapshotSource {
         async *scan(shape, after) {
           const columns = columnNames(shape);
           const rows = await call('scan', () => {
-            const view = exact ? Number(opened.position) : random.between(Number(opened.position), source.visible);
+            if (source.boots !== opened.boots) throw simulatedFault('transient', 'connection_lost');
+            const view = exact ? at : random.between(at, source.visible);
             // A read view that is older than the table's definition cannot read it.
             if (source.log.slice(view + 1).some(({ ddl }) => ddl?.table === shape.name))
               throw simulatedFault('schema', 'schema_changed');
-            return rowsAfter(tableWith(source.tablesAt(view), shape.name, columns), after);
+            return rowsAfter(tableWith(source.shownAt(view), shape.name, columns), after);
           });
           for (const some of chunks(rows, random.between(1, 3))) {
             await runtime.sleep(random.delayMs(usualMs), signal);
-            network.mayFail('source', 'of a scan');
+            network.mayFail(source.name, 'of a scan');
             yield some.map((row) => cellsAt(row, columns));
           }
         },

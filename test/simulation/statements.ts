@@ -6,7 +6,9 @@ import {
   type Effect,
   holderOf,
   idOf,
+  parentOf,
   type Reference,
+  refersTo,
   type Table,
   type Tables,
 } from './tables.ts';
@@ -17,18 +19,9 @@ export interface StatementResult {
   readonly effects: readonly Effect[];
 }
 
-function refersTo(row: Cells, { columns, parentColumns }: Reference, parent: Cells): boolean {
-  return columns.every((name, at) => row[name] !== null && row[name] === parent[parentColumns[at]]);
-}
-
 function lacksParent(tables: Tables, table: Table, row: Cells): boolean {
   return table.design.references.some(
-    (reference) =>
-      !cellsAt(row, reference.columns).includes(null) &&
-      !tables
-        .get(reference.parent)
-        .rows.values()
-        .some((parent) => refersTo(row, reference, parent)),
+    (reference) => !cellsAt(row, reference.columns).includes(null) && !parentOf(tables, reference, row),
   );
 }
 

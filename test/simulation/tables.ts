@@ -70,6 +70,17 @@ export function holderOf({ design, rows }: Table, row: Cells): Cells | undefined
   return rows.values().find((other) => other[unique] === row[unique] && !sameCells(other, row, design.key));
 }
 
+export function refersTo(row: Cells, { columns, parentColumns }: Reference, parent: Cells): boolean {
+  return columns.every((name, at) => row[name] !== null && row[name] === parent[parentColumns[at]]);
+}
+
+export function parentOf(tables: Tables, reference: Reference, row: Cells): Cells | undefined {
+  return tables
+    .get(reference.parent)
+    .rows.values()
+    .find((parent) => refersTo(row, reference, parent));
+}
+
 /** An open transaction: it copies what it changes, so dropping it takes everything back. */
 export class Draft {
   readonly tables: Map<string, Table>;

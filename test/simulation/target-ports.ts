@@ -1,6 +1,7 @@
 import assert from 'node:assert';
 import type { Catalog, SchemaEditor } from '../../src/change/catalog.ts';
 import type { Sink, SinkWriter, Write } from '../../src/change/sink.ts';
+import type { Note, TargetRecord } from '../../src/change/target-record.ts';
 import { columnNames, tableWith } from './catalog-ports.ts';
 import { type Network, simulatedFault } from './network.ts';
 import type { Ddl, Source } from './source.ts';
@@ -11,42 +12,49 @@ const offered = ({ shape, row }: Write): Cells => cellsFrom(columnNames(shape), 
 
 /** Follows the MySQL sink step by step, so that it refuses what that refuses. */
 export class SinkPort implements Sink {
+  readonly record: TargetRecord;
   readonly #network: Network;
   readonly #target: Target;
   readonly #catalog: Catalog;
+  readonly #holder: string;
   #epoch = -1;
   /** The boot of the target that the lease's connection belongs to; null once that connection is lost. */
   #witness: number | null = null;
 
-  constructor(network: Network, target: Target, catalog: Catalog) {
+  constructor(network: Network, target: Target, catalog: Catalog, record: TargetRecord) {
+    this.record = record;
+    this.#holder = record.claimant.id;
     this.#network = network;
     this.#target = target;
     this.#catalog = catalog;
   }
 
   lastWriter() {
-    return this.#network.call('target', 'lastWriter', () => (this.#target.lease ? 'this' : 'none'));
+    return this.#network.call(this.#target.name, 'lastWriter', () => {
+      const { lease } = this.#target;
+      return !lease ? 'none' : lease.holder === this.#holder ? 'this' : 'another';
+    });
   }
 
   acquire(savedReceipt: number) {
     const target = this.#target;
-    return this.#network.call('target', 'acquire', () => {
+    return this.#network.call(this.#target.name, 'acquire', () => {
       const { epoch, receipt } = target.lease ?? { epoch: 0, receipt: 0 };
       if (receipt < savedReceipt) throw simulatedFault('gap', 'target_went_back');
       this.#epoch = epoch + 1;
       this.#witness = target.boots;
-      target.setLease({ epoch: this.#epoch, receipt });
+      target.setLease({ holder: this.#holder, epoch: this.#epoch, receipt });
       target.brokeItsWord = false;
     });
   }
 
-  async confirm() {
+  async confirm(note?: Note) {
     const target = this.#target;
     try {
-      return await this.#network.call('target', 'confirm', () => {
+      return await this.#network.call(this.#target.name, 'confirm', () => {
         if (this.#witness !== target.boots) return null;
         this.fence();
-        target.setLease({ epoch: this.#epoch, receipt: target.lease.receipt + 1 });
+        target.setLease({ ...target.lease, receipt: target.lease.receipt + 1 }, note ? [note] : []);
         return target.lease.receipt;
       });
     } catch (error) {
@@ -57,11 +65,11 @@ export class SinkPort implements Sink {
   }
 
   release() {
-    return this.#network.call('target', 'release', () => {});
+    return this.#network.call(this.#target.name, 'release', () => {});
   }
 
   highestStamp() {
-    return this.#network.call('target', 'highestStamp', () => {
+    return this.#network.call(this.#target.name, 'highestStamp', () => {
       const rows = [...this.#target.tables.values()].flatMap((table) => [...table.rows.values()]);
       return Math.max(0, ...rows.map((row) => Number(row[STAMP] ?? 0)));
     });
@@ -81,7 +89,7 @@ export class SinkPort implements Sink {
       exchange: (writes) => alone(this.#commit('exchange', writes)),
       holders: (writes) =>
         alone(
-          this.#network.call('target', 'holders', () =>
+          this.#network.call(this.#target.name, 'holders', () =>
             writes.map((write) => {
               const table = tableWith(this.#target.tables, write.shape.name, []);
               const holder = write.row && holderOf(table, offered(write));
@@ -113,11 +121,11 @@ export class SinkPort implements Sink {
       this.fence();
       this.#target.commit(draft.tables, done);
     };
-    return this.#network.call('target', call, commit, { outlivesSender: true });
+    return this.#network.call(this.#target.name, call, commit, { outlivesSender: true });
   }
 
   #writeTable(draft: Draft, writes: readonly Write[], common: string[], exchanges: boolean): RowWrite[] {
-    const { stamps } = this.#network.world.plan;
+    const { stamps, sources } = this.#network.world.plan;
     const table = writes[0].shape.name;
     const { design, rows: stored } = tableWith(draft.tables, table, common);
     const before = new Map(stored);
@@ -128,8 +136,9 @@ export class SinkPort implements Sink {
     // A row in the way is removed and inserted anew, so its stamp does not guard it.
     const moved = writes.filter(({ key, row }) => row && inTheWay.includes(key.join('/')));
     for (const { key } of moved) draft.put(table, key.join('/'), null);
+    // The clocks of merged sources cannot be compared, so their stamps guard nothing.
     const isOutdated = ({ key, streamed, version }: Write) =>
-      streamed && version < Number(before.get(key.join('/'))?.[STAMP] ?? 0);
+      sources === 1 && streamed && version < Number(before.get(key.join('/'))?.[STAMP] ?? 0);
     const others = writes.filter((write) => !moved.includes(write) && !isOutdated(write));
     return [...others.filter(({ row }) => !row), ...others.filter(({ row }) => row), ...moved].map((write) => {
       const id = write.key.join('/');
@@ -145,11 +154,11 @@ export class SinkPort implements Sink {
 
 export function editorPort(network: Network, source: Source, target: Target, sink: SinkPort): SchemaEditor {
   const change = (what: string, table: string, work: (draft: Draft) => void) =>
-    network.call('target', what, () => {
+    network.call(target.name, what, () => {
       sink.fence();
       const draft = new Draft(target.tables);
       work(draft);
-      network.world.trace?.('target', `${what} ${table}`);
+      network.world.trace?.(target.name, `${what} ${table}`);
       const gone = [...(target.tables.get(table)?.rows.keys() ?? [])].filter(
         (id) => !draft.tables.get(table).rows.has(id),
       );
@@ -159,7 +168,8 @@ export function editorPort(network: Network, source: Source, target: Target, sin
       );
     });
   const build = async (what: 'create' | 'rebuild', table: string) => {
-    const wanted = await network.call('source', 'definition', () => source.tablesAt(source.visible).get(table));
+    const wanted = await network.call(source.name, 'definition', () => source.shownAt(source.visible).get(table));
+    if (!wanted) return false;
     await change(what, table, ({ tables }) => {
       const present = tables.get(table);
       if (present && (what === 'create' || String(present.columns) === String(wanted.columns))) return;
@@ -185,7 +195,7 @@ export function editorPort(network: Network, source: Source, target: Target, sin
     },
     complete: unused,
     drop: unused,
-    mirrorDefaults: () => network.call('target', 'mirrorDefaults', () => {}),
-    mirrorViews: () => network.call('target', 'mirrorViews', () => ({ views: [], failures: [] })),
+    mirrorDefaults: () => network.call(target.name, 'mirrorDefaults', () => {}),
+    mirrorViews: () => network.call(target.name, 'mirrorViews', () => ({ views: [], failures: [] })),
   };
 }

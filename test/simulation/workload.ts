@@ -1,5 +1,5 @@
 import type { Random } from './random.ts';
-import type { Ddl, Source, Transaction } from './source.ts';
+import { type Ddl, type Source, type Transaction, valueFor } from './source.ts';
 import { runStatement } from './statements.ts';
 import { type Cells, cellsAt, cellsFrom, Draft, type Effect, type Table, type Tables } from './tables.ts';
 import { REJECTED_NOTE } from './target.ts';
@@ -21,7 +21,7 @@ export class Workload {
   constructor(world: World, source: Source) {
     this.#world = world;
     this.#source = source;
-    this.#random = world.random('workload');
+    this.#random = world.random(`workload${source.member || ''}`);
     const { designs, keys } = world.plan;
     const random = this.#random;
     const some = (table: string) =>
@@ -37,13 +37,14 @@ export class Workload {
     source.commit({ ...work, images: 'full', ddl: null }, 0);
   }
 
-  /** Commits in bursts, and returns once reads see all of it. */
+  /** Commits one burst, and returns once reads see all of it. */
   async run(onDdl: (ddl: Ddl) => void): Promise<void> {
     const { plan, clock } = this.#world;
     const [source, random] = [this.#source, this.#random];
     for (let count = 0; count < plan.transactions; count++) {
       await clock.sleep(random.fraction() * (random.chance(0.5) ? 2 : (4 * plan.busyMs) / plan.transactions));
       if (random.chance(0.02)) source.setClockBack(3000);
+      if (this.#world.has('renamedTables') && random.chance(0.15)) await this.#renameAwayAndBack();
       const transaction = this.#ddl() ?? this.#transaction();
       if (transaction.ddl) onDdl(transaction.ddl);
       else if (transaction.effects.length === 0) continue;
@@ -51,6 +52,23 @@ export class Workload {
       source.commit(transaction, isLate ? random.delayMs(80) : 0);
     }
     while (source.visible < source.head) await clock.sleep(5);
+  }
+
+  commitAtOnce(transactions: number): void {
+    for (let count = 0; count < transactions; count++) this.#source.commit(this.#transaction(), 0);
+  }
+
+  async #renameAwayAndBack(): Promise<void> {
+    const [source, random] = [this.#source, this.#random];
+    const table = random.pick(this.#world.plan.copied);
+    const rename = (is: 'rename away' | 'rename back') =>
+      source.commit(
+        { tables: source.tablesAt(source.head), effects: [], logged: [], images: 'full', ddl: { is, table } },
+        0,
+      );
+    rename('rename away');
+    await this.#world.clock.sleep(random.delayMs(random.pick([1, 50])));
+    if (source.log.at(-1).ddl?.is === 'rename away') rename('rename back');
   }
 
   #transaction(): Transaction {
@@ -85,12 +103,19 @@ export class Workload {
       const fill = random.pick(['8', null]);
       ddl = { is: 'add column', table, column: `added${columns.length}`, fill };
       draft.addColumn(table, ddl.column, () => fill ?? `${++this.#notes}`);
+    } else if (
+      world.has('droppedPartitions') &&
+      design.references.every(({ parent }) => parent !== table) &&
+      random.chance(0.2)
+    ) {
+      ddl = { is: 'drop partition', table };
+      // Only an empty partition of a parent, which would otherwise leave orphans.
+      const bound = valueFor(isParent ? 0 : random.between(1, 3), 0);
+      for (const id of rows.keys()) if (id < bound) draft.put(table, id, null);
     } else return null;
-    const effects = [...rows].map(([id, before]) => ({
-      table,
-      before,
-      after: draft.tables.get(table).rows.get(id) ?? null,
-    }));
+    const effects = [...rows]
+      .map(([id, before]) => ({ table, before, after: draft.tables.get(table).rows.get(id) ?? null }))
+      .filter(({ before, after }) => before !== after);
     return { tables: draft.tables, effects, logged: [], images: 'full', ddl };
   }
 
@@ -128,7 +153,8 @@ export class Workload {
   #newRow(tables: Tables, { design, columns }: Table): Cells {
     const random = this.#random;
     // Keys share a lane unless they differ above their last three digits.
-    const row = Object.fromEntries(columns.map((name) => [name, `${random.between(1, this.#world.plan.keys)}000`]));
+    const anyValue = () => valueFor(random.between(1, this.#world.plan.keys), this.#source.member);
+    const row = Object.fromEntries(columns.map((name) => [name, anyValue()]));
     if (design.unique && random.chance(0.15)) row[design.unique] = null;
     for (const { columns: own, parent, parentColumns } of design.references) {
       const parents = [...tables.get(parent).rows.values()];

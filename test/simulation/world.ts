@@ -6,6 +6,11 @@ export type Rule =
   | 'converges'
   | 'nothing vanishes'
   | 'no going back'
+  | 'no guess'
+  | 'discard stands'
+  | 'keeps a copy'
+  | 'stage holds'
+  | 'believes no other history'
   | 'no false alarm'
   | 'no missed fault'
   | 'wait'
@@ -26,9 +31,12 @@ export class World {
   readonly lines: string[] = [];
   /** Null unless a trace is wanted, so that `trace?.(…)` costs nothing. */
   readonly trace: ((who: string, what: string) => void) | null;
-  readonly downUntilMs = { source: 0, target: 0 };
-  /** From then on no connection fails. */
+  /** By the server's name. */
+  readonly downUntilMs = new Map<string, number>();
+  /** Between bursts no connection fails. */
   isCalm = false;
+  /** A source or the state has gone back in time during this burst, so saved positions promise nothing. */
+  wentBack = false;
   isOver = false;
   violation: Violation | null = null;
 
