@@ -162,7 +162,10 @@ export class Cascades {
   noteSettled(shape: KeyedShape, writes: readonly Write[]): void {
     const { parking } = this.#parts;
     if (!this.relays(shape.name) || !parking.hasEntries(shape.name)) return;
-    const settled = writes.filter(({ key }) => parking.holds(shape.name, keyId(key)));
+    // Another shard's entry outlives these writes, so acting on it would have the table levelled without end.
+    const keys = writes.map(({ key }) => key);
+    const parked = new Set(parking.entries(shape.name, keys, CURRENT).map((entry) => entry.keyId));
+    const settled = writes.filter(({ key }) => parked.has(keyId(key)));
     if (this.#isReferredToByKey(shape))
       this.noteRows(
         narrowShape(shape, []),

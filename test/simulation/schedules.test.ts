@@ -24,6 +24,9 @@ const REGRESSIONS: [what: string, seed: number][] = [
   ['a backfill runs while its table is rebuilt', 8620],
   ['a failover loses a TRUNCATE', 83335],
   ['the old tool moves a unique value while a clash is settled', 1775],
+  ['a stage is moved in the middle of a survey', 1_000_684],
+  ['a middle row has a discarded entry on another shard', 1_000_864],
+  ['a replica catches up after a step back from live', 1_007_869],
 ];
 
 async function expectSound(seed: number): Promise<void> {
