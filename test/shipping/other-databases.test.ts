@@ -77,3 +77,38 @@ test('a site waits at an ignored column that has a new name', async () => {
   await rig.expectEqual({ columns: ['id', 'pan'] });
   expect(await rig.target.rows('SELECT DISTINCT note FROM t')).toEqual([[null]]);
 });
+
+test("a feed copies a table whose stored values a rebuild computes in the source's own time zone", async () => {
+  await using rig = new Rig(
+    await servers.link(`CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP NULL, hour INT AS (HOUR(ts)) STORED);
+      INSERT INTO t (id, ts) VALUES (1, '2030-01-02 03:00:00')`),
+  );
+  await rig.serve();
+  await rig.receive({ schema: 'mirror' });
+  await rig.expectEqual();
+  await rig.source.query('SET time_zone = SYSTEM; ALTER TABLE t FORCE, ALGORITHM=COPY');
+  await rig.expectEqual();
+  expect(rig.server.output).toContain('Copied a table into the log');
+  await rig.source.query('ALTER TABLE t ADD made DATETIME DEFAULT CURRENT_TIMESTAMP');
+  await rig.expectEqual();
+});
+
+test('a feed holds the tables below a parent that becomes hidden, until the grant that it prints is run', async () => {
+  using other = await servers.source.database();
+  await other.query(`${table('top')}; ${table('p', 'top')}`);
+  await using rig = new Rig(await servers.link(`${table('c', `${other.name}.p`)}; ${table('free')}`));
+  const account = "cutter@'127.0.0.1'";
+  await other.query(`CREATE USER ${account}; GRANT REPLICATION SLAVE, REPLICATION CLIENT, RELOAD ON *.* TO ${account};
+    GRANT SELECT, SHOW VIEW ON ${rig.source.name}.* TO ${account}; GRANT SELECT ON ${other.name}.* TO ${account}`);
+  await rig.serve({ source: rig.source.url.replace('root', 'cutter') });
+  await rig.receive({ schema: 'mirror' });
+  await rig.expectEqual();
+  await other.query(`REVOKE SELECT ON ${other.name}.* FROM ${account}`);
+  const { code, next } = (await rig.feed('the hold', ({ problem }) => problem)).problem;
+  expect(code).toBe('parent_hidden');
+  await rig.source.query(`DELETE FROM ${other.name}.top WHERE id = 1; DELETE FROM free WHERE id = 1`);
+  await rig.expectEqual({ tables: ['free'] });
+  await other.query(next.slice(next.indexOf('GRANT')));
+  await rig.feed('the hold to end', ({ problem }) => !problem);
+  await rig.expectEqual();
+});

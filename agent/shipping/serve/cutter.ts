@@ -14,7 +14,7 @@ import { Stops } from './stops.ts';
 /** A point is opened only when the reader is about to reach it. */
 const CAUGHT_UP_MS = 5000;
 
-/** What keeps a table from being shipped, such as a missing privilege, can end with no logged statement. */
+/** What keeps a table from being shipped, such as a missing privilege, can begin and end with no statement that is read. */
 const RELEARN_MS = 5000;
 
 export interface CutterParts {
@@ -147,13 +147,16 @@ export class Cutter {
   async #learn(): Promise<void> {
     const { source, sieve } = this.parts;
     sieve.learn(await source.catalog.describe());
+    // A table can come due with no commit on the source, and a flush must wait for it.
+    if (sieve.due.length > 0) this.#level = null;
     this.#learntAt = await source.log.head();
   }
 
   async #betweenTransactions({ position, ageMs }: LogBatch, signal: AbortSignal): Promise<void> {
     const { source, sieve, runtime } = this.parts;
     this.#position = position;
-    if (sieve.owed.size > 0 && ageMs < CAUGHT_UP_MS && runtime.nowMs() - this.#relearntMs > RELEARN_MS) {
+    const dependsOnGrants = sieve.owed.size > 0 || sieve.hasParentsElsewhere;
+    if (dependsOnGrants && ageMs < CAUGHT_UP_MS && runtime.nowMs() - this.#relearntMs > RELEARN_MS) {
       this.#relearntMs = runtime.nowMs();
       await this.#learn();
     }

@@ -16,7 +16,7 @@ import { Cutter } from './cutter.ts';
 import { Nonces } from './nonces.ts';
 import { Orders } from './orders.ts';
 import { Shelf } from './shelf.ts';
-import { Sieve, selectedBy, unsupportedProblem } from './sieve.ts';
+import { Sieve, selectedBy } from './sieve.ts';
 import { Sites } from './sites.ts';
 import { FeedSource } from './source.ts';
 
@@ -67,7 +67,7 @@ export class Feed {
   /** The code of whatever keeps rows from sites. Answers are not encrypted, so they name no table. */
   get holdup(): string | null {
     const fault = this.trouble ?? this.orders.snapshot.trouble ?? this.orders.mend.trouble;
-    return fault?.code ?? this.cutter?.parts.sieve.unsupported.map(unsupportedProblem)[0]?.code ?? null;
+    return fault?.code ?? this.cutter?.parts.sieve.problem?.code ?? null;
   }
 
   async run(signal: AbortSignal): Promise<void> {

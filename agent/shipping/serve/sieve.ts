@@ -4,7 +4,9 @@ import { isScratchName, selectTables } from '../../../src/change/selection.ts';
 import { DEFAULT_RULES } from '../../../src/change/settings.ts';
 import { columnIndex, type ForeignKey, type TableSchema, type TableShape } from '../../../src/change/table.ts';
 import { parseScript } from '../../../src/mysql/ddl/script.ts';
+import { usedSystemZone, zonedColumnOf } from '../../../src/mysql/system-zone.ts';
 import { parentsElsewhere } from '../../../src/refresh/altered-foreign-keys.ts';
+import { hiddenParentOf } from '../../../src/replicate/hidden-parents.ts';
 import type { Problem } from '../../../src/replicate/status.ts';
 import type { FeedRecord } from '../../../src/state/shipping-store.ts';
 
@@ -51,6 +53,7 @@ export class Sieve {
   #schemas: Schemas = new Map();
   /** By parent: the foreign keys through which the server changes rows with no row event. */
   #cascades = new Map<string, ForeignKey[]>();
+  #held = new Map<string, Problem>();
   readonly #blind = new Map<string, readonly string[]>();
 
   constructor(patterns: readonly string[], schemas: Schemas, { owed, withheld, shipped }: Debts) {
@@ -67,12 +70,17 @@ export class Sieve {
 
   /** The owed tables that can be copied now. */
   get due(): string[] {
-    return [...this.owed].filter((table) => !this.#schemas.get(table)?.unsupported);
+    return [...this.owed].filter((table) => !this.#held.has(table));
   }
 
-  /** They stay withheld until the cause is gone, and the others flow. */
-  get unsupported(): TableSchema[] {
-    return [...this.#schemas.values()].filter(({ name, unsupported }) => unsupported && this.isOurs(name));
+  /** Why a table stays withheld until the cause is gone, while the others flow. Null if none does. */
+  get problem(): Problem | null {
+    return this.#held.values().next().value ?? null;
+  }
+
+  /** Whether cascades come from another database, whose foreign keys a revoked grant would hide. */
+  get hasParentsElsewhere(): boolean {
+    return this.#schemas.values().some(({ upstream }) => upstream !== undefined);
   }
 
   /** Of the feed's tables, as last learnt. */
@@ -98,7 +106,12 @@ export class Sieve {
     this.#cascades = Map.groupBy(acting, ({ parent }) => parent);
     this.#blind.clear();
     for (const table of this.tables) this.shipped.add(table);
-    for (const { name } of this.unsupported) this.owe([name], 'withheld');
+    this.#held = new Map();
+    for (const schema of schemas.values().filter(({ name }) => this.isOurs(name))) {
+      const problem = schema.unsupported ? unsupportedProblem(schema) : hiddenParentOf(schemas, schema.name);
+      if (problem) this.#held.set(schema.name, problem);
+    }
+    this.owe(this.#held.keys(), 'withheld');
   }
 
   owe(tables: Iterable<string>, how: 'shipped meanwhile' | 'withheld' = 'shipped meanwhile'): void {
@@ -147,9 +160,14 @@ export class Sieve {
     const alters = effects.filter((effect) => effect.action === 'alter');
     const movesRows =
       effects.some(({ action }) => action === 'rename') || (alters.length > 0 && new Set(named).size > 1);
+    const isRecomputed = ({ table }: TableEffect) => {
+      const schema = this.#schemas.get(table);
+      return schema !== undefined && zonedColumnOf(schema) !== undefined && usedSystemZone({ script });
+    };
     if (!ships || movesRows) this.owe(changed.filter(this.isOurs), 'withheld');
     // A site may compute other values, or replay no statement at all.
-    else this.owe(alters.filter(({ changes }) => changes !== 'nothing').map(({ table }) => table));
+    else
+      this.owe(alters.filter((alter) => alter.changes !== 'nothing' || isRecomputed(alter)).map(({ table }) => table));
     // A site that does not get a rename needs the foreign keys that have followed it.
     const renames = ships ? [] : effects.filter((effect) => effect.action === 'rename');
     const keys = renames.flatMap(({ from, table }) => (isScratchName(from) ? [] : (this.#cascades.get(table) ?? [])));

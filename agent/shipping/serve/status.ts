@@ -6,7 +6,6 @@ import type { FeedStatus, SiteStatus } from '../../control/api/shipping.ts';
 import type { Problem } from '../../control/api.ts';
 import { formatDuration } from '../../text/quantities.ts';
 import type { Feed } from './feed.ts';
-import { unsupportedProblem } from './sieve.ts';
 
 function keyIdsOf(feed: Feed): { ids: string[]; problem: Problem | null } {
   try {
@@ -22,7 +21,7 @@ export function feedStatus(feed: Feed): FeedStatus {
   const keys = keyIdsOf(feed);
   const fault = trouble ?? orders.errands.find((errand) => errand.trouble)?.trouble;
   const sieve = feed.cutter?.parts.sieve;
-  const held = sieve?.unsupported.map(unsupportedProblem)[0] ?? null;
+  const held = sieve?.problem ?? null;
   const snapshot = snapshots.at(-1);
   const mayPass = trouble?.kind === 'transient' || trouble?.kind === 'schema';
   return {
