@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { differences } from '../support/compare.ts';
-import { type Link, useServers } from '../support/pair.ts';
+import { type Link, numbers, useServers } from '../support/pair.ts';
+import { until } from '../support/until.ts';
 
 const servers = useServers();
 
@@ -96,4 +97,45 @@ test('a table that one of two merged sources hides keeps its rows', async () => 
   await link.source.query(`INSERT INTO a VALUES (3, 0); GRANT SELECT ON a TO ${account}`);
   await link.agent.wait();
   expect((await link.target.rows('SELECT id FROM a ORDER BY id')).flat()).toEqual([1, 2, 3, 10]);
+});
+
+/** Waits until the pipeline or one of its tables names a missing grant, and follows the advice. */
+async function grantAgain(link: Link, grant: string) {
+  const problemIn = (status) => status.problem ?? status.tables.find(({ problem }) => problem)?.problem;
+  const status = await link.until('a stop or a hold', problemIn);
+  expect(problemIn(status).next).toMatch(/grant/i);
+  expect((await link.agent.cli('status', '--check')).code).toBe(1);
+  await link.source.query(grant);
+  if ((await link.agent.status()).state === 'stopped') await link.agent.cli('resume', 'main');
+}
+
+test.each(['manual', 'mirror'])("a %s pipeline loses nothing when the whole database's grant goes", async (schema) => {
+  const { link: made, account, source } = await linkWithGrants();
+  await using link = made;
+  const grant = `GRANT SELECT ON ${link.source.name}.* TO ${account}`;
+  await link.source.query(`REVOKE SELECT ON a FROM ${account}; REVOKE SELECT ON b FROM ${account}; ${grant}`);
+  await link.start({ source, schema });
+  await link.source.query(`REVOKE SELECT ON ${link.source.name}.* FROM ${account}`);
+  // A session keeps the privileges that it had on its database.
+  const sessions = `SELECT ID FROM information_schema.PROCESSLIST WHERE USER = '${new URL(source).username}' AND DB IS NOT NULL`;
+  for (const [id] of await link.source.rows(sessions))
+    await link.source.query(`KILL ${id}`).catch((error) => expect(error.code).toBe('ER_NO_SUCH_THREAD'));
+  await link.source.query('UPDATE a SET v = 1; DELETE FROM a WHERE id = 2; INSERT INTO b VALUES (3, 3)');
+  await grantAgain(link, grant);
+  await link.expectEqual();
+});
+
+test('a grant that goes during the first copy loses nothing', async () => {
+  const { link: made, account, source } = await linkWithGrants();
+  await using link = made;
+  await link.source.query(`INSERT INTO a SELECT n + 2, 0 FROM ${numbers(60_000)}`);
+  // The copy waits for this row.
+  await link.target.query('CREATE TABLE a (id INT PRIMARY KEY, v INT); BEGIN; INSERT INTO a VALUES (1, 0)');
+  await link.launch({ source, lanes: 1 });
+  const writing = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE INFO LIKE 'INSERT INTO `a`%'";
+  await until('the copy to wait', () => link.target.value(writing));
+  await link.source.query(`REVOKE SELECT ON a FROM ${account}; DELETE FROM a WHERE id % 1000 = 2; UPDATE b SET v = 1`);
+  await link.target.query('ROLLBACK');
+  await grantAgain(link, `GRANT SELECT ON a TO ${account}`);
+  await link.expectEqual();
 });
