@@ -10,6 +10,8 @@ export interface FileChanges {
   readonly prefix: string | null;
   readonly start: { readonly file: string; readonly offset: number } | null;
   readonly accept: readonly string[];
+  /** Tables outside the pipeline that the operator has found to have no cascading foreign key. */
+  readonly topParents: readonly string[];
 }
 
 const FILE = /^[^/]+\.\d{6,15}$/;
@@ -30,6 +32,7 @@ export function fileChangesSchema(field: Fields): z.ZodType<FileChanges> {
     prefix: field.text.optional(),
     start: start.optional(),
     accept: byForm((input) => (Array.isArray(input) ? z.array(file) : file.transform((name) => [name]))).default([]),
+    top_parents: z.array(field.text).default([]),
   }).transform((given) => ({
     kind: 'files' as const,
     folder: given.files,
@@ -37,5 +40,6 @@ export function fileChangesSchema(field: Fields): z.ZodType<FileChanges> {
     prefix: given.prefix ?? given.start?.file.replace(/\.\d+$/, '') ?? null,
     start: given.start ?? null,
     accept: given.accept,
+    topParents: given.top_parents,
   }));
 }

@@ -51,6 +51,13 @@ export const columnsLeftOut = (table: string, columns: string): Problem => ({
   next: 'Add them to the target, or name them in `ignore_columns`. Values that have been passed over are not written later.',
 });
 
+export const STATEMENTS_UNSEEN: Problem = {
+  code: 'statements_unseen',
+  message:
+    'With no source, Tandem knows only what the topic holds. By default Debezium and Maxwell send no TRUNCATE and no DDL among the rows, so rows that those remove or change stay as they were on the target.',
+  next: 'Have the producer send them, or run each such statement on the target too, or give the pipeline a `source` and sweep it.',
+};
+
 export const zeroDatesExpected = (columns: readonly string[]): Problem => ({
   code: 'doubts_expected',
   message: `Debezium sends a zero date as NULL, so with no source its rows with a NULL in ${listNames(columns)} will be parked.`,

@@ -15,6 +15,7 @@ import type { TeamParts } from '../../src/replicate/group-ports.ts';
 import { type BackfillStep, PRUNE_AND_COPY } from '../../src/replicate/tables.ts';
 import { cannotWrite, tableMissing } from '../../src/unaided/faults.ts';
 import { statementLedger } from '../../src/unaided/statement-ledger.ts';
+import { noteWorkingCopies, swappedIn } from '../../src/unaided/working-copies.ts';
 import { oweLevels } from './debts.ts';
 import type { Kit } from './kit.ts';
 import { messageSighting } from './parked-note.ts';
@@ -101,17 +102,24 @@ export class Interruptions {
 
   /** Only a TRUNCATE is followed, and only where it is in order with its table's rows. */
   #withoutSource(part: Part, change: SchemaChange, isAmongRows: boolean): Partial<LogBatch> | null {
-    const { kit, catalog } = this.#parts;
+    const { kit, catalog, selection } = this.#parts;
+    noteWorkingCopies(kit.store, selection, change);
     const isSwap = change.effects.every((one) => one.action === 'rename' && tablesOf(one).some(isScratchName));
     const telling = this.#effectsOf(change).filter((effect) => {
       const schema = tablesOf(effect)
         .map((table) => catalog.tables.get(table))
         .find(Boolean);
-      if (!schema || effect.action === 'create' || (effect.action === 'rename' && isSwap)) return false;
+      if (!schema || effect.action === 'create') return false;
       if (effect.action !== 'alter') return true;
       return effect.changes === 'rows' || effect.refilled?.some((name) => findColumn(schema, name));
     });
     if (telling.length === 0) return null;
+    if (isSwap) {
+      // The engine judges a swap by the ALTERs of its working copy, and writes nothing for it.
+      if (swappedIn(kit.store, change).length > 0) return { schemaChange: change };
+      const unloggedRows = `With no source, the target cannot follow ${change.summary}, as this agent has not read the ALTER of the table that it swaps in, which may have changed values.`;
+      return { unloggedRows };
+    }
     const isInOrder = isAmongRows ? !kit.topics.hasSiblings(part) : kit.topics.parts.length === 1;
     const empties = telling.every(({ action }) => action === 'truncate');
     if (empties && isInOrder) return { schemaChange: change };

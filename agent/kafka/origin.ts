@@ -17,7 +17,7 @@ import type { Origin, OriginContext, Run } from '../pipeline/origin.ts';
 import { mysqlOrigin } from '../pipeline/origins/mysql.ts';
 import { unaidedOrigin } from '../pipeline/origins/unaided.ts';
 import { agree } from './agreement.ts';
-import { replacedNullsExpected, START_OVER, zeroDatesExpected } from './faults.ts';
+import { replacedNullsExpected, START_OVER, STATEMENTS_UNSEEN, zeroDatesExpected } from './faults.ts';
 import { GroupRun } from './group-run.ts';
 import { groupName } from './kit.ts';
 import type { KitTerms } from './open-kit.ts';
@@ -68,6 +68,7 @@ function withoutSource(config: SourceConfig, terms: KitTerms, runs: Runs): Origi
     isTotallyOrdered: false,
     startOver: START_OVER,
     settled: (table, column, cell) => doubts.settled(table, column, cell),
+    inspect: async () => (terms.given.format === 'canal' ? [] : [finding('warning', STATEMENTS_UNSEEN)]),
     inspectTables: (tables) => (terms.given.format === 'debezium' ? doubtFindings(doubts, tables) : []),
     openLog(run, target, catalog) {
       const group = new GroupRun({ ...terms, run, target, catalog, sourceName: name, source: null });

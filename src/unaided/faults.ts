@@ -79,3 +79,9 @@ export const recountRefused = (): Fault =>
     message: 'The last run ended amid cascades or partial rows, and `tables`, `schema` or `stamp` has changed since.',
     next: 'Run with the earlier config until `tandem wait` returns, then change it.',
   });
+
+export const parentUnknown = ({ child, parent }: ForeignKey): Problem => ({
+  code: 'parent_unknown',
+  message: `Rows of table ${child} change with their parent in ${parent}, which is not copied, and whose definition Tandem has not read in the log. If ${parent} has a cascading foreign key of its own, those cascades are missed.`,
+  next: `Look at ${parent} on the source. If it has no such key, list it under \`changes.top_parents\` and run \`tandem reload\`. If it has one, leave ${child} out of \`tables\`, or copy its parents too and start over.`,
+});

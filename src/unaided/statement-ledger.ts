@@ -14,6 +14,8 @@ const ledgerRecord = z.object({
   dropped: z.array(z.string()).readonly().default([]),
   /** Tables outside the pipeline that the log has shown to cascade from others. */
   outsideChildren: z.array(z.string()).readonly().default([]),
+  /** Tables outside the pipeline whose CREATE the log has shown, and so all of their foreign keys. */
+  outsideCreated: z.array(z.string()).readonly().default([]),
 });
 
 export type StatementState = z.infer<typeof ledgerRecord>['state'];

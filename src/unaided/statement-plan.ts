@@ -2,6 +2,7 @@ import type { Catalog, StatementRunner } from '../change/catalog.ts';
 import { type SchemaChange, type TableEffect, tablesOf } from '../change/change-log.ts';
 import { isScratchName, type Selection } from '../change/selection.ts';
 import { type ForeignKey, findColumn, type TableSchema } from '../change/table.ts';
+import { parentsElsewhere } from '../refresh/altered-foreign-keys.ts';
 import type { Image } from '../state/image-codec.ts';
 import { actingKeys } from './cascade-rules.ts';
 
@@ -35,6 +36,11 @@ export function orphanedKey({ effects }: SchemaChange, { selection, target }: Pl
   return actingKeys(target.tables, selection).find(({ parent }) => left.includes(parent));
 }
 
+/** A foreign key whose parent, in another database, may have been given another name or other foreign keys. */
+export const keyFromElsewhere = (change: SchemaChange, { selection, target }: PlanFacts): ForeignKey | undefined =>
+  change.elsewhere &&
+  actingKeys(target.tables, selection).find(({ parent }) => parentsElsewhere(change, [parent]).length > 0);
+
 /** Whether the same tables exist afterwards, so that only their rows may show that it has run. */
 export function tradesRows(effects: readonly TableEffect[]): boolean {
   const renames = effects.filter((effect) => effect.action === 'rename');
@@ -66,6 +72,12 @@ export async function planStatement(
   };
   const orphan = orphanedKey(change, facts);
   if (orphan) return stop(`foreign key ${orphan.name} of table ${orphan.child} must follow its parent to the new name`);
+  const far = keyFromElsewhere(change, facts);
+  if (far) {
+    return stop(
+      `it may change the name or the foreign keys of ${far.parent}. Foreign key ${far.name} of table ${far.child} must name that table as it is called now, and if that has gained a cascading key of its own, leave ${far.child} out of \`tables\``,
+    );
+  }
   if (effects.every(({ action }) => action === 'drop' || action === 'truncate')) return byTable(effects);
   if (isOnlineSwap(change.effects, isOurs)) {
     for (const alteration of swappedIn) {

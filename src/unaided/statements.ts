@@ -14,10 +14,19 @@ import type { PipelineStore } from '../state/pipeline-store.ts';
 import { actingKeys } from './cascade-rules.ts';
 import type { ClashRetries } from './clash-retries.ts';
 import { cascadeHidden, needsPerson, statementFailed } from './faults.ts';
+import { noteOutsideTables } from './outside-parents.ts';
 import type { Owing } from './owing.ts';
 import { type Bookkeeper, type StatementState, statementLedger } from './statement-ledger.ts';
-import { effectsOf, orphanedKey, outdates, type PlanFacts, planStatement, tradesRows } from './statement-plan.ts';
-import { noteWorkingCopies, swappedIn } from './working-copies.ts';
+import {
+  effectsOf,
+  keyFromElsewhere,
+  orphanedKey,
+  outdates,
+  type PlanFacts,
+  planStatement,
+  tradesRows,
+} from './statement-plan.ts';
+import { forgetSwappedIn, noteWorkingCopies, swappedIn } from './working-copies.ts';
 
 export interface StatementParts {
   readonly settings: PipelineSettings;
@@ -57,6 +66,7 @@ export class Statements {
     if (change && state !== 'done') {
       ignoredColumnsOf(this.#parts).follow(change, position);
       noteWorkingCopies(store, this.#parts.selection, change);
+      noteOutsideTables(store, this.#parts.selection, change);
     }
     if (state === 'done' || (change && this.#isForeign(change))) return;
     const ledger = statementLedger(store);
@@ -74,6 +84,7 @@ export class Statements {
       await this.#followDatabase(change);
       if (effects.some(({ table }) => owing.rows.hasAny(table))) await ports.target.catalog.describe();
       await checkpoints.saveAfterWrites(() => {
+        forgetSwappedIn(store, change);
         const dropped = this.#account(change, effects, state === 'excused');
         ledger.update({ position, count, state: 'done', fingerprint: '', dropped });
       });
@@ -92,6 +103,7 @@ export class Statements {
 
   #isForeign(change: SchemaChange): boolean {
     if (change.database || change.changesViews || orphanedKey(change, this.#facts)) return false;
+    if (keyFromElsewhere(change, this.#facts)) return false;
     return effectsOf(change, this.#facts).length === 0;
   }
 

@@ -41,3 +41,11 @@ export function swappedIn(store: PipelineStore, swap: SchemaChange): SchemaChang
     return [{ ...swap, script, effects: [{ action: 'alter', table, ...rest, ...(refilled && { refilled }) }] }];
   });
 }
+
+/** For after a swap, so that its ALTERs cannot vouch for a later one. */
+export function forgetSwappedIn(store: PipelineStore, swap: SchemaChange): void {
+  const record = recordOf(store);
+  const moved = swap.effects.flatMap((effect) => (effect.action === 'rename' ? effect.from : []));
+  const alterations = record.value.alterations.filter(({ workingCopy }) => !moved.includes(workingCopy));
+  if (alterations.length < record.value.alterations.length) record.update({ alterations });
+}

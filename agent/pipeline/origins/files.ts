@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { Fault } from '../../../src/change/fault.ts';
 import { type Finding, finding } from '../../../src/change/finding.ts';
+import { selectTables } from '../../../src/change/selection.ts';
 import type { MysqlAddress } from '../../../src/mysql/address.ts';
 import { chooseDatabase, databasesIn } from '../../../src/mysql/binlog/files/databases.ts';
 import { fileMissing } from '../../../src/mysql/binlog/files/faults.ts';
@@ -9,6 +10,8 @@ import { UNSTARTED } from '../../../src/mysql/binlog/files/file-position.ts';
 import { Folder, fileName } from '../../../src/mysql/binlog/files/folder.ts';
 import { fileNumber } from '../../../src/mysql/binlog/position.ts';
 import { type Problem, problemOf } from '../../../src/replicate/status.ts';
+import { parentUnknown } from '../../../src/unaided/faults.ts';
+import { keysWithUnknownParents } from '../../../src/unaided/outside-parents.ts';
 import type { SourceConfig } from '../../config/config.ts';
 import type { FileChanges } from '../../config/file-changes-schema.ts';
 import type { Origin, OriginContext } from '../origin.ts';
@@ -33,6 +36,8 @@ const lateFile = (file: string): Problem => ({
 export function filesOrigin(config: SourceConfig, given: FileChanges, { life }: OriginContext): Origin {
   const folder = new Folder(given.folder, given.prefix);
   let late: string | null = null;
+  const selection = selectTables(config.settings);
+  let unknownParents = (): Problem[] => [];
   return unaidedOrigin(config, {
     label: `binlog files in ${given.folder}`,
     // The position says which server and database it is of, so the folder may move.
@@ -40,9 +45,11 @@ export function filesOrigin(config: SourceConfig, given: FileChanges, { life }: 
     isTotallyOrdered: true,
     startOver: START_OVER,
     start: async () => UNSTARTED,
-    notices: () => (late === null ? [] : [lateFile(late)]),
-    openLog: ({ state }, { pool }) =>
-      new FileChangeLog({
+    notices: () => [...(late === null ? [] : [lateFile(late)]), ...unknownParents()],
+    openLog({ state, store }, { pool }, catalog) {
+      unknownParents = () =>
+        keysWithUnknownParents(store, catalog.tables, selection, given.topParents).map(parentUnknown);
+      return new FileChangeLog({
         folder,
         database: given.database,
         start: given.start,
@@ -52,7 +59,8 @@ export function filesOrigin(config: SourceConfig, given: FileChanges, { life }: 
         onLateFile(file) {
           late = file;
         },
-      }),
+      });
+    },
     async inspect(targets, signal) {
       if (config.sources.length > 0) return [finding('error', SOURCE_UNUSED)];
       // A run's reader reports the same, and goes on once the folder is mended.

@@ -231,12 +231,14 @@ describe.concurrent('with no source', () => {
     const tables = { t: { ignore_columns: ['aside'] } };
     await using agent = await Agent.prepare(rig.config({ tables, changes: { trust: 't.due' } }));
     const findings = async () => (await agent.json('check')).pipelines[0].findings;
+    const unseen = { level: 'warning', code: 'statements_unseen' };
     expect(await findings()).toMatchObject([
+      unseen,
       { level: 'warning', code: 'doubts_expected', message: expect.stringContaining('a NULL in t.paid will') },
       { level: 'warning', code: 'doubts_expected', message: expect.stringContaining('the default in t.n will') },
     ]);
     agent.rewrite(rig.config({ tables, changes: { zero_dates: false, replaced_nulls: false } }));
-    expect(await findings()).toEqual([]);
+    expect(await findings()).toMatchObject([unseen]);
   });
 
   test.for([{ trust: 't.day' }, { zero_dates: false }])(
@@ -294,6 +296,35 @@ describe.concurrent('with no source', () => {
     await rig.send(rig.change({ id: 1, day: null, v: 1 }, { id: 1, day: null, v: 3 }));
     await agent.wait();
     expect(await rig.target.rows('SELECT v, w FROM t WHERE id = 1')).toEqual([[3, 2]]);
+  });
+
+  test('Canal: an online swap passes only if its ALTER was read, and keeps the values', async () => {
+    await using rig = await newRig({ sql: 'CREATE TABLE t (id INT PRIMARY KEY, v DECIMAL(5,2))' });
+    const message = (type, rest) => ({
+      partition: 0,
+      value: JSON.stringify({ database: 'shop', table: 't', type, isDdl: false, es: 1709294400000, ...rest }),
+    });
+    const insert = (id) => message('INSERT', { data: [{ id: `${id}`, v: '1.25' }] });
+    const alter = (clause) => message('ALTER', { table: '_t_gho', isDdl: true, sql: `ALTER TABLE _t_gho ${clause}` });
+    const swap = message('RENAME', { isDdl: true, sql: 'RENAME TABLE t TO _t_del, _t_gho TO t' });
+    await rig.send([insert(1), alter('ADD INDEX (v)'), swap, insert(2)]);
+    const agent = await rig.start({ changes: { format: 'canal', time_zone: 'UTC' } });
+    await agent.wait();
+
+    await rig.send([swap, insert(3)]);
+    expect((await rig.stopped(agent)).message).toContain('has not read the ALTER');
+    await agent.cli('resume', 'main');
+    await agent.wait();
+
+    await rig.send([alter('MODIFY v DECIMAL(5,1)'), swap, message('DELETE', { data: [{ id: '1', v: '1.3' }] })]);
+    expect((await rig.stopped(agent)).message).toContain('may change the values of column v');
+    await rig.target.query('ALTER TABLE t MODIFY v DECIMAL(5,1)');
+    await agent.cli('resume', 'main');
+    await agent.wait();
+    expect(await rig.target.rows('SELECT id, v FROM t')).toEqual([
+      [2, '1.3'],
+      [3, '1.3'],
+    ]);
   });
 
   test('Canal: what is in no order across partitions is parked or stopped at', async () => {

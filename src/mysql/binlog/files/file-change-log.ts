@@ -180,7 +180,14 @@ export class FileChangeLog implements ChangeLog {
       cursor,
       clock: new LogClock(Date.now, head.flavor === 'mariadb' ? 1000 : 0),
       tables: new TableIds({ layouts, dialect, nameOf, wants: (table) => dotted.has(table) || wants(table) }),
-      judge: new StatementJudge({ database, server: head, dialect, foldsCase: false, findRelays: async () => [] }),
+      judge: new StatementJudge({
+        database,
+        server: head,
+        dialect,
+        foldsCase: false,
+        findRelays: async () => [],
+        wants,
+      }),
       spoolDir: this.#options.spoolDir,
     };
   }
