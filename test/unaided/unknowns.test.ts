@@ -6,6 +6,33 @@ const servers = useImports();
 
 const cascade = (parent: string) => `FOREIGN KEY (id) REFERENCES ${parent} (id) ON DELETE CASCADE`;
 
+test("an ALTER that depends on the source's own time zone waits for a person, and no other does", async () => {
+  await using link = await servers.link();
+  await link.ship(`CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP NULL, d DATETIME, own TIMESTAMP NULL);
+    INSERT INTO t VALUES (1, '2030-01-02 03:00:00', '2030-01-02 03:00:00', NOW()); SET time_zone = SYSTEM;
+    ALTER TABLE t ADD seen TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP, ADD n INT DEFAULT 3, MODIFY own TIMESTAMP(3) NULL`);
+  await link.start();
+  await link.expectEqual();
+  for (const [column, clause] of [
+    ['ts', 'MODIFY ts DATETIME'],
+    ['moment', 'CHANGE d moment TIMESTAMP NULL'],
+    ['made', 'ADD made DATETIME DEFAULT CURRENT_TIMESTAMP'],
+    ['since', "ADD since TIMESTAMP NULL DEFAULT '2030-01-01 00:00:00'"],
+    ['day', 'ADD day DATE AS (DATE(own)) STORED'],
+    ['day', 'FORCE, ALGORITHM=COPY'],
+  ]) {
+    await link.ship(`ALTER TABLE t ${clause}`);
+    const { code, message } = await link.stopped();
+    expect(code).toBe('change_needs_person');
+    expect(message).toContain(`column ${column} depend on the source's time zone`);
+    await link.target.query(
+      `SET time_zone = SYSTEM; ${/SET timestamp = [\d.]+/.exec(message)[0]}; ALTER TABLE t ${clause}`,
+    );
+    await link.agent.client.resume('main');
+    await link.expectEqual();
+  }
+});
+
 test('a parent whose own keys the log has not shown is an alert until it is vouched for', async () => {
   await using link = await servers.link();
   using other = await servers.source.database();

@@ -6,6 +6,7 @@ import { parseScript, type Script } from '../ddl/script.ts';
 import { tokenize } from '../ddl/tokens.ts';
 import { hasErrno, ServerFault } from '../errors.ts';
 import { quoteName, quoteText } from '../sql.ts';
+import { systemZoneObstacle } from '../system-zone.ts';
 import { Collations } from './collations.ts';
 import { DefinitionRecord } from './definition-record.ts';
 import { trackParts } from './definition-review.ts';
@@ -43,7 +44,8 @@ export class MysqlStatementRunner implements StatementRunner {
     return this.editor.truncate(table);
   }
 
-  async obstacleTo({ script: json, effects }: SchemaChange): Promise<string | null> {
+  async obstacleTo(change: SchemaChange): Promise<string | null> {
+    const { script: json, effects } = change;
     const { naming, target } = this.#options;
     const script = parseScript(json);
     if (script.action === 'refuse') return script.reason;
@@ -53,7 +55,7 @@ export class MysqlStatementRunner implements StatementRunner {
     const filled = effects.find((effect) => effect.action === 'alter' && effect.refilled?.length);
     const tokens = [...tokenize(script.sql, { ...script, sqlMode: BigInt(script.sqlMode) })];
     const chance = tokens.find(({ keyword }, at) => CHANCE.test(keyword) && tokens[at + 1]?.keyword === '(');
-    if (!filled || !chance) return null;
+    if (!filled || !chance) return systemZoneObstacle(change, target);
     const rows = await target.use((connection) => connection.rows(`SELECT 1 FROM ${quoteName(filled.table)} LIMIT 1`));
     return rows.length > 0 ? `${chance.keyword}() would fill a column with other values than on the source` : null;
   }
