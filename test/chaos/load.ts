@@ -38,10 +38,15 @@ function statement(random: (limit: number) => number): string {
   return choices[random(choices.length)];
 }
 
+const BUSY_PAUSE_MS = 2;
+/** Between bursts. Four copies share the machine with their servers, and could otherwise stay behind for ever. */
+const LIGHT_PAUSE_MS = 40;
+
 /** An application that keeps writing to whichever server is the primary, whatever happens. */
 export class Load {
   committed = 0;
   #wanted = true;
+  #pauseMs = LIGHT_PAUSE_MS;
   #running: Promise<void>;
   readonly #rig: Rig;
   readonly #random: (limit: number) => number;
@@ -52,10 +57,12 @@ export class Load {
     this.#running = this.#run();
   }
 
-  /** Waits until this many more statements have succeeded. */
+  /** Runs a burst, until this many more statements have succeeded. */
   async advance(statements: number) {
     const goal = this.committed + statements;
+    this.#pauseMs = BUSY_PAUSE_MS;
     await until('more traffic', () => this.committed >= goal);
+    this.#pauseMs = LIGHT_PAUSE_MS;
   }
 
   async whileQuiet<T>(work: () => Promise<T>): Promise<T> {
@@ -79,7 +86,7 @@ export class Load {
         });
       }
       // Paces the load, so that it leaves the processor to the others.
-      await sleep(2);
+      await sleep(this.#pauseMs);
     }
     session?.close();
   }
