@@ -106,8 +106,8 @@ export class RowRevisits {
       const shape = tables.current(table);
       const keys = some.map(({ key }) => key).filter(({ length }) => length === shape?.key.length);
       if (!shape) continue;
-      const mismatches = tables.stageOf(table) === 'shadow' ? await judge.inspect(table, keys) : null;
-      const wrong = (mismatches ?? []).filter(({ reason }) => reason === 'missing' || reason === 'different');
+      const mismatches = this.#hasOldTool(table) ? await judge.inspect(table, keys) : null;
+      const wrong = (mismatches ?? []).filter(({ reason }) => reason !== 'rejected');
       const due = new Map([...wrong, ...parking.entries(table, keys)].map(({ key }) => [keyId(key), key]));
       const options = { reason: 'reconcile', mark: true } as const;
       const outcomes = await retries.run(signal, () => refreshKeys(shape, [...due.values()], options, signal));
@@ -117,10 +117,16 @@ export class RowRevisits {
     }
   }
 
-  /** A change that is read in `verify` counts too, as Tandem may come to write its row before the old tool does. */
+  /**
+   * A change that is read in `verify` counts too, as Tandem may come to write its row before the old tool does. Until
+   * the handover is done, a row that the old tool left under its former parent may have gone with its new one.
+   */
   #hasOldTool(table: string): boolean {
-    const stage = this.#parts.tables.stageOf(table);
-    return stage === 'verify' || stage === 'shadow';
+    const { tables, store } = this.#parts;
+    const record = store.tables.get(table);
+    // A move is chosen first, and takes effect at the next survey.
+    const stages = [tables.stageOf(table), record?.stage];
+    return stages.includes('verify') || stages.includes('shadow') || record?.handover === 'open';
   }
 
   /** The columns of the target's unique indexes and foreign keys. An index on an expression may depend on any column. */
