@@ -133,8 +133,8 @@ export class Parking {
   }
 
   /** For when the rows are gone, or their keys mean nothing any more. */
-  clear(table: string): void {
-    this.#dlq.causes.clear(this.#settings.name, this.#shard, table);
+  clear(table: string, spared: readonly Standing[] = []): void {
+    this.#dlq.causes.clear(this.#settings.name, this.#shard, table, spared);
   }
 
   /** This shard's entries for the keys. */

@@ -157,7 +157,8 @@ export class SchemaChanges {
     const { tables, store, ports, parking } = this.#parts;
     // The other sources' rows stay. A parked row may be on neither side now, and one that is still wrong is parked anew.
     if (ports.source.members.length > 1) {
-      if (tables.isWritable(table)) parking.clear(table);
+      // What an operator has accepted may be another source's row, which this statement does not change.
+      if (tables.isWritable(table)) parking.clear(table, ['discarded', 'restored']);
       return tables.missed(table);
     }
     // A marked row is newer than this statement, and must not vanish even for a moment.

@@ -104,11 +104,11 @@ export class DlqCauses {
     return (row as { id: number }).id;
   }
 
-  /** Ends all of a table's entries at once. The rows that repairs overwrote stay for their time. */
-  clear(pipeline: string, shard: number, table: string): void {
+  /** Ends a table's entries at once, but for those of the `spared` standings. The rows that repairs overwrote stay for their time. */
+  clear(pipeline: string, shard: number, table: string, spared: readonly Standing[] = []): void {
     const sql = `UPDATE dlq_causes SET standing = iif(standing = 'repaired', 'checked', 'cleared')
-      WHERE pipeline = ? AND tbl = ? AND shard = ? AND standing NOT IN ('checked', 'cleared')`;
-    this.#database.run(sql, pipeline, table, shard);
+      WHERE pipeline = ? AND tbl = ? AND shard = ? AND standing NOT IN (SELECT value FROM json_each(?))`;
+    this.#database.run(sql, pipeline, table, shard, JSON.stringify(['checked', 'cleared', ...spared]));
   }
 
   prune(): void {
