@@ -42,7 +42,11 @@ export class LossJudge {
     if (row === null && !isImplied && stray?.is === 'history') world.fail('no guess', `${deed}, and it was history.`);
     else if (row === null && !isImplied && !stray) world.fail('no guess', `${deed}, which no change implies.`);
     if (!stray || author === 'truncate' || (row === null && this.#shard.wasMissingFromSource(table, id))) return;
-    if (stray.isDiscarded && !this.#mayHaveBeenReached(write, before, stray.since))
+    if (
+      stray.isDiscarded &&
+      !shard.replayed.has(`${table} ${id}`) &&
+      !this.#mayHaveBeenReached(write, before, stray.since)
+    )
       world.fail('discard stands', `${deed}, though its entry was discarded.`);
     if (before && this.#isMending(write) && !shard.saved.keeps(table, id, before.note))
       world.fail('keeps a copy', `${deed}, and the DLQ does not have the old row.`);

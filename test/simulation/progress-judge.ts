@@ -1,3 +1,4 @@
+import type { SavedShard } from './disk.ts';
 import type { Shard } from './shard.ts';
 import type { RowState } from './source.ts';
 import { type Cells, sameCells, show } from './tables.ts';
@@ -40,12 +41,18 @@ export class ProgressJudge {
       const rule = world.plan.placement.rules.get(table);
       // After a cascade, the key may have been used again on another shard.
       const wasCascaded = rule ? this.#history(table, id).some(({ isCascade }) => isCascade) : wanted.isCascade;
-      return wasCascaded || world.plan.sources > 1 || rule?.through;
+      // In an adopted table, a row that went with no row event is queued for a second look before it is parked.
+      const isDoubted = world.plan.stage !== null && !wanted.row && !this.#shard.sourceOf(id).hasRowEvent(wanted);
+      return wasCascaded || isDoubted || world.plan.sources > 1 || rule?.through;
     };
+    // A cascade through a middle row is found by the shard that has that row, and handed over.
+    const isBehind = (other: SavedShard) =>
+      checkpoint.some((position, at) => (other.checkpoint?.[at] ?? -1) < position);
+    const hasWork = (one: SavedShard) => one.hasCascades || one.hasMarks || one.tablesToCopy.length > 0;
     // Refreshing a parent queues its dependents, so any work or mark that is left may still lead to a cascade's row.
     const isQueued = (row: Lagging) =>
       isIndirect(row)
-        ? saved.hasCascades || saved.hasMarks || saved.tablesToCopy.length > 0
+        ? hasWork(saved) || this.#shard.savedOthers.some((other) => isBehind(other) || hasWork(other))
         : saved.tablesToCopy.includes(row.table);
     const lost = this.#lagging(checkpoint).find((row) => !isQueued(row));
     if (lost) world.fail('nothing vanishes', `The checkpoint is #${checkpoint}, but ${this.#describe(lost)}`);

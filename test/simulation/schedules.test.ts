@@ -27,6 +27,7 @@ const REGRESSIONS: [what: string, seed: number][] = [
   ['a stage is moved in the middle of a survey', 1_000_684],
   ['a middle row has a discarded entry on another shard', 1_000_864],
   ['a replica catches up after a step back from live', 1_007_869],
+  ['a row that the old tool left under its former parent goes with its new one', 1_003_181],
 ];
 
 async function expectSound(seed: number): Promise<void> {

@@ -20,6 +20,7 @@ export class Shard {
   readonly sources: readonly Source[];
   readonly target: Target;
   readonly saved: SavedShard;
+  readonly savedOthers: readonly SavedShard[];
   /** The stage that the operator has been told is in effect for each table; null while a move is under way. */
   readonly stages: Map<string, Stage | null>;
   /** Tables that an operator has resynced, and rows that one has force-synced, during this burst. */
@@ -39,6 +40,8 @@ export class Shard {
     this.sources = sources;
     this.target = new Target(world, index);
     this.saved = new SavedShard(disk, index);
+    const all = Array.from({ length: world.plan.placement.shards }, (_, at) => new SavedShard(disk, at));
+    this.savedOthers = all.toSpliced(index, 1);
     this.stages = new Map(world.plan.copied.map((table) => [table, world.plan.stage ?? 'live']));
   }
 
