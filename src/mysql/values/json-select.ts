@@ -40,7 +40,9 @@ export function jsonExpression(column: Column, asText: Bytes): Bytes {
 }
 
 export function finishJson(column: Column, cell: Bytes): Bytes {
-  if (cell === TOO_LARGE) {
+  // In place of a document whose text is too long, MySQL gives an empty text and only a warning.
+  const lacksText = cell === '' || (cell.startsWith('\0') && !cell.endsWith('\0'));
+  if (lacksText || cell === TOO_LARGE) {
     throw new Fault({
       kind: 'fatal',
       code: 'json_too_large',

@@ -17,6 +17,8 @@ export interface SelectList {
 interface CellSelector {
   readonly sql: Bytes;
   readonly finish?: (cell: Bytes) => Bytes;
+  /** Otherwise an empty cell is taken as it is. */
+  readonly finishesEmpty?: boolean;
 }
 
 /**
@@ -25,14 +27,16 @@ interface CellSelector {
  */
 export function selectList(columns: readonly Column[], server: ServerFacts): SelectList {
   const selectors = columns.map((column) => selectorOf(column, server));
-  const finishers = selectors.flatMap(({ finish }, index) => (finish ? [{ finish, index }] : []));
+  const finishers = selectors.flatMap(({ finish, finishesEmpty }, index) =>
+    finish ? [{ finish, finishesEmpty, index }] : [],
+  );
   return {
     sql: selectors.map(({ sql }) => sql).join(', '),
     finish(rows) {
-      for (const { finish, index } of finishers) {
+      for (const { finish, finishesEmpty, index } of finishers) {
         for (const row of rows as Value[][]) {
           const cell = row[index];
-          if (cell) row[index] = finish(cell);
+          if (cell || (finishesEmpty && cell === '')) row[index] = finish(cell);
         }
       }
       return rows;
@@ -81,7 +85,11 @@ function selectorOf(column: Column, server: ServerFacts): CellSelector {
     case 'json': {
       // A column of text cannot keep inner types, and says so with an empty list of them.
       const asText = `COALESCE(CONCAT(${inCharset(name, 'utf8mb4')}, x'00'), IF(${name} IS NULL, NULL, x'0000'))`;
-      return { sql: mariadb ? asText : jsonExpression(column, asText), finish: (cell) => finishJson(column, cell) };
+      return {
+        sql: mariadb ? asText : jsonExpression(column, asText),
+        finish: (cell) => finishJson(column, cell),
+        finishesEmpty: true,
+      };
     }
   }
 }
@@ -110,7 +118,11 @@ function inCharset(name: Bytes, charset: string, converted = bytesOf(`CONVERT(${
   return `IF(CHARSET(${name}) IN (${names}, 'binary'), ${bytesOf(name)}, ${converted})`;
 }
 
-function textSelector(name: Bytes, charset: string | null, server: ServerFacts): Required<CellSelector> {
+function textSelector(
+  name: Bytes,
+  charset: string | null,
+  server: ServerFacts,
+): Required<Pick<CellSelector, 'sql' | 'finish'>> {
   const unicode = bytesOf(`CONVERT(${name} USING utf8mb4)`);
   const foreign = `IF(${name} IS NULL, NULL, COALESCE(CONCAT(${MARK_SQL}, ${unicode}, '.'), CONCAT(${MARK_SQL}, '.')))`;
   const lacking = lacksCharset(server, charset);
