@@ -3,6 +3,7 @@ import type { Position } from '../change/change-log.ts';
 import { Fault } from '../change/fault.ts';
 import { isHistoryGap, type SourceHistory } from '../change/source-history.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import { PRUNE_AND_COPY } from './tables.ts';
 
 const historyRecord = z.object({
   /** `position` is how far the log had been read, which can be past the checkpoint. */
@@ -26,8 +27,24 @@ export function savedStop(store: PipelineStore): Fault | null {
   return stop && new Fault({ kind: 'gap', code: stop.code, message: stop.message, next: stop.next });
 }
 
-/** Why a start failed. A saved stop stands whatever else goes wrong, such as a source that cannot be reached. */
+/** A source that is stopped for one of these leaves changes out of its log, and the log shows no gap where they were. */
+const UNLOGGED_CODES = ['binlog_disabled', 'binlog_filtered', 'replica_not_logging'];
+
+/** The backfills are saved at the stop, because the next start may find a source that logs everything again. */
+function backfillUnlogged(store: PipelineStore): void {
+  store.transaction(() => {
+    for (const [table, { claimed }] of store.tables)
+      if (claimed)
+        store.updateTable(table, { incomplete: true, backfill: { steps: PRUNE_AND_COPY, member: 0, after: null } });
+  });
+}
+
+/**
+ * Takes note of a run's failure, and gives the fault to show. A saved stop stands whatever else goes wrong, such as a
+ * source that cannot be reached.
+ */
 export function withSavedStop(store: PipelineStore, failure: Fault): Fault {
+  if (UNLOGGED_CODES.includes(failure.code)) backfillUnlogged(store);
   const stop = savedStop(store);
   if (!stop || failure.kind === 'gap') return failure;
   const message = `${stop.message} The last try to go on failed too: ${failure.message}`;
