@@ -1,5 +1,7 @@
 import { Fault } from '../../src/change/fault.ts';
 import type { Logger } from '../../src/change/runtime.ts';
+import type { RunStatus } from '../../src/replicate/pipeline.ts';
+import type { Problem } from '../../src/replicate/status.ts';
 import type { State } from '../../src/state/state.ts';
 
 /** What a next step says to do before, or instead of, copying again. That part holds with no source too. */
@@ -21,10 +23,38 @@ export function advisedFor(pipeline: string, fault: Fault, startOver?: string): 
   const remedy = REMEDY_BEFORE_RESYNC.exec(fault.next);
   const advice =
     startOver && fault.next.includes('`tandem resync') ? `${remedy ? `${remedy[1]}. ` : ''}${startOver}` : fault.next;
-  const next = advice
-    .replaceAll(' PIPELINE`', ` ${pipeline}\``)
-    .replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${pipeline}\``);
-  return withNext(fault, next);
+  return withNext(fault, withName(pipeline, advice));
+}
+
+const withName = (pipeline: string, next: string): string =>
+  next.replaceAll(' PIPELINE`', ` ${pipeline}\``).replace(/`tandem (resume|resync)`/g, `\`tandem $1 ${pipeline}\``);
+
+/** Completes each next step of a status with the command that makes it take effect. */
+export function withCommands(pipeline: string, status: RunStatus): RunStatus {
+  const { state, problem, tables, notices } = status;
+  const named = (one: Problem) => ({ ...one, next: withName(pipeline, one.next) });
+  return {
+    ...status,
+    problem: problem && named(state === 'stopped' ? withRestart(problem) : problem),
+    tables: tables.map((table) => (table.problem ? { ...table, problem: withReload(table.problem) } : table)),
+    notices: notices.map(named),
+  };
+}
+
+/** Many causes of a stop are also findings of `check`, where no pipeline waits, so their next steps name no command. */
+function withRestart(problem: Problem): Problem {
+  if (/`tandem (resume|resync|reload)/.test(problem.next)) return problem;
+  return {
+    ...problem,
+    next: `${problem.next} Then run \`tandem resume\`, or \`tandem reload\` if you changed the config.`,
+  };
+}
+
+/** A held table is looked at again every few seconds, but under the config that the agent last read. */
+function withReload(problem: Problem): Problem {
+  const endsInSql = problem.next.endsWith(';');
+  if (endsInSql || problem.next.includes('`tandem reload`')) return problem;
+  return { ...problem, next: `${problem.next} If you change the config, run \`tandem reload\`.` };
 }
 
 /** In a feed's words: it has no `resume`, as it tries again by itself. */

@@ -6,6 +6,7 @@ import type { CopyProgress, PipelineState, TableStatus } from '../../src/replica
 import { checkStatus } from '../../src/verify/delayed-check.ts';
 import { sweepStatus } from '../../src/verify/sweep-status.ts';
 import type { PipelineStatus } from '../control/api.ts';
+import { withCommands } from './run-faults.ts';
 import type { Supervisor } from './supervisor.ts';
 import { withTableFacts } from './table-facts.ts';
 
@@ -79,7 +80,8 @@ export function pipelineStatus(supervisor: Supervisor): PipelineStatus {
     const own = { settings: shard.context.settings, store: shard.store, tally: shard.tally };
     const parts = shard.pipeline?.parts;
     return {
-      ...shard.status(),
+      // With no source, a stop can need more than a command, and its next step says what.
+      ...(origin.withoutSource ? shard.status() : withCommands(settings.name, shard.status())),
       target: describeAddress(shard.context.target),
       checks: checkStatus(own, parts?.delayedCheck ?? null),
       sweep: sweepStatus(shard.store, parts?.sweeper ?? null),

@@ -26,7 +26,7 @@ export function refusalFor(findings: readonly Finding[]): Fault | null {
     kind: ['unreachable', 'server_unavailable', 'server_busy'].includes(first.code) ? 'transient' : 'fatal',
     code: first.code,
     message: first.message + also,
-    next: `${first.next}${first.sql ? ` ${first.sql}` : ''}${others.length > 0 ? ' `tandem check` lists every problem with its fix.' : ''}`,
+    next: `${first.next}${first.sql ? ` ${first.sql.replace(/;?$/, ';')}` : ''}${others.length > 0 ? ' `tandem check` lists every problem with its fix.' : ''}`,
   });
 }
 
@@ -46,7 +46,7 @@ export async function admitRun(inputs: PipelineInputs): Promise<void> {
       kind: 'gap',
       code: 'source_changed',
       message: `The checkpoint is for source database ${sourceName}, not ${source.name}.`,
-      next: `Correct the config, or copy everything again with \`tandem resync ${settings.name}\`.`,
+      next: `Correct the config and run \`tandem reload\`, or copy everything again with \`tandem resync ${settings.name}\`.`,
     });
   }
   await Promise.all([source.catalog.describe(), target.catalog.describe()]);

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { advisedFor, advisedForFeed } from '../../agent/pipeline/run-faults.ts';
+import { advisedFor, advisedForFeed, withCommands } from '../../agent/pipeline/run-faults.ts';
+import { NEVER_RAN } from '../../agent/pipeline/status.ts';
 import { Fault } from '../../src/change/fault.ts';
 
 const gap = (next: string) => new Fault({ kind: 'gap', code: 'log_damaged', message: 'The log is damaged.', next });
@@ -23,4 +24,9 @@ test.each([
   ['Mend it, then run `tandem resume`.', 'Mend it. The feed tries again by itself.'],
 ])("a feed's next step has a feed's commands: %s", (given, shown) => {
   expect(advisedForFeed('shops', gap(given)).next).toBe(shown);
+});
+
+test("a notice's command names its pipeline too", () => {
+  const notices = [{ code: 'spool_full', message: 'It is full.', next: 'Run `tandem resume PIPELINE`.' }];
+  expect(withCommands('orders', { ...NEVER_RAN, notices }).notices[0].next).toBe('Run `tandem resume orders`.');
 });

@@ -27,7 +27,8 @@ export const sourceBehind = (position: string, head: string): Fault =>
   );
 
 const BACK_OR_RESYNC =
-  'If the address leads to the wrong server, point it at the first one again and run `tandem resume PIPELINE`. ' +
+  'If the address leads to the wrong server, point it at the first one again and run `tandem resume PIPELINE`, ' +
+  'or `tandem reload` if you changed the config. ' +
   `Otherwise run ${RESYNC}, which also removes the rows that the source has lost.`;
 
 export const logReset = (file: string): Fault =>

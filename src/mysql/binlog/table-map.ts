@@ -175,7 +175,7 @@ const unknownType = (table: string, column: string, type: number) =>
     kind: 'gap',
     code: 'column_type_unknown',
     message: `Column ${column} of table ${table} has binlog type ${type}, which Tandem cannot read.`,
-    next: `Leave ${table} out of the pipeline's tables, or change the column's type and run \`tandem resync\`.`,
+    next: `Leave ${table} out of the pipeline's tables and run \`tandem reload\`, or change the column's type and run \`tandem resync\`.`,
   });
 
 const unknownCollation = (table: string, collationId: number) =>

@@ -160,7 +160,7 @@ export class Lease {
       kind: 'gap',
       code: 'target_went_back',
       message: `${describeAddress(this.#pool.address)} lacks writes that Tandem made: it is another database, or was restored, or ${LEASE_TABLE} was dropped.`,
-      next: `Point the target at the right server, or copy everything again with \`tandem resync ${this.#holder.pipeline}\`.`,
+      next: `Point the target at the right server and run \`tandem reload\`, or copy everything again with \`tandem resync ${this.#holder.pipeline}\`.`,
     });
   }
 }

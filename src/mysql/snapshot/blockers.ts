@@ -102,5 +102,5 @@ export const lockTimeout = (wanted: string, timeoutMs: number, blockers: string)
     kind: 'fatal',
     code: 'lock_timeout',
     message: `The snapshot waited ${timeoutMs / 1000} s for ${wanted}, and gave up. It was held up by ${blockers}.`,
-    next: 'End the blocker or let it finish, or raise snapshot.lock_timeout. Then run `tandem resume PIPELINE`.',
+    next: 'End the blocker or let it finish, then run `tandem resume PIPELINE`. Or raise snapshot.lock_timeout and run `tandem reload`.',
   });

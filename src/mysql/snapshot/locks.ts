@@ -52,7 +52,7 @@ export class Locks {
       kind: 'fatal',
       code: 'privilege_missing',
       message: `${describeAddress(this.#pool.address)} may take neither the global read lock nor table locks.`,
-      next: 'Grant RELOAD or LOCK TABLES, or set snapshot.locking to none. Then run `tandem resume PIPELINE`.',
+      next: 'Grant RELOAD or LOCK TABLES, or set snapshot.locking to none.',
     });
   }
 
@@ -64,7 +64,7 @@ export class Locks {
       kind: 'fatal',
       code: 'privilege_missing',
       message: `${describeAddress(this.#pool.address)} may not lock tables, and the global read lock would stop the target, which is on the same server.`,
-      next: 'Grant LOCK TABLES, or set snapshot.locking to minimal. Then run `tandem resume PIPELINE`.',
+      next: 'Grant LOCK TABLES, or set snapshot.locking to minimal.',
     });
   }
 
