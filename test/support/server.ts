@@ -85,8 +85,8 @@ export class Server {
     return server;
   }
 
-  /** Starts it again after `kill`. */
-  async launch() {
+  /** Starts it again after `kill`. `moreArgs` hold for this launch only. */
+  async launch(moreArgs: string[] = []) {
     const log = join(this.folder, 'error.log');
     const child = spawn(
       tool(this.flavor === 'mysql' ? 'mysqld' : 'mariadbd'),
@@ -106,6 +106,7 @@ export class Server {
         '--sync-binlog=0',
         '--max-allowed-packet=64M',
         ...this.#args,
+        ...moreArgs,
       ],
       { stdio: 'ignore' },
     );
