@@ -98,9 +98,10 @@ export function createProgram(finish: (exit: Exit) => void): Command {
     .command('resync <pipeline>')
     .description('copy again in place, and remove target rows that the source lacks')
     .option('--table <table>', 'only this table', once)
+    .option('--keep-history', 'in a table that had rows before Tandem, park such rows instead')
     .action(
-      action((options: { table?: string; json?: boolean }, name: string) =>
-        steer(options, (client) => client.resync(name, options.table ?? null)),
+      action((options: { table?: string; keepHistory?: boolean; json?: boolean }, name: string) =>
+        steer(options, (client) => client.resync(name, options.table ?? null, options.keepHistory)),
       ),
     );
   program

@@ -80,8 +80,12 @@ export class ControlClient {
     return this.post(pipelinePath(pipeline, 'resume'), {}, signal);
   }
 
-  resync(pipeline: string, table: string | null, signal?: AbortSignal): Promise<ActionResult> {
-    return this.post(pipelinePath(pipeline, 'resync'), { table }, signal);
+  resync(pipeline: string, table: string | null, keepsHistory = false): Promise<ActionResult> {
+    return this.post(
+      pipelinePath(pipeline, 'resync'),
+      { table, ...(keepsHistory && { keep_history: true }) },
+      undefined,
+    );
   }
 
   forget(pipeline: string, request: ForgetRequest, signal?: AbortSignal): Promise<ForgetResult> {

@@ -4,11 +4,12 @@ import { streamSSE } from 'hono/streaming';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import { z } from 'zod';
 import { asFault, Fault } from '../../src/change/fault.ts';
+import { noSource } from '../../src/change/no-source.ts';
 import { problemOf } from '../../src/replicate/status.ts';
 import type { Agent } from '../agent.ts';
 import { shortfallOf } from './api/health.ts';
 import { type ActionResult, type AgentEvent, type ErrorBody, PAGE_LIMIT } from './api.ts';
-import { act, badRequest, jsonBody, parse, tableBody, userOf } from './requests.ts';
+import { act, actOnCopy, badRequest, jsonBody, parse, tableBody, userOf } from './requests.ts';
 import { addCutoverRoutes } from './routes/cutover.ts';
 import { addDlqRoutes } from './routes/dlq.ts';
 import { addDrillRoutes } from './routes/drill.ts';
@@ -52,6 +53,8 @@ const forgetBody = z.strictObject({
   password: z.string().optional(),
 });
 
+const resyncBody = tableBody.extend({ keep_history: z.boolean().default(false) });
+
 export function controlRoutes(agent: Agent): Hono {
   const app = new Hono().basePath('/v1');
   handleFailures(app, agent, 'Use the same version of tandem as the agent runs.');
@@ -61,9 +64,13 @@ export function controlRoutes(agent: Agent): Hono {
   app.post('/pipelines/:name/pause', (c) => act(agent, c, 'Paused.', (runner) => runner.pause()));
   app.post('/pipelines/:name/resume', (c) => act(agent, c, 'Resumed.', (runner) => runner.resume()));
   app.post('/pipelines/:name/resync', async (c) => {
-    const { table } = parse(tableBody, await jsonBody(c));
-    const message = `Started to copy ${table === null ? 'every table' : `table ${table}`} again.`;
-    return act(agent, c, message, (runner) => runner.resync(table));
+    const { table, keep_history } = parse(resyncBody, await jsonBody(c));
+    const started = `Started to copy ${table === null ? 'every table' : `table ${table}`} again`;
+    if (!keep_history) return act(agent, c, `${started}.`, (runner) => runner.resync(table));
+    return actOnCopy(agent, c, `${started}, keeping the history of adopted tables.`, async (supervisor) => {
+      if (supervisor.origin.withoutSource) throw noSource('Keeping history through a resync');
+      await supervisor.resync(table, true);
+    });
   });
   app.post('/pipelines/:name/forget', async (c) =>
     c.json(await agent.forget(userOf(c), c.req.param('name'), parse(forgetBody, await jsonBody(c)))),

@@ -5,6 +5,7 @@ import type { Runtime } from '../../src/change/runtime.ts';
 import { abortable, Scope, Wakeup } from '../../src/change/waiting.ts';
 import { describeAddress } from '../../src/mysql/address.ts';
 import type { Peer } from '../../src/recover/mender.ts';
+import { isAdopted } from '../../src/refresh/adoption.ts';
 import { refusalFor, startOver, writesTarget } from '../../src/replicate/admission.ts';
 import type { Tally } from '../../src/replicate/assemble.ts';
 import { REWIND } from '../../src/replicate/checkpoints.ts';
@@ -15,6 +16,7 @@ import type { PipelineStore } from '../../src/state/pipeline-store.ts';
 import type { State } from '../../src/state/state.ts';
 import { excuseStatement } from '../../src/unaided/statement-ledger.ts';
 import { connect, ofShard, type Wiring } from './connect.ts';
+import { withHistoryCaution } from './history-caution.ts';
 import { advisedFor, logFault, recordIfAble, shuttingDown } from './run-faults.ts';
 import { NEVER_RAN } from './status.ts';
 
@@ -104,17 +106,17 @@ export class ShardSupervisor {
     this.#enter({ is: 'starting' });
   }
 
-  async resync(table: string | null): Promise<void> {
+  async resync(table: string | null, keepsHistory: boolean): Promise<void> {
     if (this.context.origin.withoutSource) throw noSource('Copying tables again');
     const phase = this.#phase;
     const inGap = phase.is === 'stopped' && phase.fault.kind === 'gap';
     if (phase.is === 'starting') {
       await this.#changed.until(() => this.#phase.is !== 'starting', this.#stop.signal);
-      return this.resync(table);
+      return this.resync(table, keepsHistory);
     }
-    if (phase.is === 'running') return phase.pipeline.resync(table);
+    if (phase.is === 'running') return phase.pipeline.resync(table, keepsHistory);
     if (!inGap || table !== null) throw this.#notRunning(inGap ? ', and one table cannot be copied alone' : '');
-    startOver(this.store);
+    startOver(this.store, keepsHistory);
     return this.resume();
   }
 
@@ -203,7 +205,13 @@ export class ShardSupervisor {
 
   #advised(fault: Fault): Fault {
     const { settings, origin } = this.context;
-    return fault === REWIND ? fault : advisedFor(settings.name, fault, origin.withoutSource?.startOver);
+    if (fault === REWIND) return fault;
+    return withHistoryCaution(advisedFor(settings.name, fault, origin.withoutSource?.startOver), this.adoptedTables);
+  }
+
+  get adoptedTables(): string[] {
+    const parts = { settings: this.context.settings, store: this.store };
+    return [...this.store.tables].flatMap(([table, { claimed }]) => (claimed && isAdopted(parts, table) ? table : []));
   }
 
   #report(fault: Fault, retries: boolean): void {

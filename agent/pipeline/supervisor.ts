@@ -72,8 +72,8 @@ export class Supervisor implements Runner {
     await this.origin.agree?.();
   }
 
-  resync(table: string | null): Promise<void> {
-    return this.#each((shard) => shard.resync(table));
+  resync(table: string | null, keepsHistory = false): Promise<void> {
+    return this.#each((shard) => shard.resync(table, keepsHistory));
   }
 
   async sync(order: SyncOrder, signal: AbortSignal): Promise<SyncResult> {

@@ -44,6 +44,7 @@ export type TableEffect =
       /** Those of them that may hold quite other values, even as integers: new, renamed, or cut to fit. */
       readonly refilled?: readonly string[];
       readonly droppedConstraints: readonly string[];
+      readonly addsForeignKey?: true;
       /** All of one statement's renames and drops go by the names before it, so two columns can swap. */
       readonly renamedColumns?: readonly (readonly [from: string, to: string])[];
       readonly droppedColumns?: readonly string[];

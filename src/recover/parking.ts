@@ -137,6 +137,10 @@ export class Parking {
     this.#dlq.causes.clear(this.#settings.name, this.#shard, table, spared);
   }
 
+  rename(from: string, to: string): void {
+    this.#dlq.causes.rename(this.#settings.name, this.#shard, from, to);
+  }
+
   /** This shard's entries for the keys. */
   entries(table: string, keys: readonly Key[], standings = UNRESOLVED): Entry[] {
     const entries = this.#dlq.entries.byKeys(this.#settings.name, table, keys.map(keyId), standings);

@@ -2,12 +2,14 @@ import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
 import type { Logger } from '../change/runtime.ts';
 import { type KeyedShape, narrowShape, pick } from '../change/table.ts';
+import type { Parking } from '../recover/parking.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
 import type { Ports } from '../replicate/ports.ts';
 import type { Router } from '../replicate/router.ts';
 import type { Tables } from '../replicate/tables.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
+import type { Evidence } from './evidence.ts';
 import type { RefreshKeys } from './refresh-keys.ts';
 import type { Visibility } from './visibility.ts';
 
@@ -16,6 +18,8 @@ interface BackfillParts {
   readonly tables: Tables;
   readonly ports: Ports;
   readonly router: Router;
+  readonly evidence: Evidence;
+  readonly parking: Parking;
   readonly lanes: Lanes;
   readonly visibility: Visibility;
   readonly checkpoints: Checkpoints;
@@ -66,12 +70,19 @@ async function backfillPage(parts: BackfillParts, table: string, signal: AbortSi
     const steps = record.backfill.steps.slice(after || member > 0 ? 0 : 1);
     store.updateTable(table, { backfill: steps.length > 0 ? { steps, member, after } : null, copiedAt: head });
     if (steps.length === record.backfill.steps.length) return;
-    if (prunes) store.updateTable(table, { resyncing: false });
+    if (prunes) notePruned(parts, table);
     if (record.incomplete && !steps.includes('copy'))
       store.updateTable(table, { incomplete: false, incompleteTo: head });
     if (steps.length === 0) log.info({ table }, 'Backfilled the table');
   });
   tables.changed.notify();
+}
+
+function notePruned({ store, evidence, parking }: BackfillParts, table: string): void {
+  // With nothing else left in it, the table is a copy of whichever one has its name on the source.
+  const isClean = store.cascadeIds() === null && parking.countExtras(table) === 0 && !parking.hasAccepted(table);
+  store.updateTable(table, { resyncing: false, ...(isClean && { movedTo: null }) });
+  evidence.noteEmptied(table);
 }
 
 /** A snapshot passes over another shard's rows, so a row that has moved away is the prune's to remove. */

@@ -73,7 +73,7 @@ export class Cascades {
 
   /** Whether some cascade passes through a sharded table. */
   get spansShards(): boolean {
-    return this.#parts.store.tables.keys().some((table) => this.#isShardedMiddle(table));
+    return this.#parts.shard.count > 1 && this.#parts.store.tables.keys().some((table) => this.#isShardedMiddle(table));
   }
 
   /** Whether a cascade that another shard finds can reach this table. */
@@ -108,7 +108,7 @@ export class Cascades {
   noteBatch(writes: readonly QueuedWrite[]): void {
     if (!this.isPending && (this.#parts.shard.count === 1 || !this.#parts.foreignKeys.hasRelays)) return;
     for (const [table, some] of Map.groupBy(writes, ({ shape }) => shape.name))
-      if (this.#isAwaited(table)) this.noteImages(some.filter(({ origin }) => origin !== 'read'));
+      if (this.isAwaited(table)) this.noteImages(some.filter(({ origin }) => origin !== 'read'));
   }
 
   /**
@@ -133,7 +133,7 @@ export class Cascades {
 
   /** Whether writing an image would erase values that a queued cascade has yet to find on the target. */
   mustRefresh(shape: KeyedShape): boolean {
-    return this.#isAwaited(shape.name) && !this.#isReferredToByKey(shape);
+    return this.isAwaited(shape.name) && !this.#isReferredToByKey(shape);
   }
 
   /** Queues the dependents of middle rows whose images may never show on the target, or not as new rows. */
@@ -279,7 +279,7 @@ export class Cascades {
   }
 
   /** Whether a queued cascade may have changed rows of this middle table. One on another shard may come at any time. */
-  #isAwaited(table: string): boolean {
+  isAwaited(table: string): boolean {
     if (!this.relays(table)) return false;
     return (
       (this.isPending && (this.#awaited.get(table) ?? this.#inheritedId) > this.#doneId) ||

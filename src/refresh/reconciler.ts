@@ -82,6 +82,8 @@ const MOST_READ_ROWS = 2000;
 const MOST_PARKED_EXTRAS = 10_000;
 const NOWHERE: ReadonlySet<string> = new Set();
 
+const isParkedExtra = (entry: Entry): boolean => isUnresolved(entry) && isUnexplainedExtra(entry);
+
 /**
  * Every write that does not apply a logged image passes here, so this alone decides what may be removed or overwritten.
  * A row that an operator has accepted stands. A row is removed only on evidence. What a write destroys is kept for
@@ -212,8 +214,8 @@ export class Reconciler {
     if (one.entries.some(isAccepted)) return 'stands';
     if (row !== null || one.isExplained || store.tables.get(shape.name)?.resyncing) return 'allowed';
     // A comparison that finds a row too many shows that something else has written the table.
-    const absenceSuffices = reason !== 'reconcile' && reason !== 'repair' && !isAdopted(this.#parts, shape.name);
-    return absenceSuffices ? 'allowed' : 'unexplained';
+    const wasCompared = reason === 'reconcile' || reason === 'repair' || one.entries.some(isParkedExtra);
+    return !wasCompared && !isAdopted(this.#parts, shape.name) ? 'allowed' : 'unexplained';
   }
 
   /** Whether the row that this write replaces must be kept. */
@@ -230,9 +232,7 @@ export class Reconciler {
    */
   #raiseDoubts({ reason, named }: Job, shape: KeyedShape, cases: readonly Case[]): void {
     const { cascades, parking, store, runtime } = this.#parts;
-    const fresh = cases.filter(
-      ({ entries }) => !entries.some((entry) => isUnresolved(entry) && isUnexplainedExtra(entry)),
-    );
+    const fresh = cases.filter(({ entries }) => !entries.some(isParkedExtra));
     if (fresh.length === 0 || reason === 'repair') return;
     const holders = fresh.filter(({ isNamed }) => !isNamed);
     const listed = fresh

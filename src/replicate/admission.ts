@@ -119,11 +119,12 @@ async function admitFirst(inputs: PipelineInputs, view: TargetView | null, wrote
 }
 
 /** Forgets the checkpoint, so that the next start copies every table over what the target has and removes the rest. */
-export function startOver(store: PipelineStore): void {
+export function startOver(store: PipelineStore, keepsHistory = store.record.keepsHistory): void {
   store.transaction(() => {
     abandonCheckCursor(store);
     store.update({
       resyncing: true,
+      keepsHistory,
       checkpoint: null,
       snapshotPosition: null,
       replaying: null,
@@ -137,7 +138,7 @@ export function startOver(store: PipelineStore): void {
             copy: FRESH_COPY,
             backfill: { steps: ['prune' as const], member: 0, after: null },
             incomplete: true,
-            resyncing: true,
+            resyncing: !keepsHistory,
           }
         : {};
       store.updateTable(table, { ...positions, ...work });

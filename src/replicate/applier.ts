@@ -4,6 +4,7 @@ import type { SinkWriter, Write } from '../change/sink.ts';
 import type { KeyedShape } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
 import type { Cascades } from '../refresh/cascades.ts';
+import type { Evidence } from '../refresh/evidence.ts';
 import type { Marks } from '../refresh/marks.ts';
 import type { Reconciler } from '../refresh/reconciler.ts';
 import type { Refresher, RefreshItem } from '../refresh/refresher.ts';
@@ -19,6 +20,7 @@ interface ApplierParts {
   readonly marks: Marks;
   readonly refresher: Pick<Refresher, 'refresh'>;
   readonly reconciler: Reconciler;
+  readonly evidence: Evidence;
   readonly cascades: Cascades;
   readonly parking: Parking;
   /** Held, shared, from looking at marks until the write has ended. */
@@ -50,6 +52,7 @@ export async function applyBatch(
     /** Rows of a copy that may replace what only the target had. */
     const copies: QueuedWrite[] = [];
     cascades.noteBatch(batch);
+    if (cascades.isPending || cascades.spansShards) await noteReplacedRows(parts, batch);
     for (const [table, rows] of fold(batch)) {
       const hasMarks = marks.hasAny(table);
       let admitsCopies: boolean | undefined;
@@ -108,5 +111,17 @@ export async function applyBatch(
     else
       for (const [table, items] of Map.groupBy(all, ({ image }) => image.shape.name))
         await refresher.refresh(writer, { table, items, reason, mark: true }, signal);
+  }
+}
+
+/** A middle row that a cascade removed is evidence for its dependents, and an insert of its key is about to erase it. */
+async function noteReplacedRows({ cascades, evidence }: ApplierParts, batch: readonly QueuedWrite[]): Promise<void> {
+  const inserts = batch.filter(({ origin }) => origin === 'insert');
+  for (const [shape, some] of Map.groupBy(inserts, (write) => write.shape)) {
+    if (cascades.isAwaited(shape.name) && evidence.passesOn(shape.name))
+      await evidence.explained(
+        shape,
+        some.map(({ key }) => key),
+      );
   }
 }

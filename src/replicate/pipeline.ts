@@ -124,7 +124,7 @@ export class Pipeline {
   }
 
   /** Copies tables again in place, beside the stream. */
-  async resync(table: string | null): Promise<void> {
+  async resync(table: string | null, keepsHistory = false): Promise<void> {
     const { store, survey, tables, settings } = this.parts;
     await survey.run((name) => name === table);
     const names = tables
@@ -145,7 +145,7 @@ export class Pipeline {
         store.updateTable(name, {
           claimed: true,
           adopted: store.tables.get(name)?.claimed ? isAdopted(this.parts, name) : true,
-          resyncing: true,
+          resyncing: !keepsHistory,
         });
         tables.backfill(name, PRUNE_AND_COPY);
       }

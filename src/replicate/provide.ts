@@ -64,7 +64,11 @@ export async function provide(parts: ProvideParts, table: string, rules: TableRu
   const copies = isDue && !levels && !ports.unaided;
   store.transaction(() => {
     store.updateTable(table, { claimed: true, definedAt: head, incomplete: copies, unlevelled: levels });
-    store.updateTable(table, { adopted: filled, resyncing: resyncing && filled });
+    store.updateTable(table, {
+      adopted: filled,
+      movedTo: null,
+      resyncing: resyncing && filled && !store.record.keepsHistory,
+    });
     if (copies && checkpoint === null) store.updateTable(table, { copy: FRESH_COPY });
     else if (copies) tables.backfill(table, ['copy']);
     if (resyncing && filled) tables.backfill(table, ['prune']);

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Holdings } from '../change/catalog.ts';
 import { isShortOf, type Position, type SchemaChange, type TableEffect, tablesOf } from '../change/change-log.ts';
 import { Fault, isFault } from '../change/fault.ts';
@@ -9,11 +10,13 @@ import { findColumn, narrowShape } from '../change/table.ts';
 import type { Parking } from '../recover/parking.ts';
 import { isAdopted } from '../refresh/adoption.ts';
 import { levelAroundForeignKeys, tablesBelowElsewhere } from '../refresh/altered-foreign-keys.ts';
+import type { Evidence } from '../refresh/evidence.ts';
 import type { ForeignKeys } from '../refresh/foreign-keys.ts';
 import type { PipelineStore } from '../state/pipeline-store.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { noteTableEffects } from './hidden-tables.ts';
 import { ignoredColumnsOf } from './ignored-columns.ts';
+import { mayDamageRows } from './lossy-alter.ts';
 import type { Ports } from './ports.ts';
 import type { Progress } from './progress.ts';
 import type { Survey } from './survey.ts';
@@ -30,6 +33,7 @@ interface SchemaChangeParts {
   readonly survey: Survey;
   readonly foreignKeys: ForeignKeys;
   readonly parking: Parking;
+  readonly evidence: Evidence;
   /** Held alone while a table is emptied, as refreshes go on beside the stream. */
   readonly gate: Gate;
   readonly checkpoints: Checkpoints;
@@ -122,13 +126,16 @@ export class SchemaChanges {
 
   /** What a statement did to rows with no row event. */
   async #followRows(effect: TableEffect, position: Position): Promise<void> {
-    const { tables } = this.#parts;
+    const { tables, store } = this.#parts;
     if (effect.action === 'truncate') return this.#parts.gate.exclusive(() => this.#truncate(effect.table));
+    // An operator may have renamed the target's table too, and its history with it.
+    if (effect.action === 'rename' && store.tables.get(effect.from)?.claimed && isAdopted(this.#parts, effect.from))
+      store.updateTable(effect.table, { adopted: true });
     // Manual mode keeps a dropped table. Its backfill waits until the source has a table of that name again.
     if (effect.action === 'drop' || effect.action === 'rename')
       for (const table of tablesOf(effect)) tables.missed(table);
     if (effect.action !== 'alter') return;
-    const record = this.#parts.store.tables.get(effect.table);
+    const record = store.tables.get(effect.table);
     const { source, target } = this.#parts.ports;
     const schemas = [source, target].map(({ catalog }) => catalog.tables.get(effect.table));
     const retypesKey = record?.key?.some((name) => {
@@ -154,9 +161,9 @@ export class SchemaChanges {
   }
 
   async #truncate(table: string): Promise<void> {
-    const { tables, store, ports, parking } = this.#parts;
-    // The other sources' rows stay. A parked row may be on neither side now, and one that is still wrong is parked anew.
-    if (ports.source.members.length > 1) {
+    const { tables, store, ports, parking, evidence } = this.#parts;
+    // Another table's rows stay. A parked row may be on neither side now, and one that is still wrong is parked anew.
+    if (!evidence.isTruncatedWith(table)) {
       // What an operator has accepted may be another source's row, which this statement does not change.
       if (tables.isWritable(table)) parking.clear(table, ['discarded', 'restored']);
       return tables.missed(table);
@@ -165,6 +172,7 @@ export class SchemaChanges {
     if (!tables.isWritable(table) || store.marks.hasAny(table)) return tables.missed(table);
     try {
       await ports.target.editor.truncate(table);
+      evidence.noteEmptied(table);
       parking.clear(table);
     } catch (error) {
       if (!(error instanceof Fault) || error.kind === 'transient') throw error;
@@ -186,7 +194,11 @@ export class SchemaChanges {
     if (!outcomeUnknown && effects.length === 1 && first?.action === 'create' && this.#isInStep(first.table, position))
       return;
     if (!outcomeUnknown && change.database === null && this.#canReplay(effects, position)) {
-      if (!(await this.#staysPut(effects)) && (await this.#run(change, position, signal))) return;
+      // Redefining a table first keeps the rows that the new definition would cut or remove.
+      const risksHistory = effects.some(
+        (effect) => isAdopted(this.#parts, effect.table) && mayDamageRows(effect, ports),
+      );
+      if (!risksHistory && !(await this.#staysPut(effects)) && (await this.#run(change, position, signal))) return;
     } else if (effects.length === 1 && first?.action === 'rename' && (await this.#makeWayFor(first))) {
       await this.#run(change, position, signal);
     }
@@ -316,7 +328,7 @@ export class SchemaChanges {
       const { action, table } = effect;
       if (action === 'alter' || action === 'rename') await this.#loosen(table);
       if (action === 'alter') await this.#followRows(effect, position);
-      if (action === 'create') store.updateTable(table, { claimed: true, adopted: false });
+      if (action === 'create') store.updateTable(table, { claimed: true, adopted: false, movedTo: null });
       if (action === 'create') await ports.target.editor.complete(table, survey.selection.rulesFor(table)?.key ?? null);
       if (action === 'drop') this.#forget(table);
       if (action !== 'rename') continue;
@@ -324,8 +336,14 @@ export class SchemaChanges {
       // Whatever was read from the source by name after this statement came from another table.
       const readLater =
         record?.backfill || this.#isWithin(position, record?.copiedAt) || store.marks.hasAny(effect.from);
-      store.updateTable(table, { ...record, claimed: true, key: null });
-      if (readLater || parking.hasEntries(effect.from)) tables.missed(table);
+      store.updateTable(table, { ...record, claimed: true, key: null, movedTo: null });
+      parking.rename(effect.from, table);
+      // Under its old name it may have had other rows on this shard, or other columns.
+      const hasOtherRules = !isDeepStrictEqual(
+        survey.selection.rulesFor(effect.from),
+        survey.selection.rulesFor(table),
+      );
+      if (readLater || hasOtherRules || parking.hasEntries(effect.from)) tables.missed(table);
       this.#forget(effect.from);
     }
   }

@@ -25,6 +25,13 @@ export class DeletionStore {
     return this.#database.get(sql, this.#pipeline, table, keyId) !== undefined;
   }
 
+  /** With no key, it forgets all of the table's. */
+  forget(table: string, keyId?: string): void {
+    const sql = 'DELETE FROM deletions WHERE pipeline = ? AND tbl = ?';
+    if (keyId === undefined) this.#database.run(sql, this.#pipeline, table);
+    else this.#database.run(`${sql} AND key_id = ?`, this.#pipeline, table, keyId);
+  }
+
   /** Removes some that are older, and says whether more may be left. */
   removeSomeBefore(timeMs: number): boolean {
     const sql = `DELETE FROM deletions WHERE (pipeline, tbl, key_id) IN

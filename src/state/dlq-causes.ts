@@ -111,6 +111,14 @@ export class DlqCauses {
     this.#database.run(sql, pipeline, table, shard, JSON.stringify(['checked', 'cleared', ...spared]));
   }
 
+  /** Lets a table's accepted and kept rows follow it to a new name. Its open entries stay behind. */
+  rename(pipeline: string, shard: number, from: string, to: string): void {
+    const sql = `UPDATE dlq_causes SET tbl = ?
+      WHERE pipeline = ? AND tbl = ? AND shard = ? AND standing NOT IN ('open', 'echo', 'cleared')`;
+    this.#spotless.delete(`${pipeline}\0${to}`);
+    this.#database.run(sql, to, pipeline, from, shard);
+  }
+
   prune(): void {
     this.#database.run('DELETE FROM dlq_causes WHERE entries = 0');
   }

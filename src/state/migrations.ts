@@ -5,6 +5,7 @@ import { PARITY_TABLES } from './parity-tables.ts';
 import { PUBLISH_TABLES } from './publish-tables.ts';
 import { REVISIT_TABLES } from './revisit-store.ts';
 import { SHIPPING_TABLES } from './shipping-tables.ts';
+import { SUCCESSOR_TABLES } from './successor-store.ts';
 import { UNAIDED_TABLES } from './unaided-tables.ts';
 
 /**
@@ -49,5 +50,5 @@ export const MIGRATIONS: readonly string[] = [
   ${UNAIDED_TABLES}
   ${GROUP_TABLES}
   `,
-  REVISIT_TABLES,
+  REVISIT_TABLES + SUCCESSOR_TABLES,
 ];

@@ -26,6 +26,8 @@ export const pipelineRecord = z.object({
   snapshotPosition: position,
   /** An operator asked for a new copy over whatever the target holds. */
   resyncing: z.boolean().default(false),
+  /** That operator also asked to keep the rows that only an adopted table has. */
+  keepsHistory: z.boolean().default(false),
   /** The end of a schema change that may or may not have run on the target. */
   replaying: position,
 });
@@ -51,6 +53,11 @@ export const tableRecord = z.object({
   adopted: z.boolean().nullable().default(null),
   /** An operator has asked for a resync that has yet to end, so rows that the source lacks may be removed. */
   resyncing: z.boolean().default(false),
+  /**
+   * Set while the source's table of this name is not the one that the target's was copied from: the name that that one
+   * has now, or '' if it was dropped.
+   */
+  movedTo: z.string().nullable().default(null),
   key: names.nullable().default(null),
   /** The columns that were being written when last surveyed. */
   columns: names.default([]),

@@ -101,7 +101,7 @@ test('a lost state folder stops, and a resync carries on in those stages', async
   expect(await link.stopped()).toMatchObject({
     code: 'state_missing',
     message: expect.stringContaining('stage live'),
-    next: expect.stringContaining('those that old had before Tandem'),
+    next: expect.stringContaining('only the target has in old, which had rows before Tandem'),
   });
   await link.agent.cli('resync', 'main');
   await link.expectEqual();

@@ -150,16 +150,16 @@ test('deletes that are logged while a table is held explain their rows afterward
   expect(await ids(link, 't')).toEqual([1, 3, 9]);
 });
 
-test("a parent's new key moves the rows that hold it in their own key", async () => {
+test("a parent's new key moves the rows that hold it in their own key, and no history", async () => {
   const sql = `CREATE TABLE p (id VARCHAR(9) PRIMARY KEY); INSERT INTO p VALUES ('a'),('b');
     CREATE TABLE c (p VARCHAR(9), n INT, PRIMARY KEY (p, n), FOREIGN KEY (p) REFERENCES p (id) ${BOTH});
     INSERT INTO c VALUES ('a',1),('B',1)`;
-  await using link = await adopted(sql, "SET foreign_key_checks = 0; INSERT INTO c VALUES ('gone',1)", {
+  await using link = await adopted(sql, "SET foreign_key_checks = 0; INSERT INTO c VALUES ('gone',1),('a',9)", {
     stage: 'live',
   });
   await link.source.query("UPDATE p SET id = 'z' WHERE id = 'a'; DELETE FROM p WHERE id = 'b'");
   await link.agent.wait();
-  expect(await link.target.rows('SELECT p FROM c ORDER BY p')).toEqual([['gone'], ['z']]);
+  expect(await link.target.rows('SELECT p FROM c ORDER BY p')).toEqual([['a'], ['gone'], ['z']]);
 });
 
 test('a row that is written after the old tool has cascaded past it does not stay', async () => {
@@ -188,4 +188,96 @@ test('beside an IDEMPOTENT replica that is behind, a row that it pushes out come
   expect(await link.target.rows('SELECT * FROM t')).toEqual([]);
   await link.agent.cli('resume', 'main');
   await until('the row to come back', async () => (await differences(link.source, link.target)).length === 0);
+});
+
+const FAMILY = (key: string) => `CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (1),(2),(3);
+  CREATE TABLE c (id INT PRIMARY KEY, p INT, KEY (p)${key}); INSERT INTO c VALUES (1,1),(2,2)`;
+const KEY = `CONSTRAINT up FOREIGN KEY (p) REFERENCES p (id) ${BOTH}`;
+const CHILD_HISTORY = 'SET foreign_key_checks = 0; INSERT INTO c VALUES (1003,3)';
+
+test.each([
+  ['only the target has', '', `; ALTER TABLE c ADD ${KEY}`, 'DELETE FROM p WHERE id = 3'],
+  ['was dropped before the delete', `, ${KEY}`, '', 'ALTER TABLE c DROP FOREIGN KEY up; DELETE FROM p WHERE id = 3'],
+  ['was added after the delete', '', '', `DELETE FROM p WHERE id = 3; ALTER TABLE c ADD ${KEY}`],
+])('a foreign key that %s explains no history', async (_, key, onTarget, statements) => {
+  await using link = await adopted(FAMILY(key), CHILD_HISTORY + onTarget, { stage: 'live' });
+  await link.whileStopped(() => link.source.query(statements));
+  await link.agent.wait();
+  expect(await history(link, 'c')).toBe(1);
+});
+
+test('a parent that gets a new key and is then deleted takes its children', async () => {
+  await using link = await adopted(FAMILY(`, ${KEY}`), CHILD_HISTORY, { stage: 'live' });
+  await link.source.query(
+    'BEGIN; UPDATE p SET id = 5 WHERE id = 1; UPDATE p SET id = 6 WHERE id = 5; DELETE FROM p WHERE id = 6; COMMIT',
+  );
+  await link.agent.wait();
+  expect([await ids(link, 'c'), await history(link, 'c')]).toEqual([[2], 1]);
+});
+
+test('a TRUNCATE explains no row of another table, and no row that comes after it', async () => {
+  await using link = await adopted(PARTS, 'INSERT INTO t VALUES (1009)', { stage: 'live', tables: ['t'] });
+  await link.source.query(
+    'RENAME TABLE t TO away; CREATE TABLE t LIKE away; TRUNCATE t; DROP TABLE t; RENAME TABLE away TO t',
+  );
+  await link.agent.wait();
+  expect([await ids(link, 't'), await history(link, 't')]).toEqual([[1, 2, 30], 1]);
+  await link.source.query('TRUNCATE t; INSERT INTO t VALUES (1),(30)');
+  await link.expectEqual();
+  await link.source.query('ALTER TABLE t DROP PARTITION b');
+  await link.agent.wait();
+  expect([await ids(link, 't'), await reasons(link)]).toEqual([[1, 30], ['extra']]);
+});
+
+test("a mirror's statements neither drop nor cut history, and accepted rows follow a rename", async () => {
+  const sql = `${PARTS}; CREATE TABLE m (id INT PRIMARY KEY, amount DECIMAL(9,4)); INSERT INTO m VALUES (1, 1.5)`;
+  await using link = await adopted(sql, 'INSERT INTO t VALUES (-5); INSERT INTO m VALUES (1009, 1.2345)', {
+    stage: 'live',
+    schema: 'mirror',
+  });
+  await link.source.query('ALTER TABLE t DROP PARTITION a; ALTER TABLE m MODIFY amount DECIMAL(9,2)');
+  await link.agent.wait();
+  expect(await ids(link, 't')).toEqual([-5, 1, 2, 30]);
+  const [[kept]] = await link.target.rows("SHOW TABLES LIKE '_tandem_kept_m%'");
+  expect(await link.target.rows(`SELECT id, CONCAT(amount) FROM ${kept}`)).toEqual([[1009, '1.2345']]);
+
+  await link.agent.cli('dlq', 'discard', '--reason', 'extra');
+  await link.source.query('RENAME TABLE t TO u');
+  await link.agent.wait();
+  await link.agent.cli('resync', 'main');
+  await link.agent.wait();
+  expect(await ids(link, 'u')).toEqual([-5, 1, 2, 30]);
+});
+
+test('after a gap, the advice names the adopted tables, and a resync can keep their history', async () => {
+  await using link = await adopted(PLAIN, "INSERT INTO t VALUES (1009, 'old')", { stage: 'live' });
+  await link.source.query(
+    "SET binlog_format = STATEMENT; DELETE FROM t WHERE id = 1; SET binlog_format = ROW; INSERT INTO t VALUES (4, 'd')",
+  );
+  expect((await link.stopped()).next).toMatch(/only the target has in t, .* --keep-history/);
+  expect((await link.agent.cli('resync', 'main', '--keep-history')).code).toBe(0);
+  await link.agent.wait();
+  const entries = await link.agent.dlq();
+  expect(entries.map(({ key, reason }) => `${key.id} ${reason}`).sort()).toEqual(['1 extra', '1009 extra']);
+  await link.agent.cli('dlq', 'replay', String(entries.find(({ key }) => key.id === '1').id), '--yes');
+  expect([await ids(link, 't'), await history(link, 't')]).toEqual([[2, 3, 4], 1]);
+});
+
+test('a middle row that is cascaded away and inserted again loses its old dependents', async () => {
+  await using link = await adopted(SHOP, HISTORY, { stage: 'live' });
+  await link.source.query(
+    "BEGIN; DELETE FROM customers WHERE id = 4; INSERT INTO orders VALUES (40, 2, ''); INSERT INTO items VALUES (5, 40); COMMIT",
+  );
+  await link.agent.wait();
+  expect([await ids(link, 'items'), await history(link), await reasons(link)]).toEqual([[1, 2, 3, 5], 500, []]);
+});
+
+test('in a filled table, a backfill leaves a row that waits for an operator', async () => {
+  await using link = await servers.link(PLAIN);
+  await link.start();
+  await link.target.query("INSERT INTO t VALUES (9, 'old')");
+  await link.agent.cli('verify', 'main');
+  await link.source.query('RENAME TABLE t TO away, away TO t');
+  await link.agent.wait();
+  expect([await ids(link, 't'), await reasons(link)]).toEqual([[1, 2, 3, 9], ['extra']]);
 });

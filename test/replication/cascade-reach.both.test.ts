@@ -105,3 +105,13 @@ test('a cascade passes through a middle row that arrived while its table was hel
   });
   await link.expectEqual();
 });
+
+test('a table that every shard holds whole is spread when a mirror renames it to a sharded name', async () => {
+  await using fleet = await shards(`CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t SELECT n FROM ${numbers(9)}`);
+  const { rules, places } = byId('t');
+  await fleet.start({ schema: 'mirror', tables: { ...rules, '*': {} } });
+  await fleet.source.query('CREATE TABLE fresh LIKE t; INSERT INTO fresh SELECT * FROM t WHERE id % 2');
+  await fleet.agent.wait();
+  await fleet.source.query('RENAME TABLE t TO stale, fresh TO t; DROP TABLE stale');
+  await fleet.expectPlaced(places);
+});

@@ -77,7 +77,9 @@ function readClauses(table: TableName, clauses: readonly Token[][], names: Names
   const effects: TableEffect[] = [];
   const moves = renamed.name !== table.name || renamed.own !== table.own;
   if (moves && (table.own || renamed.own)) effects.push({ action: 'rename', table: renamed.name, from: table.name });
-  if (renamed.own && (!moves || impacts.length > 0)) effects.push(combine(renamed.name, impacts));
+  const refers = clauses.some((clause) => clause.some(({ keyword }) => keyword === 'REFERENCES'));
+  if (renamed.own && (!moves || impacts.length > 0))
+    effects.push({ ...combine(renamed.name, impacts), ...(refers && { addsForeignKey: true as const }) });
   return { effects, crosses: !table.own || !renamed.own };
 }
 

@@ -94,15 +94,10 @@ function stateFault(code: string, cause: string, pipeline: string, recorded: Rec
   const moved = [...stages].flatMap(([stage, some]) =>
     stage ? [` The target records stage ${stage} for ${listNames(some.map(({ table }) => table))}.`] : [],
   );
-  const adopted = tables.filter(({ facts }) => facts.claimed && facts.adopted).map(({ table }) => table);
-  const caution =
-    adopted.length > 0
-      ? ` A resync removes the rows that the source lacks, also those that ${listNames(adopted)} had before Tandem.`
-      : '';
   return new Fault({
     kind: 'gap',
     code,
     message: cause + moved.join(''),
-    next: `Restore the ${code === 'state_behind' ? 'newest ' : ''}state folder, or copy everything again with \`tandem resync ${pipeline}\`.${caution}`,
+    next: `Restore the ${code === 'state_behind' ? 'newest ' : ''}state folder, or copy everything again with \`tandem resync ${pipeline}\`.`,
   });
 }
