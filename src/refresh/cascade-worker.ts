@@ -3,7 +3,7 @@ import { type Key, keyId } from '../change/key.ts';
 import type { Retries } from '../change/retries.ts';
 import type { RowStore } from '../change/row-store.ts';
 import type { Runtime } from '../change/runtime.ts';
-import { type Column, findColumn, type KeyedShape, pick } from '../change/table.ts';
+import { type Column, columnIndex, findColumn, type KeyedShape, pick } from '../change/table.ts';
 import { abortable, chunks } from '../change/waiting.ts';
 import type { Checkpoints } from '../replicate/checkpoints.ts';
 import type { Lanes } from '../replicate/lanes.ts';
@@ -148,7 +148,8 @@ export class CascadeWorker {
       return;
     }
     const searchable = shape !== null && columns.every(({ name }) => this.#comparesAlike(child, name));
-    if (!searchable || cascades.isBlind(cascade)) cascades.level(cascade, !searchable);
+    const mayHide = !searchable || this.#mayLoseShard(cascade, shape);
+    if (mayHide || cascades.isBlind(cascade)) cascades.level(cascade, mayHide);
     if (!searchable || cascade.tuples.length === 0) return;
     for (const side of [
       ports.target.rows,
@@ -170,6 +171,14 @@ export class CascadeWorker {
     const schemas = [...ports.source.members, ports.target].flatMap(({ catalog }) => catalog.tables.get(table) ?? []);
     const collations = new Set(schemas.map((schema) => findColumn(schema, name)?.collation));
     return collations.size === 1 && store.tables.get(table)?.columns.includes(name.toLowerCase()) === true;
+  }
+
+  /** SET NULL can leave a row with no shard. Once an old tool has removed it, neither side shows the old value. */
+  #mayLoseShard({ child, columns }: CascadeRecord, shape: KeyedShape): boolean {
+    const { tables, foreignKeys } = this.#parts;
+    const setsNull = foreignKeys.into(child).some((key) => key.nullsOnDelete || key.nullsOnUpdate);
+    const routes = columns.some(({ name }) => shape.routing.includes(columnIndex(shape, name)));
+    return setsNull && routes && tables.stageOf(child) === 'shadow';
   }
 
   /** An update goes a level deeper where the columns that it changed are themselves referred to. */

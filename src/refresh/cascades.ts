@@ -203,7 +203,16 @@ export class Cascades {
   }
 
   /** Called between a refresh's read and its write. */
-  async noteRefresh(shape: KeyedShape, writes: readonly Write[]): Promise<void> {
+  async noteRefresh(shape: KeyedShape, offered: readonly Write[]): Promise<void> {
+    // A row that the target keeps refusing differs at every refresh, and would have its table levelled without end.
+    const entries = this.#parts.parking.entries(
+      shape.name,
+      offered.map(({ key }) => key),
+    );
+    const refused = new Set(
+      entries.filter(({ reason, detail }) => reason === 'rejected' && detail === 'plain').map((entry) => entry.keyId),
+    );
+    const writes = offered.filter(({ key, row }) => !row || !refused.has(keyId(key)));
     const narrow = this.referencedShape(shape);
     const indexes = narrow.columns.map((column) => shape.columns.indexOf(column));
     const fresh = new Map(writes.map(({ key, row }) => [keyId(key), row && pick(row, indexes)]));

@@ -28,6 +28,8 @@ const REGRESSIONS: [what: string, seed: number][] = [
   ['a middle row has a discarded entry on another shard', 1_000_864],
   ['a replica catches up after a step back from live', 1_007_869],
   ['a row that the old tool left under its former parent goes with its new one', 1_003_181],
+  ['a parked row of a sharded tree is met by every backfill', 1_003_567],
+  ['the old tool removes a row that a cascade has left with no shard', 1_003_475],
 ];
 
 async function expectSound(seed: number): Promise<void> {

@@ -70,6 +70,11 @@ describe('ALTER TABLE t', () => {
     'REMOVE PARTITIONING',
   ])('%s changes nothing', (clauses) => expect(effectsOf(`ALTER TABLE t ${clauses}`)).toEqual([alter('t', 'nothing')]));
 
+  test('a new foreign key changes nothing, and is reported', () =>
+    expect(effectsOf('ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES p (id)')).toEqual([
+      { ...alter('t', 'nothing'), addsForeignKey: true },
+    ]));
+
   test.each([
     ['ADD n INT DEFAULT 8, ADD KEY (n)', ['n']],
     ['ADD COLUMN IF NOT EXISTS (a DECIMAL(5,2), `key` INT, KEY (a))', ['a', 'key']],
