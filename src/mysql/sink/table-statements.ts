@@ -87,7 +87,7 @@ export class TableStatements {
     this.#appliedTime = appliedColumn ? `,${presentTime(appliedColumn)}` : '';
     const columns = [...this.written.map(({ target }) => target), ...stamps];
     this.insertHead = `INSERT INTO ${this.name} (${columns.map(({ name }) => quoteName(name)).join(',')}) VALUES `;
-    this.upsertTail = upsertTail(shape, columns, server);
+    this.upsertTail = upsertTail(shape, schema, columns, server);
   }
 
   /** `zone` is that of the session which will run the statement. */
@@ -128,9 +128,14 @@ export function rowFault(message: string, next = 'Change the target so that it a
 
 /**
  * The server updates whichever row clashes on any unique index. The first assignment overflows, and so fails the
- * statement, unless that row has exactly our key.
+ * statement, unless that row has exactly our key. Where integers are the only unique index, no other row can clash.
  */
-function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server: ServerFacts): Bytes {
+function upsertTail(
+  shape: KeyedShape,
+  schema: TableSchema,
+  columns: readonly SchemaColumn[],
+  server: ServerFacts,
+): Bytes {
   const aliased = server.flavor === 'mysql' && server.version >= 80019;
   const alias = shape.name.toLowerCase() === 'offered' ? 'offered_row' : 'offered';
   const stored = ({ name }: Column) => `${quoteName(shape.name)}.${quoteName(name)}`;
@@ -155,7 +160,9 @@ function upsertTail(shape: KeyedShape, columns: readonly SchemaColumn[], server:
   const assigned = (column: Column) =>
     column.labels.length > 0 ? `CAST(${offered(column)} AS UNSIGNED)` : offered(column);
   const updates = columns.filter((column) => !isKey(column)).map((column) => `${stored(column)}=${assigned(column)}`);
-  return `${aliased ? ` AS ${alias}` : ''} ON DUPLICATE KEY UPDATE ${[guard, ...updates].join(',')}`;
+  const isExact = (column: Column) => column.kind === 'integer' && findColumn(schema, column.name)?.kind === 'integer';
+  const needsGuard = updates.length === 0 || schema.uniqueKeys.length > 1 || !key.every(isExact);
+  return `${aliased ? ` AS ${alias}` : ''} ON DUPLICATE KEY UPDATE ${(needsGuard ? [guard, ...updates] : updates).join(',')}`;
 }
 
 /** An ENUM or SET goes by number where it can, since the target's collation may call two labels equal. */
