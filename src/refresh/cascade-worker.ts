@@ -61,6 +61,8 @@ function joined(records: readonly CascadeRecord[]): CascadeRecord[] {
 /** Refreshes the dependents that `Cascades` queued, once every change that came before them has landed. */
 export class CascadeWorker {
   readonly #parts: CascadeWorkerParts;
+  /** Records that are taken together start over together, so fewer are taken while connections keep breaking. */
+  #recordsAtOnce = RECORDS_AT_ONCE;
 
   constructor(parts: CascadeWorkerParts) {
     this.#parts = parts;
@@ -122,11 +124,14 @@ export class CascadeWorker {
     // A refresh that read its row before the cascade must land before the target is searched.
     await this.#parts.lanes.pastPresentWork(signal);
     for (
-      let due = store.cascades.upTo(last, RECORDS_AT_ONCE);
+      let due = store.cascades.upTo(last, this.#recordsAtOnce);
       due.length > 0;
-      due = store.cascades.upTo(last, RECORDS_AT_ONCE)
+      due = store.cascades.upTo(last, this.#recordsAtOnce)
     ) {
+      const taken = this.#recordsAtOnce;
+      this.#recordsAtOnce = Math.ceil(due.length / 2);
       for (const cascade of joined(due.map(({ cascade }) => cascade))) await this.#follow(cascade, signal);
+      this.#recordsAtOnce = Math.min(RECORDS_AT_ONCE, taken * 2);
       const doneId = due.at(-1)?.id ?? 0;
       const head = await ports.source.log.head();
       await checkpoints.saveAfterWrites(() => {

@@ -56,7 +56,7 @@ export interface Reconciliation {
 interface ReconcilerParts extends RowKeeperParts {
   readonly tables: Tables;
   readonly evidence: Evidence;
-  readonly cascades: Pick<Cascades, 'queueKeys'>;
+  readonly cascades: Pick<Cascades, 'queueKeys' | 'noteRows' | 'relays'>;
 }
 
 interface Job extends Purpose {
@@ -196,7 +196,7 @@ export class Reconciler {
     for (const [id, change] of job.keeping.keep(comparison.shape, whole.layout, kept, job.repair?.user ?? null))
       job.repair?.changes.set(id, change);
     if (kept.length > 0 && !job.repair) this.#keeper.announce(shape.name);
-    this.#raiseDoubts(job, shape, unexplained);
+    this.#raiseDoubts(job, shape, comparison.shape, unexplained);
     return [...stands, ...unexplained].map(({ write }) => write);
   }
 
@@ -230,7 +230,7 @@ export class Reconciler {
    * The source is read ahead of the stream, which may yet bring the delete. So a row is parked only at a second look,
    * after the stream has caught up. The rows that it keeps from a unique value are revisited, as it may go at any time.
    */
-  #raiseDoubts({ reason, named }: Job, shape: KeyedShape, cases: readonly Case[]): void {
+  #raiseDoubts({ reason, named }: Job, shape: KeyedShape, stored: KeyedShape, cases: readonly Case[]): void {
     const { cascades, parking, store, runtime } = this.#parts;
     const fresh = cases.filter(({ entries }) => !entries.some(isParkedExtra));
     if (fresh.length === 0 || reason === 'repair') return;
@@ -245,6 +245,13 @@ export class Reconciler {
         listed.map(({ sighting }) => sighting()),
       );
     else cascades.queueKeys(shape, keysOf(listed), 'doubt');
+    // If a cascade did remove a middle row, then its dependents are gone too, and must not stay unnoticed.
+    if (reason === 'doubt' && cascades.relays(shape.name))
+      cascades.noteRows(
+        stored,
+        listed.flatMap((one) => (one.stored ? [one.stored] : [])),
+        0,
+      );
     if (holders.length === 0) return;
     cascades.queueKeys(shape, keysOf(holders), 'doubt');
     const rows = [...keysOf(holders), ...named.values()].map((key) => ({ table: shape.name, key }));
