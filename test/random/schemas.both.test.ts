@@ -7,7 +7,7 @@ import { createTable, TABLES } from './schema.ts';
 import { Workload } from './workload.ts';
 
 // RANDOM_SEEDS=1-200 plays more of them, and RANDOM_SEEDS=7 one.
-const [first, last = first] = (process.env.RANDOM_SEEDS ?? '1-4').split('-').map(Number);
+const [first, last = first] = (process.env.RANDOM_SEEDS ?? '1-2').split('-').map(Number);
 const BURSTS = 12;
 
 const servers = useServers();

@@ -30,6 +30,9 @@ const REGRESSIONS: [what: string, seed: number][] = [
   ['a row that the old tool left under its former parent goes with its new one', 1_003_181],
   ['a parked row of a sharded tree is met by every backfill', 1_003_567],
   ['the old tool removes a row that a cascade has left with no shard', 1_003_475],
+  ['a shard fails while many cascades are followed at once', 1_000_466],
+  ['a middle row that the log cannot explain is parked, and has dependents', 1_001_280],
+
 ];
 
 async function expectSound(seed: number): Promise<void> {

@@ -19,6 +19,8 @@ export function troublesFor(scene: Scene, operator: Operator): Partial<Record<Ha
     replace();
     world.wentBack = true;
     for (const shard of scene.shards) shard.noteStateWentBack();
+    for (const judge of scene.losses) judge.noteStateWentBack();
+
     await scene.relaunch(process, random);
   };
 
