@@ -32,7 +32,7 @@ export function hiddenParentOf(schemas: Schemas, table: string): Problem | null 
   return {
     code: 'parent_hidden',
     message: cause(hidden[0]),
-    next: `Have an administrator run on the source: ${grants}`,
+    next: `Have an administrator run on the source: ${grants};`,
   };
 }
 

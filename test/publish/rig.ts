@@ -140,7 +140,8 @@ export async function killInCopy(agent: Agent, proxy: FaultProxy) {
   const stalled = proxy.after(3_000_000, () => proxy.stall());
   await agent.launch();
   await stalled;
-  await seen(agent, 'a part of the copy', ({ snapshot, publishing }) => snapshot && publishing.messages_total > 500);
+    // The stall keeps the copy from ending. Status shows no copy once the stalled stream has timed out.
+  await seen(agent, 'a part of the copy', ({ publishing }) => publishing.messages_total > 500);
   await agent.kill();
   proxy.cut();
   proxy.heal();
