@@ -70,7 +70,7 @@ export const FAULTS: Record<string, (scene: Scene) => Promise<unknown>> = {
   },
   ...onSide('source'),
   ...onSide('target'),
-  async 'fill the state disk'({ rig: { agent } }) {
+  async 'fill the state disk'({ rig: { agent }, load }) {
     // To SQLite, a limit on the size of files is a disk with no room, and it needs no mount.
     const limitFiles = (bytes: string) => execFileSync('prlimit', [`--pid=${agent.pid}`, `--fsize=${bytes}:`]);
     limitFiles('1');
@@ -85,7 +85,7 @@ export const FAULTS: Record<string, (scene: Scene) => Promise<unknown>> = {
       const other = (await stops()).find(({ problem }) => problem.code !== 'state_unwritable');
       if (other) throw new Error(`It stopped for another cause: ${other.problem.message}`);
       for (const pipeline of ['main', 'sharded']) await agent.client.resume(pipeline);
-      await agent.wait();
+      await load.whileQuiet(() => agent.wait());
       return true;
     });
   },

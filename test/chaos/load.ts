@@ -67,10 +67,12 @@ export class Load {
 
   async whileQuiet<T>(work: () => Promise<T>): Promise<T> {
     await this[Symbol.asyncDispose]();
-    const result = await work();
-    this.#wanted = true;
-    this.#running = this.#run();
-    return result;
+    try {
+      return await work();
+    } finally {
+      this.#wanted = true;
+      this.#running = this.#run();
+    }
   }
 
   async #run() {

@@ -1,5 +1,6 @@
 import { baseTables, differences } from '../support/compare.ts';
 import { seeded } from '../support/traffic.ts';
+import { until } from '../support/until.ts';
 import { FAULTS } from './faults.ts';
 import { Load, SCHEMA } from './load.ts';
 import { DATABASE, Rig, SHARDED_TABLES, SHARDS } from './rig.ts';
@@ -32,6 +33,15 @@ async function compare(rig: Rig): Promise<string[]> {
   ];
 }
 
+/** Under cascades that never end, `wait` takes many times the lag, so only the stream's return is awaited under traffic. */
+async function recover({ agent }: Rig, load: Load): Promise<void> {
+  await until('every shard to stream again', async () => {
+    const { pipelines } = await agent.client.status();
+    return pipelines.every(({ shards }) => shards.every(({ state }) => state === 'streaming'));
+  });
+  await load.whileQuiet(() => agent.wait(120_000));
+}
+
 /** Runs seeded faults under live traffic, every kind once before any comes twice. Stops at the first difference. */
 export async function runChaos(
   seed: number,
@@ -50,7 +60,7 @@ export async function runChaos(
     await load.advance(10 + random(100));
     await FAULTS[name]({ rig, load, random });
     // Half of the faults strike a pipeline that has recovered, and half one that is still doing so.
-    if (random(2) === 0) await rig.agent.wait(120_000);
+    if (random(2) === 0) await recover(rig, load);
     if (number % COMPARE_EVERY !== 0 && number !== count) continue;
     const found = await load.whileQuiet(() => compare(rig));
     if (found.length > 0) return [...found, rig.agent.output.slice(-20_000)];

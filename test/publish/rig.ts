@@ -140,7 +140,7 @@ export async function killInCopy(agent: Agent, proxy: FaultProxy) {
   const stalled = proxy.after(3_000_000, () => proxy.stall());
   await agent.launch();
   await stalled;
-    // The stall keeps the copy from ending. Status shows no copy once the stalled stream has timed out.
+  // The stall keeps the copy from ending. Status shows no copy once the stalled stream has timed out.
   await seen(agent, 'a part of the copy', ({ publishing }) => publishing.messages_total > 500);
   await agent.kill();
   proxy.cut();

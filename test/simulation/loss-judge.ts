@@ -21,7 +21,7 @@ export class LossJudge {
     if (!this.#trusted.has(source)) this.#trusted.set(source, [...source.past]);
   }
 
-    /** A state folder that goes back loses the stop that it held, and a purged log cannot show the restore again. */
+  /** A state folder that goes back loses the stop that it held, and a purged log cannot show the restore again. */
   noteStateWentBack(): void {
     for (const source of this.#trusted.keys()) if (source.unprovable !== null) this.#trusted.delete(source);
   }

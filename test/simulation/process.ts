@@ -92,7 +92,9 @@ export class Process {
 
 function describeWrite([sql, , ...values]: unknown[]): string {
   const [, verb, table] = /^(\w+).*?(?:INTO|FROM) (\w+)/s.exec(String(sql)) ?? [null, String(sql), ''];
+  // V8 serializes one array in either of two ways, depending on how far it has optimized the code that made it.
   const facts = values
+    .map((value) => (value instanceof Uint8Array ? 'bytes' : value))
     .join(' ')
     .replace(
       /"(kind|charset|maxBytes|scale|padded|labels|countedUnder|layout|share|stage|stageSinceMs|member|sourceName)":("(\\.|[^"])*"|[\w.]+|\[\]),?|"\w+":(null|false),?/g,
