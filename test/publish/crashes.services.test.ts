@@ -32,7 +32,7 @@ describe.concurrent('a read-committed consumer gets everything once', () => {
     using proxy = await FaultProxy.start(server.port);
     const agent = await site.prepare({ source: proxy.url(site.db), publish: PLAIN });
     for (let kills = 0; kills < 2; kills++) {
-      await killInCopy(agent, proxy);
+      await killInCopy(agent, proxy, server);
       await traffic.advance(100);
     }
     await agent.launch();

@@ -245,7 +245,7 @@ describe.concurrent('rows that go or change with no row event are published', ()
     await using site = await sites.site(sql, 3, {}, server);
     using proxy = await FaultProxy.start(server.port);
     const agent = await site.prepare({ source: proxy.url(site.db), publish: PLAIN });
-    await killInCopy(agent, proxy);
+    await killInCopy(agent, proxy, server);
     await site.db.query('DELETE FROM p WHERE id = 1');
     await agent.launch();
     await agent.wait();

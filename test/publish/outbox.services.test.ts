@@ -63,7 +63,7 @@ describe.concurrent('an outbox relay', () => {
     await using traffic = new Traffic(site.db, statement);
     using proxy = await FaultProxy.start(server.port);
     const first = await site.prepare({ ...settings, source: proxy.url(site.db) });
-    await killInCopy(first, proxy);
+    await killInCopy(first, proxy, server);
     await traffic.advance(100);
     await first.launch();
     await first.wait();

@@ -136,7 +136,10 @@ export function seen(agent: Agent, what: string, test: (status) => unknown) {
  * Launches an agent, and kills it once it has published some 3 MB of a larger copy. The proxy leads to a server of its
  * own, since other tests' logs would count too.
  */
-export async function killInCopy(agent: Agent, proxy: FaultProxy) {
+export async function killInCopy(agent: Agent, proxy: FaultProxy, server: Server) {
+  // A start samples the source's last transaction. A large one would use up the bytes that are meant for the copy.
+  await server.admin.query('FLUSH BINARY LOGS; CREATE DATABASE passing; DROP DATABASE passing');
+
   const stalled = proxy.after(3_000_000, () => proxy.stall());
   await agent.launch();
   await stalled;
