@@ -10,6 +10,8 @@ export const V8_FLAGS = [
   '--max-semi-space-size=32',
   '--heap-growing-percent=50',
   '--no-allocation-site-pretenuring',
+  // Otherwise a dozen MB of dead Buffers start a full collection.
+  '--external-memory-accounted-in-global-limit',
   // No signal may open the debugger, not even before the program has loaded.
   '--disable-sigusr1',
 ];

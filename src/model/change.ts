@@ -1,16 +1,34 @@
 import type { Fault } from './fault.ts';
 import type { TableShape, TargetOnlyContent } from './table.ts';
-import type { Row, Value } from './value.ts';
+import { type Row, rowBytes, type Value } from './value.ts';
 
 /** A point in a log between two transactions. Only the log that produced it can interpret it. */
 export type Position = string;
 
-/** A change with every cell of its row. An insert has no `before`, and a delete no `after`. */
-export interface WholeChange {
+/** What can be learnt of a change without decoding its images. Sizes are as `rowBytes` counts them. */
+export interface EncodedImages {
+  readonly hasBefore: boolean;
+  readonly hasAfter: boolean;
+  readonly beforeBytes: number;
+  readonly afterBytes: number;
+  /** The memory that the change keeps alive, if no more than its `after` is read. */
+  readonly heldBytes: number;
+  /** For an update, the cells whose encodings differ. The others are equal. */
+  readonly changed: readonly number[] | undefined;
+  /** Some cells of the last image: `after`, or `before` for a delete. */
+  pick(indexes: readonly number[]): Value[];
+}
+
+/**
+ * A change with every cell of its row. An insert has no `before`, and a delete no `after`. A log may decode them only
+ * when they are read, and a spread would then lose them. They are declared as accessors so that the compiler says so.
+ */
+export declare class WholeChange {
   readonly whole: true;
   readonly shape: TableShape;
-  readonly before: Row | null;
-  readonly after: Row | null;
+  get before(): Row | null;
+  get after(): Row | null;
+  readonly encoded?: EncodedImages;
   /** The commit time by the source's clock, as exactly as the log has it. */
   readonly timeUs: number;
   /** The change was made with foreign key checks off, so it did not cascade. */
@@ -23,11 +41,20 @@ export interface PartialChange {
   readonly shape: TableShape;
   readonly before: readonly (Value | undefined)[] | null;
   readonly after: readonly (Value | undefined)[] | null;
+  readonly encoded?: undefined;
   readonly timeUs: number;
   readonly skipsCascades?: true;
 }
 
 export type Change = WholeChange | PartialChange;
+
+export const isInsert = (change: Change): boolean => !(change.encoded?.hasBefore ?? change.before);
+
+/** Roughly what both images cost in memory once they are decoded. */
+export function changeBytes(change: Change): number {
+  const { encoded } = change;
+  return encoded ? encoded.beforeBytes + encoded.afterBytes : rowBytes(change.before) + rowBytes(change.after);
+}
 
 export type TableEffect =
   /** `like` names the table whose definition is copied. */

@@ -52,7 +52,7 @@ export const utf8Bytes = (text: string): Bytes =>
 
 export const utf8Text = (bytes: Bytes): string => Buffer.from(bytes, 'latin1').toString();
 
-const CELL_OVERHEAD_BYTES = 24;
+export const CELL_OVERHEAD_BYTES = 24;
 
 /** Roughly what a row costs in memory; queues and batches are capped by it. */
 export function rowBytes(row: readonly (Value | undefined)[] | null): number {

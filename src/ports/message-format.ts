@@ -45,7 +45,8 @@ export interface Doubt {
  * A change that was decoded from a message. If the message has every column, `shape` is the schema object itself.
  * Otherwise it has only the message's columns. A cell of the primary key is never an `unrepresentableCell`.
  */
-export interface MessageChange extends WholeChange {
+export interface MessageChange extends Omit<WholeChange, 'encoded'> {
+  readonly encoded?: undefined;
   /** The ambiguous cells among those that are written, and among the key's. */
   readonly doubts: readonly Doubt[];
   /** Set for a delete that is known only from its tombstone. If there is a source, read the row from it. */

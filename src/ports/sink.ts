@@ -1,7 +1,8 @@
+import type { EncodedImages } from '../model/change.ts';
 import type { Key } from '../model/key.ts';
 import type { OldTool } from '../model/settings.ts';
-import { findColumn, type KeyedShape, type SchemaColumn, type TableSchema } from '../model/table.ts';
-import type { Row } from '../model/value.ts';
+import { findColumn, type KeyedShape, pick, type SchemaColumn, type TableSchema } from '../model/table.ts';
+import type { Row, Value } from '../model/value.ts';
 import type { RecordNote, TargetRecord } from './target-record.ts';
 
 /** The queries that Tandem needs to run alongside an old tool that stamps the rows it writes. */
@@ -22,11 +23,16 @@ export function oldStampColumn(target: TableSchema, { stampColumn }: OldTool): S
   return column && !column.generated && (column.kind === 'integer' || column.kind === 'decimal') ? column : null;
 }
 
-/** Makes one row of the target equal to `row`, or removes it when `row` is null. */
-export interface Write {
+/**
+ * Makes one row of the target equal to `row`, or removes it when `row` is null. As with a `WholeChange`, `row` may be
+ * decoded only when it is read, and a spread must name it.
+ */
+export declare class Write {
   readonly shape: KeyedShape;
   readonly key: Key;
-  readonly row: Row | null;
+  get row(): Row | null;
+  /** If set, `row` is this change's `after`, and is not null. */
+  readonly encoded?: EncodedImages;
   /**
    * The indexes of the only cells in which the target's row can differ from `row`. A sink may write just those, unless
    * the target lacks the row.
@@ -39,6 +45,12 @@ export interface Write {
   /** Raises the old tool's stamp to this time, so that the old tool does not overwrite the row with an older one. */
   readonly oldToolUs?: number;
 }
+
+export const isRemoval = (write: Write): boolean => !write.encoded && write.row === null;
+
+/** Some cells of a write's row. */
+export const cellsOf = (write: Write, indexes: readonly number[]): Value[] =>
+  write.encoded?.pick(indexes) ?? pick(write.row as Row, indexes);
 
 /** One lane's connection. Every call is atomic and idempotent, and has at most one write for each key. */
 export interface SinkWriter {

@@ -1,7 +1,8 @@
+import type { EncodedImages, WholeChange } from '../../model/change.ts';
 import { type Key, keyId } from '../../model/key.ts';
 import type { KeyedShape } from '../../model/table.ts';
 import { type Row, rowBytes } from '../../model/value.ts';
-import type { Write } from '../../ports/sink.ts';
+import { isRemoval, type Write } from '../../ports/sink.ts';
 
 /**
  * Where a write came from:
@@ -21,6 +22,9 @@ export interface QueuedWrite extends Write {
   changed: readonly number[] | undefined;
 }
 
+/** A write whose row is a plain property, so it can be spread. */
+type DecodedWrite = Omit<QueuedWrite, 'encoded'> & { readonly encoded?: undefined };
+
 const WRITE_OVERHEAD_BYTES = 160;
 
 export function queuedWrite(
@@ -30,9 +34,43 @@ export function queuedWrite(
   version: number,
   origin: WriteOrigin,
   changed?: readonly number[],
-): QueuedWrite {
+): DecodedWrite {
   const bytes = WRITE_OVERHEAD_BYTES + rowBytes(row ?? key);
   return { shape, key, row, version, streamed: origin !== 'read', id: keyId(key), bytes, origin, changed };
+}
+
+/** The write of a change's `after`, which stays encoded until the row is read. */
+export class EncodedWrite implements QueuedWrite {
+  readonly shape: KeyedShape;
+  readonly key: Key;
+  readonly version: number;
+  readonly streamed = true;
+  readonly id: string;
+  readonly bytes: number;
+  origin: WriteOrigin;
+  changed: readonly number[] | undefined;
+  readonly #change: WholeChange;
+
+  /** The change must be encoded, and be an insert or keep its key and its shard. */
+  constructor(shape: KeyedShape, change: WholeChange, version: number) {
+    this.#change = change;
+    const { encoded } = this;
+    this.shape = shape;
+    this.key = encoded.pick(shape.key);
+    this.version = version;
+    this.id = keyId(this.key);
+    this.bytes = WRITE_OVERHEAD_BYTES + encoded.heldBytes;
+    this.origin = encoded.hasBefore ? 'image' : 'insert';
+    this.changed = encoded.changed;
+  }
+
+  get row(): Row | null {
+    return this.#change.after;
+  }
+
+  get encoded(): EncodedImages {
+    return this.#change.encoded as EncodedImages;
+  }
 }
 
 /** Adds cells to a write's `changed`. A write of the whole row stays one. */
@@ -65,8 +103,8 @@ export function fold(writes: readonly QueuedWrite[]): Map<string, Map<string, Qu
 
 function foldedOrigin(earlier: QueuedWrite, later: QueuedWrite): WriteOrigin {
   // An insert of a key that already exists comes from a second source.
-  const arrivesTwice = earlier.row !== null && (later.origin === 'insert' || later.origin === 'read');
+  const arrivesTwice = !isRemoval(earlier) && (later.origin === 'insert' || later.origin === 'read');
   if (arrivesTwice || earlier.origin === 'unknown' || earlier.origin === 'foreign' || later.origin === 'foreign')
     return 'unknown';
-  return later.row && later.origin === 'image' && earlier.origin !== 'read' ? earlier.origin : later.origin;
+  return !isRemoval(later) && later.origin === 'image' && earlier.origin !== 'read' ? earlier.origin : later.origin;
 }

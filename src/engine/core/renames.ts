@@ -51,7 +51,7 @@ export class Renames {
   sink(sink: Sink): Sink {
     if (this.naming.isEmpty) return sink;
     const forTarget = (writes: readonly Write[]) =>
-      writes.map((write) => ({ ...write, shape: this.#asTarget(write.shape) }));
+      writes.map((write) => ({ ...write, row: write.row, shape: this.#asTarget(write.shape) }));
     return {
       record: sink.record,
       lastWriter: () => sink.lastWriter(),

@@ -29,8 +29,9 @@ export class Watch {
   }
 
   noteChanges(changes: readonly Change[], tables: Tables): void {
-    for (const { shape, before, after } of changes) {
-      if (shape.name !== this.table) continue;
+    for (const change of changes) {
+      if (change.shape.name !== this.table) continue;
+      const { shape, before, after } = change;
       const keyed = tables.keyed(shape);
       for (const image of [before, after]) {
         const key = image && keyed && pick(image, keyed.key);

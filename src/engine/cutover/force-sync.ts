@@ -136,7 +136,7 @@ export async function syncShard(
     const fresh = writes.filter(({ key }) => !delivered.has(keyId(key)));
     const held = await comparison.readTarget(ports.target.rows, keysOf(fresh));
     for (const { key, row } of fresh) delivered.set(keyId(key), comparison.agrees(row, held.get(keyId(key))));
-    return oldToolUs === null ? writes : writes.map((write) => ({ ...write, oldToolUs }));
+    return oldToolUs === null ? writes : writes.map((write) => ({ ...write, row: write.row, oldToolUs }));
   };
   const outcomes = await refreshKeys(shape, keys, { reason: 'forced', mark: true, review }, signal);
 

@@ -76,6 +76,6 @@ export async function ownShare(router: Router, writes: readonly ImageWrite[]): P
   return writes.map((write) => {
     const here = places.get(write) ?? true;
     // Delete even a row that has not moved: this shard may have parked it when it had no shard.
-    return here === true ? write : here ? { ...write, refusal: here } : { ...write, row: null };
+    return here === true ? write : here ? { ...write, row: write.row, refusal: here } : { ...write, row: null };
   });
 }

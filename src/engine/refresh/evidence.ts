@@ -1,4 +1,5 @@
 import type { Change, Position, SchemaChange, TableEffect } from '../../model/change.ts';
+import { isInsert } from '../../model/change.ts';
 import { Fault } from '../../model/fault.ts';
 import { type Key, keyId } from '../../model/key.ts';
 import { columnIndex, type KeyedShape, pick, type TableShape } from '../../model/table.ts';
@@ -97,7 +98,7 @@ export class DeleteEvidence {
   noteChanges(changes: readonly Change[], dropped: ReadonlySet<string>): void {
     const matters = new Map<TableShape, Change[] | null>();
     for (const change of changes) {
-      if (change.before === null) continue;
+      if (isInsert(change)) continue;
       const { shape } = change;
       if (!matters.has(shape)) matters.set(shape, this.#remembers(shape.name) || this.passesOn(shape.name) ? [] : null);
       matters.get(shape)?.push(change);

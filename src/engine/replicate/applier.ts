@@ -70,7 +70,7 @@ export async function applyBatch(
         }
         if (!accepted) continue;
         if (image.origin === 'read') admitsCopies ??= reconciler.admitsCopies(table);
-        if (image.row && image.key.includes(null)) parking.reject(new Map([[image, NULL_KEY]]));
+        if (image.key.includes(null) && image.row) parking.reject(new Map([[image, NULL_KEY]]));
         else if (
           image.origin === 'unknown' ||
           (mustRefresh && image.streamed) ||

@@ -1,8 +1,9 @@
 import type { Change, PartialChange, WholeChange } from '../../model/change.ts';
+import { ChangedCells } from '../../model/changed-cells.ts';
 import { type Key, keyOf } from '../../model/key.ts';
 import { type KeyedShape, pick, type TableShape } from '../../model/table.ts';
 import type { Row } from '../../model/value.ts';
-import { type QueuedWrite, queuedWrite } from '../core/queued-write.ts';
+import { EncodedWrite, type QueuedWrite, queuedWrite } from '../core/queued-write.ts';
 import type { Tables } from '../core/tables.ts';
 
 interface Dispatched {
@@ -38,31 +39,34 @@ export function dispatch(
   return { writes, version, missed };
 }
 
-function addWhole({ before, after }: WholeChange, shape: KeyedShape, version: number, writes: QueuedWrite[]): void {
+function addWhole(change: WholeChange, shape: KeyedShape, version: number, writes: QueuedWrite[]): void {
+  const { encoded } = change;
+  if (!encoded || mayMove(shape, encoded.changed)) addDecoded(change, shape, version, writes);
+  else if (encoded.hasAfter) writes.push(new EncodedWrite(shape, change, version));
+  else writes.push(queuedWrite(shape, encoded.pick(shape.key), null, version, 'image'));
+}
+
+/** Whether an update may give its row another key or shard. */
+function mayMove({ key, routing }: KeyedShape, changed: readonly number[] | undefined): boolean {
+  if (changed) for (const index of changed) if (key.includes(index) || routing.includes(index)) return true;
+  return false;
+}
+
+function addDecoded({ before, after }: WholeChange, shape: KeyedShape, version: number, writes: QueuedWrite[]): void {
   const keepsKey = before !== null && after !== null && sameCells(shape.key, before, after);
   const origin = !keepsKey ? 'insert' : sameCells(shape.routing, before, after) ? 'image' : 'moved';
   if (before && !keepsKey) writes.push(queuedWrite(shape, keyOf(shape, before), null, version, 'image'));
   if (!after) return;
-  const changed = before && origin === 'image' ? changedCells(before, after) : undefined;
+  const changed = before && origin === 'image' ? compare(before, after) : undefined;
   writes.push(queuedWrite(shape, keyOf(shape, after), after, version, origin, changed));
 }
 
-/** The lists that `changedCells` gave lately, by a hash of their indexes. */
-const knownLists: (readonly number[] | undefined)[] = new Array(256).fill(undefined);
+const changedCells = new ChangedCells();
 
-/** Rows that change the same cells usually share one list, which saves memory and lets a sink group them quickly. */
-function changedCells(before: Row, after: Row): readonly number[] {
-  let hash = 0;
-  for (let index = 0; index < after.length; index++)
-    if (before[index] !== after[index]) hash = (hash * 31 + index + 1) % knownLists.length;
-  const known = knownLists[hash];
-  let matched = 0;
-  for (let index = 0; known && index < after.length && matched >= 0; index++)
-    if (before[index] !== after[index]) matched = known[matched] === index ? matched + 1 : -1;
-  if (known?.length === matched) return known;
-  const changed = [...after.keys()].filter((index) => before[index] !== after[index]);
-  knownLists[hash] = changed;
-  return changed;
+function compare(before: Row, after: Row): readonly number[] {
+  changedCells.clear();
+  for (let index = 0; index < after.length; index++) if (before[index] !== after[index]) changedCells.add(index);
+  return changedCells.list;
 }
 
 function sameCells(indexes: readonly number[], before: Row, after: Row): boolean {

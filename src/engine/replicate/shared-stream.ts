@@ -1,5 +1,5 @@
 import type { LogBatch, Position } from '../../model/change.ts';
-import { rowBytes } from '../../model/value.ts';
+import { changeBytes } from '../../model/change.ts';
 import type { ChangeLog, Wants } from '../../ports/change-log.ts';
 import type { Runtime } from '../../ports/runtime.ts';
 import { Scope, Wakeup } from '../../runtime/waiting.ts';
@@ -151,7 +151,7 @@ export class SharedStream {
   #keep(batch: LogBatch): void {
     const arrivedMs = this.#parts.runtime.nowMs();
     let bytes = BATCH_OVERHEAD_BYTES;
-    for (const { before, after } of batch.changes) bytes += CHANGE_OVERHEAD_BYTES + rowBytes(before) + rowBytes(after);
+    for (const change of batch.changes) bytes += CHANGE_OVERHEAD_BYTES + changeBytes(change);
     this.#entries.set(this.#next++, { batch, arrivedMs, bytes, before: this.position, isFirstSlice: !this.#isMidway });
     this.#bytes += bytes;
     this.#isMidway = !batch.resumable;

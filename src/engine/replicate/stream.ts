@@ -2,6 +2,7 @@ import { type LogBatch, type SchemaChange, tablesOf } from '../../model/change.t
 import { LEASE_TABLE } from '../../model/settings.ts';
 import type { Wants } from '../../ports/change-log.ts';
 import type { RowStore } from '../../ports/row-store.ts';
+import { isRemoval } from '../../ports/sink.ts';
 import type { QueuedWrite } from '../core/queued-write.ts';
 import type { RunDeps } from '../core/run-deps.ts';
 import { PRUNE_AND_COPY } from '../core/tables.ts';
@@ -111,7 +112,7 @@ export class Stream {
   ): Promise<Pick<RowStore, 'read'>> {
     const { router, visibility, ports, runtime } = this.#parts;
     const routed = new Set<string>();
-    for (const { shape, row } of writes) if (row && shape.routing.length > 0) routed.add(shape.name);
+    for (const write of writes) if (write.shape.routing.length > 0 && !isRemoval(write)) routed.add(write.shape.name);
     const parents = [...routed].flatMap((table) => router.ruleFor(table)?.parent?.table ?? []);
     if (parents.length === 0) return ports.source.rows;
     const member = merged && ports.source.members[merged.member];

@@ -1,5 +1,5 @@
 import type { Change, LogBatch, Position } from '../../model/change.ts';
-import { rowBytes } from '../../model/value.ts';
+import { changeBytes } from '../../model/change.ts';
 import { type Advance, addCount, type Count } from '../core/check-record.ts';
 
 /** A part of the log. The check's saved position passes it once it and all earlier spans have been checked. */
@@ -65,7 +65,7 @@ export class Backlog {
         this.#bytes += slice.bytes;
         span.holds++;
       }
-      const bytes = CHANGE_OVERHEAD_BYTES + rowBytes(change.before) + rowBytes(change.after);
+      const bytes = CHANGE_OVERHEAD_BYTES + changeBytes(change);
       slice.changes.push(change);
       slice.bytes += bytes;
       this.#bytes += bytes;

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { ByteReader } from '../../../src/connectors/mysql/binlog/cells/byte-reader.ts';
 import { readWriterVersion } from '../../../src/connectors/mysql/binlog/events.ts';
 import { decodeRows } from '../../../src/connectors/mysql/binlog/row-decoder.ts';
 import { TableIds, TableLayouts } from '../../../src/connectors/mysql/binlog/table-cache.ts';
@@ -11,7 +12,7 @@ const INSERT = Buffer.from('6b00000000000100020003ff0083ffffffffffffffff', 'hex'
 test('before MySQL 8.0.22 a YEAR has no sign in the table map, and its neighbours keep theirs', () => {
   const map = parseTableMap(TABLE_MAP, 't', { flavor: 'mysql', version: 80021, charsetOf: () => undefined });
   const changes = [];
-  decodeRows(map, 30, INSERT, 7, changes);
+  decodeRows(map, 30, new ByteReader(INSERT), 7, changes);
   expect(changes).toMatchObject([{ whole: true, before: null, after: ['2031', '-1', '4294967295'], timeUs: 7 }]);
 });
 
@@ -23,7 +24,7 @@ test('a file is read as the server that wrote it meant it, also after an upgrade
     tables.writtenBy(readWriterVersion(event(Buffer.from(`\x04\x00${release}`.padEnd(57, '\0')))));
     tables.bind(event(TABLE_MAP), 19 + TABLE_MAP.length);
     const changes = [];
-    decodeRows(tables.mapOf(event(INSERT)), 30, INSERT, 7, changes);
+    decodeRows(tables.mapOf(event(INSERT)), 30, new ByteReader(INSERT), 7, changes);
     return changes[0].after;
   };
   expect(rowUnder('8.0.21-log')).toEqual(['2031', '-1', '4294967295']);

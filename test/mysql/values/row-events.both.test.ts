@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { ByteReader } from '../../../src/connectors/mysql/binlog/cells/byte-reader.ts';
 import { decodeRows } from '../../../src/connectors/mysql/binlog/row-decoder.ts';
 import { parseTableMap, peekTableMap } from '../../../src/connectors/mysql/binlog/table-map.ts';
 import { isFault } from '../../../src/model/fault.ts';
@@ -108,15 +109,22 @@ test('damaged events give a gap and no rows, or else rows of the right form', as
   for (let round = 0; round < 8000; round++) {
     const index = dice.below(events.length);
     const { type, body, mapBody } = events[index];
-    const out = [];
+    const [out, cells] = [[], []];
     try {
       const map = round % 4 === 0 ? parseTableMap(damaged(mapBody), 't', bench.dialect) : maps[index];
-      decodeRows(map, type, round % 4 === 0 ? body : damaged(body), 0, out);
+      decodeRows(map, type, new ByteReader(round % 4 === 0 ? body : damaged(body)), 0, out);
+      // A malformed cell shows when it is read.
+      for (const change of out.splice(0))
+        cells.push(
+          ...(change.encoded?.pick([...change.shape.columns.keys()]) ?? []),
+          ...(change.before ?? []),
+          ...(change.after ?? []),
+        );
     } catch (error) {
       if (!isFault(error, 'gap') || out.length > 0) throw error;
       gaps++;
     }
-    const odd = out.flatMap(({ after }) => after ?? []).filter((cell) => /undefined|NaN|Infinity/.test(cell ?? ''));
+    const odd = cells.filter((cell) => /undefined|NaN|Infinity/.test(cell ?? ''));
     if (odd.length > 0) throw new Error(`round ${round} gave ${odd}`);
   }
   expect(gaps).toBeGreaterThan(3000);
@@ -129,7 +137,7 @@ test('an event that is cut short in a row gives no rows at all', async () => {
   const map = parseTableMap(event.mapBody, 't', bench.dialect);
   const out = bench.decode([event]);
   for (let cut = 1; cut < 10; cut++) {
-    expect(() => decodeRows(map, event.type, event.body.subarray(0, -cut), 0, out)).toThrow(
+    expect(() => decodeRows(map, event.type, new ByteReader(event.body.subarray(0, -cut)), 0, out)).toThrow(
       'table t that cannot be read',
     );
   }
@@ -151,7 +159,7 @@ if (flavor === 'mariadb') {
       { whole: true, before: second, after: null },
     ]);
     const map = parseTableMap(events[0].mapBody, 't', bench.dialect);
-    expect(decodeRows(map, 166, events[0].body, 0, [])).toBeGreaterThanOrEqual(rowBytes(first));
+    expect(decodeRows(map, 166, new ByteReader(events[0].body), 0, [])).toBeGreaterThanOrEqual(rowBytes(first));
   });
 
   test("old time formats are refused from MariaDB, which hides their fractions, and read from MySQL's", async () => {

@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { ByteReader } from '../../../src/connectors/mysql/binlog/cells/byte-reader.ts';
 import { decodeRows } from '../../../src/connectors/mysql/binlog/row-decoder.ts';
 import { type Dialect, parseTableMap, peekTableMap } from '../../../src/connectors/mysql/binlog/table-map.ts';
 import { Connection, LAX_SQL_MODE, SQL_MODE } from '../../../src/connectors/mysql/client/connection.ts';
@@ -62,7 +63,13 @@ export class Workbench {
   decode(events: RowsEvent[]): Change[] {
     const changes: Change[] = [];
     for (const { type, body, mapBody } of events) {
-      decodeRows(parseTableMap(mapBody, peekTableMap(mapBody).table, this.dialect), type, body, 0, changes);
+      decodeRows(
+        parseTableMap(mapBody, peekTableMap(mapBody).table, this.dialect),
+        type,
+        new ByteReader(body),
+        0,
+        changes,
+      );
     }
     return changes;
   }

@@ -1,3 +1,5 @@
+import { setImmediate } from 'node:timers/promises';
+import { freeDeadBuffers } from '../../../runtime/dead-buffers.ts';
 import type { Connection } from '../client/connection.ts';
 import { quoteText } from '../client/sql.ts';
 import type { EventRun } from './event-reader.ts';
@@ -65,10 +67,15 @@ export async function* dump(connection: Connection, request: DumpRequest): Async
       searching = false;
       wire.limitSilence(SILENCE_MS);
     }
-    if (events.length === 0 && !ending) await new Promise<void>((resolve) => (wake = resolve));
+    if (events.length === 0 && !ending) {
+      await new Promise<void>((resolve) => (wake = resolve));
+      // A socket gives 64 KB at a time. The rest of what has arrived comes in the same turn of the event loop.
+      await setImmediate();
+    }
     if (events.length === 0) throw ending?.error;
     const run = { events, first, waitedMs: performance.now() - arrivedMs };
     if (waitingBytes >= runBytes) wire.resume();
+    freeDeadBuffers(waitingBytes);
     events = [];
     waitingBytes = 0;
     yield run;

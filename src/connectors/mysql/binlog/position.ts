@@ -67,11 +67,20 @@ export type BinlogPosition = z.infer<typeof binlogPosition>;
 /** Where the first event of a binlog file starts. */
 export const FILE_START = 4;
 
-export const formatPosition = (position: BinlogPosition): Position => JSON.stringify(position);
-
 const RECENT_POSITIONS = 64;
 /** A cache, because each batch's position is compared several times. */
 const recent = new Map<Position, BinlogPosition>();
+
+function remember(position: Position, parsed: BinlogPosition): void {
+  if (recent.size === RECENT_POSITIONS) recent.clear();
+  recent.set(position, parsed);
+}
+
+export function formatPosition(parsed: BinlogPosition): Position {
+  const position = JSON.stringify(parsed);
+  remember(position, parsed);
+  return position;
+}
 
 export function parsePosition(position: Position): BinlogPosition {
   let parsed = recent.get(position);
@@ -81,8 +90,7 @@ export function parsePosition(position: Position): BinlogPosition {
   } catch (cause) {
     throw positionDamaged(cause);
   }
-  if (recent.size === RECENT_POSITIONS) recent.clear();
-  recent.set(position, parsed);
+  remember(position, parsed);
   return parsed;
 }
 

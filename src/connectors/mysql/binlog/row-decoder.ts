@@ -1,9 +1,10 @@
 import type { Change } from '../../../model/change.ts';
 import { Fault } from '../../../model/fault.ts';
-import type { Row, Value } from '../../../model/value.ts';
-import { ByteReader, type CellReader, Damage, damageFault, MAX_EVENT_BYTES } from './cells/byte-reader.ts';
+import { CELL_OVERHEAD_BYTES, type Row, type Value } from '../../../model/value.ts';
+import { ByteReader, type CellReader, Damage, damageFault, isBitSet, MAX_EVENT_BYTES } from './cells/byte-reader.ts';
 import { applyJsonDiffs } from './cells/json-diff.ts';
 import { inflate } from './cells/strings.ts';
+import { EncodedChange } from './encoded-change.ts';
 import { TABLE_ID_BYTES } from './events.ts';
 import type { TableMap } from './table-map.ts';
 
@@ -32,19 +33,18 @@ export const ROWS_LAYOUTS = new Map<number, Layout>([
 const NO_FOREIGN_KEY_CHECKS = 2;
 const JSON_DIFFS_OPTION = 1;
 const CHANGE_OVERHEAD_BYTES = 64;
-const CELL_OVERHEAD_BYTES = 24;
 
 type Image = (Value | undefined)[];
 
 /**
  * Appends the changes of one rows event, all or none, and gives roughly their size in memory. `body` is the event
- * without its header and checksum, and may be reused afterwards.
+ * without its header and checksum, and must never be overwritten.
  */
-export function decodeRows(map: TableMap, type: number, body: Buffer, timeUs: number, out: Change[]): number {
-  if (body.length > MAX_EVENT_BYTES) throw tooLarge(map.shape.name, body.length);
+export function decodeRows(map: TableMap, type: number, body: ByteReader, timeUs: number, out: Change[]): number {
+  if (body.end - body.start > MAX_EVENT_BYTES) throw tooLarge(map.shape.name, body.end - body.start);
   const lengthBefore = out.length;
   try {
-    return readEvent(map, type, new ByteReader(body), timeUs, out);
+    return readEvent(map, type, body, timeUs, out);
   } catch (error) {
     out.length = lengthBefore;
     throw damageFault(error, `a change to table ${map.shape.name}`);
@@ -63,53 +63,53 @@ function readEvent(map: TableMap, type: number, head: ByteReader, timeUs: number
   const inAfter = layout.hasAfter ? loggedColumns(head, readers.length) : null;
   const full = (inBefore === null || inBefore === ALL) && (inAfter === null || inAfter === ALL);
 
-  const cursor = layout.compressed ? new ByteReader(inflate(head.buffer.subarray(head.at), MAX_EVENT_BYTES)) : head;
-  let changes = 0;
+  const cursor = layout.compressed ? new ByteReader(inflate(head.subarray(head.end - head.at), MAX_EVENT_BYTES)) : head;
+  const lengthBefore = out.length;
+  const staysEncoded = full && map.sizes !== null && type !== PARTIAL_UPDATE;
   // An insert of nothing but defaults can be logged as one row of no bytes.
   do {
+    if (staysEncoded) {
+      const change = new EncodedChange(map, cursor, layout, timeUs);
+      if (skipsCascades) change.skipsCascades = true;
+      out.push(change);
+      continue;
+    }
     const start = cursor.at;
     const before = inBefore && readImage(cursor, readers, inBefore);
     const after =
-      inAfter &&
-      (full && before && type !== PARTIAL_UPDATE
-        ? readUpdated(cursor, readers, before)
-        : readImage(cursor, type === PARTIAL_UPDATE ? diffReaders(cursor, map, before) : readers, inAfter));
+      inAfter && readImage(cursor, type === PARTIAL_UPDATE ? diffReaders(cursor, map, before) : readers, inAfter);
     if (cursor.at === start && !cursor.done) throw new Damage('it has rows with no columns');
     const whole = full && !(type === PARTIAL_UPDATE && after?.includes(undefined));
-    const change: Change = whole
-      ? { whole, shape, before: before as Row | null, after: after as Row | null, timeUs }
-      : { whole, shape, before, after, timeUs };
-    out.push(skipsCascades ? { ...change, skipsCascades } : change);
-    changes++;
+    const facts = { shape, timeUs, ...(skipsCascades && { skipsCascades }) };
+    out.push(
+      whole
+        ? { whole, before: before as Row | null, after: after as Row | null, ...facts }
+        : { whole, before, after, ...facts },
+    );
   } while (!cursor.done);
 
+  const changes = out.length - lengthBefore;
   const cells = readers.length * (inBefore && inAfter ? 2 : 1);
-  return cursor.buffer.length + cursor.grownBytes + changes * (CHANGE_OVERHEAD_BYTES + cells * CELL_OVERHEAD_BYTES);
+  return (
+    cursor.end - cursor.start + cursor.grownBytes + changes * (CHANGE_OVERHEAD_BYTES + cells * CELL_OVERHEAD_BYTES)
+  );
 }
 
 /** Stands for every column of the table, which is the usual case. */
 const ALL: readonly number[] = [];
 
-const isSet = (buffer: Buffer, bitmapAt: number, bit: number): boolean =>
-  ((buffer[bitmapAt + (bit >> 3)] as number) & (1 << (bit & 7))) !== 0;
-
 /** The indexes of the columns that an image holds. */
 function loggedColumns(cursor: ByteReader, columns: number): readonly number[] {
   const bitmapAt = cursor.take((columns + 7) >> 3);
   let leading = 0;
-  while (leading < columns && isSet(cursor.buffer, bitmapAt, leading)) leading++;
+  while (leading < columns && isBitSet(cursor.buffer, bitmapAt, leading)) leading++;
   if (leading === columns) return ALL;
   const logged: number[] = [];
-  for (let index = 0; index < columns; index++) if (isSet(cursor.buffer, bitmapAt, index)) logged.push(index);
+  for (let index = 0; index < columns; index++) if (isBitSet(cursor.buffer, bitmapAt, index)) logged.push(index);
   return logged;
 }
 
 type ImageReader = CellReader | ((cursor: ByteReader) => Value | undefined);
-
-/** The offset of each cell in the last image read, then the image's end. A table has at most 4096 columns. */
-const cellStarts = new Int32Array(4097);
-/** Longer cells are strings, which cost less to slice than to compare. */
-const MOST_COMPARED_BYTES = 32;
 
 /** A bitmap of the NULLs among the logged columns, then the other cells. */
 function readImage(cursor: ByteReader, readers: readonly ImageReader[], logged: readonly number[]): Image {
@@ -120,30 +120,7 @@ function readImage(cursor: ByteReader, readers: readonly ImageReader[], logged: 
   if (!all) image.fill(undefined);
   for (let place = 0; place < count; place++) {
     const index = all ? place : (logged[place] as number);
-    cellStarts[place] = cursor.at;
-    image[index] = isSet(cursor.buffer, nullsAt, place) ? null : (readers[index] as ImageReader)(cursor);
-  }
-  cellStarts[count] = cursor.at;
-  return image;
-}
-
-/** Reads the full image after `before`. Cells are self-delimiting, so equal bytes can reuse the decoded old cell. */
-function readUpdated(cursor: ByteReader, readers: readonly CellReader[], before: Image): Image {
-  const { buffer } = cursor;
-  const nullsAt = cursor.take((readers.length + 7) >> 3);
-  const image: Image = new Array(readers.length);
-  for (let index = 0; index < readers.length; index++) {
-    const start = cellStarts[index] as number;
-    const length = (cellStarts[index + 1] as number) - start;
-    let same = 0;
-    if (length <= MOST_COMPARED_BYTES)
-      while (same < length && buffer[start + same] === buffer[cursor.at + same]) same++;
-    if (isSet(buffer, nullsAt, index)) image[index] = null;
-    else if (same === 0 || same < length) image[index] = (readers[index] as CellReader)(cursor);
-    else {
-      image[index] = before[index];
-      cursor.take(length);
-    }
+    image[index] = isBitSet(cursor.buffer, nullsAt, place) ? null : (readers[index] as ImageReader)(cursor);
   }
   return image;
 }
@@ -157,7 +134,7 @@ function diffReaders(cursor: ByteReader, { shape, readers }: TableMap, before: I
   const bitmapAt = cursor.take((jsonColumns.length + 7) >> 3);
   const mixed: ImageReader[] = [...readers];
   for (const [bit, index] of jsonColumns.entries()) {
-    if (isSet(cursor.buffer, bitmapAt, bit)) mixed[index] = () => applyJsonDiffs(cursor, before?.[index]);
+    if (isBitSet(cursor.buffer, bitmapAt, bit)) mixed[index] = () => applyJsonDiffs(cursor, before?.[index]);
   }
   return mixed;
 }

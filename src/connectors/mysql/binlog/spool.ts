@@ -1,17 +1,20 @@
 import { randomUUID } from 'node:crypto';
 import { closeSync, mkdirSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
+import { ByteReader } from './cells/byte-reader.ts';
 import { spoolFailed } from './faults.ts';
 
 /** A record is smaller than its event, so a transaction of up to this many binlog bytes counts as small. */
 export const SMALL_TRANSACTION_BYTES = 4 * 2 ** 20;
 const FIRST_BUFFER_BYTES = 2048;
+/** Small transactions follow one another in a buffer of up to this size. */
+const SHARED_BUFFER_BYTES = 64 * 1024;
 const READ_BYTES = 256 * 1024;
 /** The body's length, the table's number and the event's type. */
 const RECORD_HEADER_BYTES = 9;
 
-/** Takes one row event. `body` is valid only during the call. Returning false stops the reading after it. */
-type RecordHandler = (table: number, type: number, body: Buffer) => boolean;
+/** Takes one row event. The bytes of `body` are never overwritten. Returning false stops the reading after it. */
+type RecordHandler = (table: number, type: number, body: ByteReader) => boolean;
 
 /**
  * Buffers a transaction's row events until its outcome is known: in memory, and past a limit in a file. The file is
@@ -21,11 +24,14 @@ export class Spool implements Disposable {
   readonly #folder: string;
   readonly #limitBytes: number;
   #buffer = Buffer.allocUnsafeSlow(FIRST_BUFFER_BYTES);
+  /** Earlier transactions' changes may still use the buffer up to here. */
+  #start = 0;
   /** The bytes in memory, which come after the bytes in the file. */
   #bufferedBytes = 0;
   #file: number | null = null;
   #fileBytes = 0;
-  #readBuffer: Buffer | null = null;
+  /** The part of the file that was read last. */
+  #loaded: { readonly offset: number; readonly bytes: Buffer } | null = null;
 
   constructor(folder: string, limitBytes = SMALL_TRANSACTION_BYTES) {
     this.#limitBytes = limitBytes;
@@ -43,9 +49,9 @@ export class Spool implements Disposable {
   append(table: number, type: number, source: Buffer, start: number, end: number): void {
     const recordBytes = RECORD_HEADER_BYTES + end - start;
     if (this.#bufferedBytes + recordBytes > this.#limitBytes) this.#flush();
-    const at = this.#bufferedBytes;
     const oversized = recordBytes > this.#limitBytes;
-    this.#reserve(at + (oversized ? RECORD_HEADER_BYTES : recordBytes));
+    this.#reserve(this.#bufferedBytes + (oversized ? RECORD_HEADER_BYTES : recordBytes));
+    const at = this.#start + this.#bufferedBytes;
     this.#buffer.writeUInt32LE(end - start, at);
     this.#buffer.writeUInt32LE(table, at + 4);
     this.#buffer[at + 8] = type;
@@ -54,11 +60,11 @@ export class Spool implements Disposable {
       this.#flush();
       this.#write(source.subarray(start, end));
     } else {
-      this.#bufferedBytes += source.copy(this.#buffer, this.#bufferedBytes, start, end);
+      this.#bufferedBytes += source.copy(this.#buffer, at + RECORD_HEADER_BYTES, start, end);
     }
   }
 
-  /** Forgets what was appended since the spool had this size. */
+  /** Forgets what was appended since the spool had this size. It must not have been read. */
   truncate(bytes: number): void {
     this.#fileBytes = Math.min(this.#fileBytes, bytes);
     this.#bufferedBytes = bytes - this.#fileBytes;
@@ -66,10 +72,10 @@ export class Spool implements Disposable {
 
   /** Passes one or more records from `offset` on to `handle`. Returns the offset of the next record. */
   read(offset: number, handle: RecordHandler): number {
-    const inFile = offset < this.#fileBytes;
-    const bytes = inFile ? this.#load(offset) : this.#buffer;
-    const base = inFile ? offset : this.#fileBytes;
-    const end = inFile ? bytes.length : this.#bufferedBytes;
+    const loaded = offset < this.#fileBytes ? this.#load(offset) : null;
+    const bytes = loaded?.bytes ?? this.#buffer;
+    const base = loaded?.offset ?? this.#fileBytes - this.#start;
+    const end = loaded ? bytes.length : this.#start + this.#bufferedBytes;
     let at = offset - base;
     for (let more = true; more && at + RECORD_HEADER_BYTES <= end; ) {
       const next = at + RECORD_HEADER_BYTES + bytes.readUInt32LE(at);
@@ -77,7 +83,7 @@ export class Spool implements Disposable {
       more = handle(
         bytes.readUInt32LE(at + 4),
         bytes.readUInt8(at + 8),
-        bytes.subarray(at + RECORD_HEADER_BYTES, next),
+        new ByteReader(bytes, at + RECORD_HEADER_BYTES, next),
       );
       at = next;
     }
@@ -94,22 +100,26 @@ export class Spool implements Disposable {
   [Symbol.dispose](): void {
     if (this.#file !== null) closeSync(this.#file);
     this.#file = null;
-    this.#readBuffer = null;
+    this.#loaded = null;
+    this.#start += this.#bufferedBytes;
     this.truncate(0);
   }
 
   #reserve(bytes: number): void {
-    if (bytes > this.#buffer.length) this.#resize(Math.min(bytes * 2, this.#limitBytes));
+    if (this.#start + bytes <= this.#buffer.length) return;
+    const sharedBytes = Math.min(this.#buffer.length * 2, SHARED_BUFFER_BYTES);
+    this.#resize(Math.min(Math.max(bytes * 2, sharedBytes), this.#limitBytes));
   }
 
   #resize(bytes: number): void {
     const resized = Buffer.allocUnsafeSlow(bytes);
-    this.#buffer.copy(resized, 0, 0, this.#bufferedBytes);
+    this.#buffer.copy(resized, 0, this.#start, this.#start + this.#bufferedBytes);
+    this.#start = 0;
     this.#buffer = resized;
   }
 
   #flush(): void {
-    this.#write(this.#buffer.subarray(0, this.#bufferedBytes));
+    this.#write(this.#buffer.subarray(this.#start, this.#start + this.#bufferedBytes));
     this.#bufferedBytes = 0;
   }
 
@@ -125,15 +135,22 @@ export class Spool implements Disposable {
     }
   }
 
-  /** Reads at least one complete record from the file. */
-  #load(offset: number): Buffer {
-    this.#readBuffer ??= Buffer.allocUnsafeSlow(Math.min(READ_BYTES, this.#limitBytes));
-    const bytes = this.#readFile(offset, this.#readBuffer.subarray(0, this.#fileBytes - offset));
-    const recordBytes = RECORD_HEADER_BYTES + bytes.readUInt32LE(0);
-    return recordBytes <= bytes.length ? bytes : this.#readFile(offset, Buffer.allocUnsafe(recordBytes));
+  /** Gives a part of the file that has the whole record at `offset`. */
+  #load(offset: number): { readonly offset: number; readonly bytes: Buffer } {
+    const last = this.#loaded;
+    const rest = last && offset >= last.offset ? last.bytes.subarray(offset - last.offset) : null;
+    const recordBytes = (bytes: Buffer) => RECORD_HEADER_BYTES + bytes.readUInt32LE(0);
+    if (last && rest && rest.length >= RECORD_HEADER_BYTES && rest.length >= recordBytes(rest)) return last;
+    const bytes = this.#readFile(offset, Math.min(READ_BYTES, this.#limitBytes, this.#fileBytes - offset));
+    this.#loaded = {
+      offset,
+      bytes: recordBytes(bytes) <= bytes.length ? bytes : this.#readFile(offset, recordBytes(bytes)),
+    };
+    return this.#loaded;
   }
 
-  #readFile(offset: number, bytes: Buffer): Buffer {
+  #readFile(offset: number, length: number): Buffer {
+    const bytes = Buffer.allocUnsafeSlow(length);
     try {
       if (this.#file === null || readSync(this.#file, bytes, 0, bytes.length, offset) < bytes.length) {
         throw new Error('the file is shorter than what was written to it');

@@ -16,7 +16,11 @@ export interface TableMap {
   readonly shape: TableShape;
   /** One for each column. */
   readonly readers: readonly CellReader[];
+  /** Each column's `size`. Null if one has none, and the table's changes are then decoded at once. */
+  readonly sizes: Int8Array | null;
 }
+
+export const MAX_COLUMNS = 4096;
 
 /** The lists that follow the columns' types, by their tags. */
 const LIST = {
@@ -79,21 +83,29 @@ function readMap(cursor: ByteReader, table: string, dialect: Dialect): TableMap 
   const facts = columnFacts(lists, sizes, table, dialect);
   const columns: Column[] = [];
   const readers: CellReader[] = [];
+  const cellSizes: number[] = [];
   for (const type of types) {
     const name = utf8Text(names.bytes(names.packed()));
     if (dialect.flavor === 'mariadb' && OLD_TEMPORAL_TYPES.includes(type)) throw oldTemporal(table, name);
     const describe = COLUMN_TYPES[type];
     if (!describe) throw unknownType(table, name, type);
-    const { kind, charset = null, maxBytes = 0, scale = 0, padded = false, labels = [], read } = describe(facts);
+    const { kind, charset = null, maxBytes = 0, scale = 0, padded = false, labels = [], read, size } = describe(facts);
     columns.push({ name, kind, charset, maxBytes, scale, padded, labels });
     readers.push(read);
+    if (size !== null) cellSizes.push(size);
   }
   // A leftover entry means that the lists and the columns are out of step.
   const counted = [LIST.signedness, LIST.charsets, LIST.names, LIST.setLabels, LIST.enumLabels, LIST.labelCharsets];
-  if (columns.length === 0 || !sizes.done || counted.some((tag) => lists.get(tag)?.done === false)) {
+  if (
+    columns.length === 0 ||
+    columns.length > MAX_COLUMNS ||
+    !sizes.done ||
+    counted.some((tag) => lists.get(tag)?.done === false)
+  ) {
     throw new Damage('its lists do not match its columns');
   }
-  return { shape: { name: table, columns, primaryKey: readPrimaryKey(lists, columns) }, readers };
+  const shape = { name: table, columns, primaryKey: readPrimaryKey(lists, columns) };
+  return { shape, readers, sizes: cellSizes.length === columns.length ? Int8Array.from(cellSizes) : null };
 }
 
 function columnFacts(lists: Lists, sizes: ByteReader, table: string, dialect: Dialect): ColumnFacts {

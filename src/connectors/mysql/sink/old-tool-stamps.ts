@@ -35,7 +35,7 @@ export function raiseOldStamps(script: Script, table: TableStatements, writes: r
     .filter(({ target }) => target.kind === 'timestamp' || target.kind === 'datetime')
     .map(({ target }) => `, ${quoteName(target.name)} = ${quoteName(target.name)}`)
     .join('');
-  const stamped = writes.filter(({ row, oldToolUs }) => row !== null && oldToolUs !== undefined);
+  const stamped = writes.filter((write) => write.oldToolUs !== undefined && write.row !== null);
   for (const [stamp, some] of Map.groupBy(stamped, ({ oldToolUs = 0 }) => stampAt(oldToolUs, tool))) {
     const keys = some.map(({ key }) => key);
     for (const condition of keyConditions(table.shape, keys, script.connection.server)) {

@@ -92,9 +92,9 @@ export async function editRecord(connection: Connection, edits: readonly Edit[])
 }
 
 /** A row image that is not full leaves out the label if the edit changed only the entry's later rows. */
-export function isEditedBy({ shape, before, after }: Change, keyPrefix: string): boolean {
-  if (shape.name !== LEASE_TABLE || !after) return false;
-  const [name = before?.[0], , label] = after;
+export function isEditedBy(change: Change, keyPrefix: string): boolean {
+  if (change.shape.name !== LEASE_TABLE || !change.after) return false;
+  const [name = change.before?.[0], , label] = change.after;
   return Boolean(name?.startsWith(PREFIX)) && (label?.startsWith(keyPrefix) ?? true);
 }
 

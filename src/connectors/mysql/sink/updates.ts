@@ -1,7 +1,7 @@
-import { keysOf } from '../../../model/key.ts';
-import type { ColumnKind, UniqueKey } from '../../../model/table.ts';
-import { type Bytes, type Row, rowBytes, type Value } from '../../../model/value.ts';
-import type { Write } from '../../../ports/sink.ts';
+import type { Key } from '../../../model/key.ts';
+import { type ColumnKind, pick, type UniqueKey } from '../../../model/table.ts';
+import { type Bytes, rowBytes, type Value } from '../../../model/value.ts';
+import { cellsOf, type Write } from '../../../ports/sink.ts';
 import { quoteName } from '../client/sql.ts';
 import { keyConditions } from '../rows/key-sql.ts';
 import { writeConditions } from './conditions.ts';
@@ -33,42 +33,63 @@ interface Assignment {
   readonly name: Bytes;
   /** Whether the rows of one statement may have different values. */
   readonly mayVary: boolean;
-  cellOf(write: Write): Value;
+  /** Its place in an update's `values`. */
+  readonly at: number;
   sqlOf(value: Value): Bytes;
+}
+
+interface Update {
+  readonly write: Write;
+  /** The cells to set, and then the SQL of each stamp. */
+  readonly values: readonly Value[];
 }
 
 /**
  * Adds UPDATEs that set only the changed cells, for the writes where that is allowed and cheaper than an upsert. Returns
- * which writes it took. The script fails with `ROWS_MISSING` if the target lacks one of their rows.
+ * the writes that it took, and the others in their order. The script fails with `ROWS_MISSING` if the target lacks one of their rows.
  */
-export function addUpdates(script: Script, table: TableStatements, writes: readonly Write[]): Set<Write> {
-  const taken = new Set<Write>();
-  if (!table.mayUpdate) return taken;
+export function addUpdates(
+  script: Script,
+  table: TableStatements,
+  writes: readonly Write[],
+): { taken: Write[]; left: readonly Write[] } {
+  const taken: Write[] = [];
+  if (!table.mayUpdate) return { taken, left: writes };
+  const passedOver = new Set<Write>();
   for (const [changed, some] of Map.groupBy(writes, (write) => write.changed)) {
     if (!changed) continue;
     const columns = table.written.filter(
       ({ index, target }) => target.updatesItself || (changed.includes(index) && !table.shape.key.includes(index)),
     );
     // Rows that pass a unique value on must be written in the log's order.
-    if (columns.length === 0 || columns.some(({ index }) => table.uniqueColumns.includes(index))) continue;
+    if (columns.length === 0 || columns.some(({ index }) => table.uniqueColumns.includes(index))) {
+      for (const write of some) passedOver.add(write);
+      continue;
+    }
     const key = caseKey(table);
     const assignments = assignmentsFor(table, columns, key !== null);
-    const fixed = assignments.filter(({ mayVary }) => !mayVary);
-    const idOf = (write: Write) => JSON.stringify(fixed.map(({ cellOf }) => cellOf(write)));
-    for (const group of fixed.length > 0 ? Map.groupBy(some, idOf).values() : [some]) {
-      if (!isWorthAStatement(group, columns)) continue;
-      addGroup(script, table, assignments, key, group);
-      for (const write of group) taken.add(write);
+    const indexes = columns.map(({ index }) => index);
+    const updates = some.map((write): Update => {
+      const values = cellsOf(write, indexes);
+      for (const { sqlOf } of table.stamps) values.push(sqlOf(write));
+      return { write, values };
+    });
+    const fixed = assignments.filter(({ mayVary }) => !mayVary).map(({ at }) => at);
+    const idOf = ({ values }: Update) => JSON.stringify(pick(values, fixed));
+    for (const group of fixed.length > 0 ? Map.groupBy(updates, idOf).values() : [updates]) {
+      if (isWorthAStatement(group, columns.length)) {
+        addGroup(script, table, assignments, key, group);
+        for (const { write } of group) taken.push(write);
+      } else for (const { write } of group) passedOver.add(write);
     }
   }
-  return taken;
+  return { taken, left: writes.filter((write) => !write.changed || passedOver.has(write)) };
 }
 
-function isWorthAStatement(writes: readonly Write[], columns: readonly WrittenColumn[]): boolean {
+function isWorthAStatement(updates: readonly Update[], cells: number): boolean {
   let savedBytes = 0;
-  for (const write of writes) {
-    const row = write.row as Row;
-    savedBytes += rowBytes(row) - rowBytes(columns.map(({ index }) => row[index]));
+  for (const { write, values } of updates) {
+    savedBytes += (write.encoded?.afterBytes ?? rowBytes(write.row)) - rowBytes(values.slice(0, cells));
     if (savedBytes >= STATEMENT_BYTES) return true;
   }
   return false;
@@ -84,17 +105,17 @@ function caseKey({ shape, schema, written }: TableStatements): WrittenColumn | n
 }
 
 function assignmentsFor(table: TableStatements, columns: readonly WrittenColumn[], hasCase: boolean): Assignment[] {
-  const cells = columns.map((column): Assignment => {
+  const cells = columns.map((column, at): Assignment => {
     const { index, source, target } = column;
     const isPlain = CASE_KINDS.includes(source.kind) && target.subtype === null && !table.mayBeCoerced.includes(index);
     return {
       name: quoteName(target.name),
       mayVary: hasCase && isPlain,
-      cellOf: ({ row }) => (row as Row)[index] as Value,
+      at,
       sqlOf: (value) => table.cell(column, value),
     };
   });
-  const stamps = table.stamps.map(({ name, sqlOf }) => ({ name, mayVary: hasCase, cellOf: sqlOf, sqlOf: String }));
+  const stamps = table.stamps.map(({ name }, at) => ({ name, mayVary: hasCase, at: cells.length + at, sqlOf: String }));
   return [...cells, ...stamps];
 }
 
@@ -104,51 +125,54 @@ function addGroup(
   table: TableStatements,
   assignments: readonly Assignment[],
   key: WrittenColumn | null,
-  writes: readonly Write[],
+  updates: readonly Update[],
 ): void {
   const { server } = script.connection;
-  const update = (settings: readonly Bytes[]) => `UPDATE ${table.byKey} SET ${settings.join(',')} WHERE `;
-  const mixed: Write[] = [];
+  const head = (settings: readonly Bytes[]) => `UPDATE ${table.byKey} SET ${settings.join(',')} WHERE `;
+  const mixed: Update[] = [];
   // One statement of the source often gives many rows the same values.
-  for (let start = 0, end = 1; start < writes.length; start = end++) {
-    const first = writes[start] as Write;
-    while (end < writes.length && areAlike(assignments, first, writes[end] as Write)) end++;
-    if (end - start < Math.min(SHORTEST_ALIKE, writes.length)) {
-      for (let at = start; at < end; at++) mixed.push(writes[at] as Write);
+  for (let start = 0, end = 1; start < updates.length; start = end++) {
+    const first = updates[start] as Update;
+    while (end < updates.length && areAlike(first, updates[end] as Update)) end++;
+    if (end - start < Math.min(SHORTEST_ALIKE, updates.length)) {
+      for (let at = start; at < end; at++) mixed.push(updates[at] as Update);
       continue;
     }
-    const head = update(constants(assignments, first));
-    for (const { sql, rows } of writeConditions(table, keysOf(writes.slice(start, end)), server))
-      script.add(head + sql, rows);
+    const sameForAll = head(constants(assignments, first));
+    for (const { sql, rows } of writeConditions(table, keysIn(updates, start, end), server))
+      script.add(sameForAll + sql, rows);
   }
   if (!key || mixed.length === 0) return;
   const varying = assignments.filter(({ mayVary }) => mayVary);
   const fixed = constants(
     assignments.filter(({ mayVary }) => !mayVary),
-    mixed[0] as Write,
+    mixed[0] as Update,
   );
   const keyName = quoteName(key.target.name);
   for (let start = 0, end = 0; start < mixed.length; start = end) {
     const cases = varying.map(({ name }) => `${name}=CASE ${keyName}`);
     for (let bytes = 0; end < mixed.length && end - start < CASE_ROWS; end++) {
-      const write = mixed[end] as Write;
-      for (const { cellOf } of varying) bytes += cellOf(write)?.length ?? 0;
+      const { write, values } = mixed[end] as Update;
+      for (const { at } of varying) bytes += values[at]?.length ?? 0;
       if (end > start && bytes > CASE_BYTES) break;
       const when = ` WHEN ${table.cell(key, write.key[0] as Value)} THEN `;
-      for (let at = 0; at < varying.length; at++) {
-        const { cellOf, sqlOf } = varying[at] as Assignment;
-        cases[at] += when + sqlOf(cellOf(write));
+      for (let place = 0; place < varying.length; place++) {
+        const { at, sqlOf } = varying[place] as Assignment;
+        cases[place] += when + sqlOf(values[at] as Value);
       }
     }
-    const [condition] = keyConditions(table.shape, keysOf(mixed.slice(start, end)), server);
-    script.add(update([...fixed, ...cases.map((sql) => `${sql} END`)]) + condition, end - start);
+    const [condition] = keyConditions(table.shape, keysIn(mixed, start, end), server);
+    script.add(head([...fixed, ...cases.map((sql) => `${sql} END`)]) + condition, end - start);
   }
 }
 
-function areAlike(assignments: readonly Assignment[], one: Write, other: Write): boolean {
-  for (const { cellOf } of assignments) if (cellOf(one) !== cellOf(other)) return false;
+const keysIn = (updates: readonly Update[], start: number, end: number): Key[] =>
+  updates.slice(start, end).map(({ write }) => write.key);
+
+function areAlike({ values }: Update, other: Update): boolean {
+  for (let at = 0; at < values.length; at++) if (values[at] !== other.values[at]) return false;
   return true;
 }
 
-const constants = (assignments: readonly Assignment[], write: Write): Bytes[] =>
-  assignments.map(({ name, cellOf, sqlOf }) => `${name}=${sqlOf(cellOf(write))}`);
+const constants = (assignments: readonly Assignment[], { values }: Update): Bytes[] =>
+  assignments.map(({ name, at, sqlOf }) => `${name}=${sqlOf(values[at] as Value)}`);

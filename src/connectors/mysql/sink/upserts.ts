@@ -2,8 +2,8 @@ import { type Fault, isFault } from '../../../model/fault.ts';
 import { keyId, keysOf } from '../../../model/key.ts';
 import { sameValue } from '../../../model/same-value.ts';
 import { type Column, findColumn, narrowShape, pick } from '../../../model/table.ts';
-import { type Bytes, INVALID_ENUM, type Row, unrepresentableCause } from '../../../model/value.ts';
-import type { Write } from '../../../ports/sink.ts';
+import { type Bytes, INVALID_ENUM, unrepresentableCause } from '../../../model/value.ts';
+import { cellsOf, isRemoval, type Write } from '../../../ports/sink.ts';
 import { LAX_SQL_MODE, SQL_MODE } from '../client/connection.ts';
 import { quoteName } from '../client/sql.ts';
 import { readRows } from '../rows/mysql-row-store.ts';
@@ -117,9 +117,10 @@ async function readBack(
   const stored = new Map(rows.map((row) => [keyId(row.slice(0, shape.key.length)), row]));
   return writes.flatMap((write) => {
     const found = stored.get(keyId(write.key));
+    const cells = cellsOf(write, sourceIndexes);
     const column = shape.columns.find((candidate, at) => {
       const index = sourceIndexes[at] as number;
-      const value = (write.row as Row)[index] ?? null;
+      const value = cells[at] ?? null;
       if (!found) return true;
       // Only a generated cell can get this far with no exact value.
       if (value && unrepresentableCause(value)) return false;
@@ -155,26 +156,32 @@ export async function writeTable(
   let plain: Write[] = [];
   const lax: Write[] = [];
   for (const write of await withoutOutdated(script, table, writes)) {
-    const { row } = write;
-    if (row === null) deletes.push(write);
-    else if (style === 'lax' || table.enums.some((index) => row[index] === INVALID_ENUM)) lax.push(write);
+    if (isRemoval(write)) deletes.push(write);
+    else if (style === 'lax' || (table.enums.length > 0 && cellsOf(write, table.enums).includes(INVALID_ENUM)))
+      lax.push(write);
     else plain.push(write);
   }
   if (table.writesInKeyOrder) plain = inKeyOrder(plain);
   deleteKeys(script, table, keysOf(table.integerKey ? inKeyOrder(deletes) : deletes));
-  const updated = style === 'cells' ? addUpdates(script, table, plain) : null;
-  if (updated?.size) {
-    const [mismatch] = await readBack(script, table, [...updated], [...table.mayBeCoerced, ...table.computed]);
+  const { taken, left } = style === 'cells' ? addUpdates(script, table, plain) : { taken: [], left: plain };
+  if (taken.length > 0) {
+    const [mismatch] = await readBack(script, table, taken, [...table.mayBeCoerced, ...table.computed]);
     if (mismatch) throw mismatchFault(table, mismatch);
   }
-  await upsert(script, table, updated?.size ? plain.filter((write) => !updated.has(write)) : plain, false);
+  await upsert(script, table, left, false);
   await upsert(script, table, lax, true);
 }
 
 /** The order only saves the server work, so it does not matter that a very large number is rounded. */
-function inKeyOrder(writes: readonly Write[]): Write[] {
-  const ranks = writes.map(({ key }) => Number(key[0]));
-  const order = ranks.map((_, at) => at).sort((a, b) => (ranks[a] as number) - (ranks[b] as number));
+function inKeyOrder(writes: Write[]): Write[] {
+  const ranks = new Float64Array(writes.length);
+  let isSorted = true;
+  for (let at = 0; at < writes.length; at++) {
+    ranks[at] = Number((writes[at] as Write).key[0]);
+    if (at > 0 && (ranks[at] as number) < (ranks[at - 1] as number)) isSorted = false;
+  }
+  if (isSorted) return writes;
+  const order = writes.map((_, at) => at).sort((a, b) => (ranks[a] as number) - (ranks[b] as number));
   return pick(writes, order);
 }
 

@@ -113,7 +113,7 @@ export function decodeChanges(body: Buffer, shapes: readonly TableShape[]): Whol
     }
     const before = flags & HAS_BEFORE ? row(shape.columns.length, null) : null;
     const after = flags & HAS_AFTER ? row(shape.columns.length, before) : null;
-    const change: WholeChange = { whole: true, shape, before, after, timeUs };
+    const change = { whole: true as const, shape, before, after, timeUs };
     changes.push(flags & SKIPS_CASCADES ? { ...change, skipsCascades: true } : change);
   }
   return changes;

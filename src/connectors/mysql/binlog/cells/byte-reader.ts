@@ -11,28 +11,35 @@ export const MAX_EVENT_BYTES = constants.MAX_STRING_LENGTH;
 /** Reads one cell, and leaves the cursor after it. */
 export type CellReader = (cursor: ByteReader) => Bytes;
 
-/** A cursor over an event's bytes. Every read is bounds-checked. */
+export const isBitSet = (buffer: Buffer, bitmapAt: number, bit: number): boolean =>
+  ((buffer[bitmapAt + (bit >> 3)] as number) & (1 << (bit & 7))) !== 0;
+
+/** A cursor over a range of a buffer. Every read is bounds-checked. */
 export class ByteReader {
   readonly buffer: Buffer;
+  readonly start: number;
+  readonly end: number;
   at: number;
   /** The total size of cells that were allocated (by decompression, say) rather than sliced from the buffer. */
   grownBytes = 0;
-  /** One copy of the whole buffer, made on first use; slices of it cost far less than a copy each. */
+  /** One copy of the whole range, made on first use; slices of it cost far less than a copy each. */
   #text: Bytes | null = null;
 
-  constructor(buffer: Buffer, at = 0) {
+  constructor(buffer: Buffer, start = 0, end = buffer.length) {
     this.buffer = buffer;
-    this.at = at;
+    this.start = start;
+    this.end = end;
+    this.at = start;
   }
 
   get done(): boolean {
-    return this.at >= this.buffer.length;
+    return this.at >= this.end;
   }
 
   /** Steps over `length` bytes, and gives the offset of the first. */
   take(length: number): number {
     const start = this.at;
-    if (!(length >= 0 && start + length <= this.buffer.length)) throw new Damage('it ends in the middle of a value');
+    if (!(length >= 0 && start + length <= this.end)) throw new Damage('it ends in the middle of a value');
     this.at = start + length;
     return start;
   }
@@ -66,8 +73,8 @@ export class ByteReader {
   }
 
   bytes(length: number): Bytes {
-    const start = this.take(length);
-    this.#text ??= this.buffer.toString('latin1');
+    const start = this.take(length) - this.start;
+    this.#text ??= this.buffer.toString('latin1', this.start, this.end);
     return this.#text.slice(start, start + length);
   }
 

@@ -2,10 +2,11 @@ import type { Column } from '../../../../model/table.ts';
 import type { Bytes } from '../../../../model/value.ts';
 import { type ByteReader, type CellReader, Damage } from './byte-reader.ts';
 import { jsonReader } from './json-binary.ts';
-import { bitReader, decimalReader, integerReader, readDouble, readFloat, readYear } from './numbers.ts';
+import { bitReader, decimalBytes, decimalReader, integerReader, readDouble, readFloat, readYear } from './numbers.ts';
 import { compressedReader, enumReader, paddedBinaryReader, setReader, stringReader } from './strings.ts';
 import {
   datetimeReader,
+  fractionBytes,
   readDate,
   readOldDatetime,
   readOldTime,
@@ -27,7 +28,16 @@ export interface ColumnFacts {
   vectorDimensions(): number;
 }
 
-type ColumnType = Pick<Column, 'kind'> & Partial<Column> & { readonly read: CellReader };
+interface CellFormat {
+  readonly read: CellReader;
+  /**
+   * How many bytes a cell takes. If negative, it starts with a length of that many bytes. Null if it is compressed, so
+   * that only decoding shows how much memory it needs.
+   */
+  readonly size: number | null;
+}
+
+type ColumnType = Pick<Column, 'kind'> & Partial<Column> & CellFormat;
 
 /** MariaDB does not log the fractional precision of these types, so the length of their values is unknown. */
 export const OLD_TEMPORAL_TYPES: readonly number[] = [7, 11, 12];
@@ -39,26 +49,31 @@ type Describe = (facts: ColumnFacts) => ColumnType;
 
 const integer =
   (bytes: number): Describe =>
-  (facts) => ({ kind: 'integer', read: integerReader(bytes, facts.unsigned()) });
+  (facts) => ({ kind: 'integer', read: integerReader(bytes, facts.unsigned()), size: bytes });
 
 const approximate =
   (kind: 'float' | 'double', read: CellReader): Describe =>
   (facts) => {
     facts.unsigned();
     facts.sizes.byte();
-    return { kind, read };
+    return { kind, read, size: kind === 'float' ? 4 : 8 };
   };
 
 const temporal =
-  (kind: Column['kind'], reader: (scale: number) => CellReader): Describe =>
+  (kind: Column['kind'], wholeBytes: number, reader: (scale: number) => CellReader): Describe =>
   (facts) => {
     const scale = facts.sizes.byte();
-    return { kind, scale, read: reader(scale) };
+    return { kind, scale, read: reader(scale), size: wholeBytes + fractionBytes(scale) };
   };
 
-function string(facts: ColumnFacts, maxBytes: number, read: CellReader): ColumnType {
+function string(facts: ColumnFacts, lengthBytes: number, maxBytes: number, reader = stringReader): ColumnType {
   const charset = facts.charset();
-  return charset === 'binary' ? { kind: 'binary', maxBytes, read } : { kind: 'text', charset, maxBytes, read };
+  const cells = {
+    maxBytes,
+    read: reader(lengthBytes, maxBytes),
+    size: reader === compressedReader ? null : -lengthBytes,
+  };
+  return charset === 'binary' ? { kind: 'binary', ...cells } : { kind: 'text', charset, ...cells };
 }
 
 const lengthBytesFor = (maxBytes: number): number => (maxBytes < 256 ? 1 : 2);
@@ -73,9 +88,13 @@ const blob =
   (reader: typeof stringReader): Describe =>
   (facts) => {
     const lengthBytes = blobLengthBytes(facts);
-    const maxBytes = 256 ** lengthBytes - 1;
-    return string(facts, maxBytes, reader(lengthBytes, maxBytes));
+    return string(facts, lengthBytes, 256 ** lengthBytes - 1, reader);
   };
+
+function blobFormat(facts: ColumnFacts, reader: (lengthBytes: number) => CellReader): CellFormat {
+  const lengthBytes = blobLengthBytes(facts);
+  return { read: reader(lengthBytes), size: -lengthBytes };
+}
 
 /** CHAR, BINARY, ENUM and SET share a type code. The real type comes first, and holds two bits of a CHAR's size. */
 const fixedString: Describe = (facts) => {
@@ -89,11 +108,12 @@ const fixedString: Describe = (facts) => {
       kind,
       charset,
       labels,
+      size,
       read: kind === 'enum' ? enumReader(size, labels) : setReader(size, labels, charset),
     };
   }
   const maxBytes = size + ((~realType & 0x30) << 4);
-  const type = { ...string(facts, maxBytes, stringReader(lengthBytesFor(maxBytes), maxBytes)), padded: true };
+  const type = { ...string(facts, lengthBytesFor(maxBytes), maxBytes), padded: true };
   return type.kind === 'text' ? type : { ...type, read: paddedBinaryReader(lengthBytesFor(maxBytes), maxBytes) };
 };
 
@@ -104,46 +124,49 @@ export const COLUMN_TYPES: Readonly<Record<number, Describe>> = {
   3: integer(4),
   4: approximate('float', readFloat),
   5: approximate('double', readDouble),
-  7: () => ({ kind: 'timestamp', read: readOldTimestamp }),
+  7: () => ({ kind: 'timestamp', read: readOldTimestamp, size: 4 }),
   8: integer(8),
   9: integer(3),
-  10: () => ({ kind: 'date', read: readDate }),
-  11: () => ({ kind: 'time', read: readOldTime }),
-  12: () => ({ kind: 'datetime', read: readOldDatetime }),
+  10: () => ({ kind: 'date', read: readDate, size: 3 }),
+  11: () => ({ kind: 'time', read: readOldTime, size: 3 }),
+  12: () => ({ kind: 'datetime', read: readOldDatetime, size: 8 }),
   13: (facts) => {
     // MySQL has counted YEAR among the columns that have a sign only since 8.0.22.
     if (facts.flavor === 'mariadb' || facts.version >= 80022) facts.unsigned();
-    return { kind: 'year', read: readYear };
+    return { kind: 'year', read: readYear, size: 1 };
   },
   15: function varchar(facts) {
     const maxBytes = facts.sizes.littleEndian(2);
-    return string(facts, maxBytes, stringReader(lengthBytesFor(maxBytes), maxBytes));
+    return string(facts, lengthBytesFor(maxBytes), maxBytes);
   },
-  16: ({ sizes }) => ({ kind: 'bit', read: bitReader(sizes.byte() + sizes.byte() * 8) }),
-  17: temporal('timestamp', timestampReader),
-  18: temporal('datetime', datetimeReader),
-  19: temporal('time', timeReader),
+  16: ({ sizes }) => {
+    const bits = sizes.byte() + sizes.byte() * 8;
+    return { kind: 'bit', read: bitReader(bits), size: Math.ceil(bits / 8) };
+  },
+  17: temporal('timestamp', 4, timestampReader),
+  18: temporal('datetime', 5, datetimeReader),
+  19: temporal('time', 3, timeReader),
   140: blob(compressedReader),
   141: function compressedVarchar(facts) {
     const withHeader = facts.sizes.littleEndian(2);
-    return string(facts, withHeader - 1, compressedReader(lengthBytesFor(withHeader), withHeader - 1));
+    return string(facts, lengthBytesFor(withHeader), withHeader - 1, compressedReader);
   },
   242: function vector(facts) {
     facts.charset();
     const maxBytes = facts.vectorDimensions() * 4;
-    return { kind: 'binary', maxBytes, read: stringReader(blobLengthBytes(facts), maxBytes) };
+    return { kind: 'binary', maxBytes, ...blobFormat(facts, (bytes) => stringReader(bytes, maxBytes)) };
   },
-  245: (facts) => ({ kind: 'json', read: jsonReader(blobLengthBytes(facts)) }),
+  245: (facts) => ({ kind: 'json', ...blobFormat(facts, jsonReader) }),
   246: (facts) => {
     facts.unsigned();
     const precision = facts.sizes.byte();
     const scale = facts.sizes.byte();
-    return { kind: 'decimal', scale, read: decimalReader(precision, scale) };
+    return { kind: 'decimal', scale, read: decimalReader(precision, scale), size: decimalBytes(precision, scale) };
   },
   252: blob(stringReader),
   254: fixedString,
   255: (facts) => {
     if (facts.flavor === 'mariadb') facts.charset();
-    return { kind: 'geometry', read: stringReader(blobLengthBytes(facts), Number.POSITIVE_INFINITY) };
+    return { kind: 'geometry', ...blobFormat(facts, (bytes) => stringReader(bytes, Number.POSITIVE_INFINITY)) };
   },
 };

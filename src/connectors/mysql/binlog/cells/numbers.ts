@@ -26,7 +26,7 @@ function format64(high: number, low: number): Bytes {
 }
 
 export function bitReader(bits: number): CellReader {
-  if (bits > 64) throw new Damage(`it has a BIT(${bits}) column`);
+  if (bits < 1 || bits > 64) throw new Damage(`it has a BIT(${bits}) column`);
   const bytes = Math.ceil(bits / 8);
   if (bytes <= 4) return (cursor) => `${cursor.bigEndian(bytes)}`;
   return (cursor) => format64(cursor.bigEndian(bytes - 4), cursor.bigEndian(4));
@@ -56,12 +56,18 @@ function groupsOf(digits: number): number[] {
   return digits % GROUP_DIGITS === 0 ? full : [...full, digits % GROUP_DIGITS];
 }
 
+export const decimalBytes = (precision: number, scale: number): number =>
+  [...groupsOf(precision - scale), ...groupsOf(scale)].reduce(
+    (sum, digits) => sum + (BYTES_FOR_DIGITS[digits] as number),
+    0,
+  );
+
 /** Big-endian groups of up to nine digits. The first bit is flipped, and a negative number has every bit flipped too. */
 export function decimalReader(precision: number, scale: number): CellReader {
   if (precision === 0 || scale > precision) throw new Damage(`it has a DECIMAL(${precision},${scale})`);
   const wholeGroups = groupsOf(precision - scale).reverse();
   const groups = [...wholeGroups, ...groupsOf(scale)];
-  const length = groups.reduce((sum, digits) => sum + (BYTES_FOR_DIGITS[digits] as number), 0);
+  const length = decimalBytes(precision, scale);
   return (cursor) => {
     const { buffer } = cursor;
     let at = cursor.take(length);

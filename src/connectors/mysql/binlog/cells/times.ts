@@ -40,7 +40,7 @@ function formatDatetime(year: number, month: number, day: number, hours: number,
 }
 
 /** A fraction is stored with an even number of digits, two to a byte. */
-function fractionBytes(scale: number): number {
+export function fractionBytes(scale: number): number {
   if (scale > 6) throw new Damage(`it has a time with ${scale} decimals`);
   return (scale + 1) >> 1;
 }
