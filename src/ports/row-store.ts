@@ -19,7 +19,7 @@ export interface RowStore {
    * as soon as the rows exceed that.
    */
   read(shape: KeyedShape, keys: readonly Key[], limitBytes?: number): Promise<Row[]>;
-  /** The next keys in the server's own order. */
+  /** The next keys in the server's own order. With `match`, fewer than `limit` keys may come in any order. */
   keysAfter(shape: KeyedShape, after: Key | null, limit: number, match?: RowMatch): Promise<Key[]>;
   /** The table's current column names, in order. Needed only where a statement can rename columns. */
   columnNames?(table: string): Promise<string[]>;

@@ -58,9 +58,11 @@ export const LAX_SQL_MODE = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE
 export const SQL_MODE = `STRICT_ALL_TABLES,${LAX_SQL_MODE}`;
 
 // The lock timeouts are well below the silence limit, so a lock wait ends with the server's own error.
+// MariaDB would turn a long IN list into a join, for which it may scan the table.
 const SESSION = `SET NAMES utf8mb4, character_set_results = binary, time_zone = '+00:00', sql_mode = '${SQL_MODE}',
   autocommit = 1, sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0,
-  sql_quote_show_create = 1, completion_type = 0, lock_wait_timeout = 10, innodb_lock_wait_timeout = 10, net_write_timeout = 3600`;
+  sql_quote_show_create = 1, completion_type = 0, lock_wait_timeout = 10, innodb_lock_wait_timeout = 10, net_write_timeout = 3600
+  /*M! , in_predicate_conversion_threshold = 0 */`;
 const SILENCE_MS = 30_000;
 /** Small, so that rows are garbage collected while they are still young. */
 const STREAM_CHUNK_BYTES = 128 * 1024;

@@ -127,7 +127,7 @@ const ERROR_CLASSES: readonly ErrorClass[] = [
     kind: 'schema',
     code: 'schema_changed',
     next: 'Run `tandem check` to compare the two schemas.',
-    errnos: [1054, 1146, 1412, 1906, 3105],
+    errnos: [1054, 1146, 1176, 1412, 1906, 3105],
   },
   {
     kind: 'fatal',

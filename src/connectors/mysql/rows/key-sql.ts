@@ -21,6 +21,18 @@ export const keysPerCondition = (shape: KeyedShape): number => (shape.key.length
 export const fitsOneCondition = (shape: KeyedShape, keys: readonly Key[]): boolean =>
   keys.length <= keysPerCondition(shape);
 
+/**
+ * The table, for a statement that finds rows by key. Outdated statistics would make the server scan the table, so the
+ * primary key's index is named. Any other index can be hidden from the optimizer, and naming it is then an error.
+ */
+export function tableByKey(shape: KeyedShape, schema: TableSchema | undefined): Bytes {
+  const primary = schema?.primaryKey.map((name) => name.toLowerCase()) ?? [];
+  const isPrimary =
+    primary.length === shape.key.length &&
+    pick(shape.columns, shape.key).every(({ name }) => primary.includes(name.toLowerCase()));
+  return `${quoteName(shape.name)}${isPrimary ? ' FORCE INDEX (PRIMARY)' : ''}`;
+}
+
 /** Conditions that together find the rows with exactly these keys, through the key's index. */
 export function* keyConditions(shape: KeyedShape, keys: readonly Key[], server: ServerFacts): Generator<Bytes> {
   const columns = pick(shape.columns, shape.key);

@@ -23,7 +23,7 @@ import type { Connection, Pool, ServerFacts } from '../client/connection.ts';
 import { hasErrno } from '../client/errors.ts';
 import { quoteName, selectWithin } from '../client/sql.ts';
 import { selectList } from '../values/select.ts';
-import { keyConditions, orderLiteral } from './key-sql.ts';
+import { keyConditions, orderLiteral, tableByKey } from './key-sql.ts';
 import { rowHash } from './row-hash.ts';
 
 const OUT_OF_TIME = [1969, 3024];
@@ -87,7 +87,8 @@ export class MysqlDigests implements Digests {
     const { server } = connection;
     const select = selectList(pick(shape.columns, [...shape.key, ...shape.routing]), server);
     const hash = `LEFT(${this.#hashSql(shape, hashSpec, server)},${HASH_DIGITS})`;
-    const rows = await connection.rows(`SELECT ${select.sql}, ${hash} FROM ${quoteName(shape.name)} WHERE ${where}`);
+    const table = tableByKey(shape, this.#schema(shape));
+    const rows = await connection.rows(`SELECT ${select.sql}, ${hash} FROM ${table} WHERE ${where}`);
     return select.finish(rows).map((row) => ({
       key: row.slice(0, shape.key.length),
       routing: row.slice(shape.key.length, -1),

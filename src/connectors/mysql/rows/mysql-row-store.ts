@@ -1,6 +1,6 @@
 import { Fault } from '../../../model/fault.ts';
 import type { Key } from '../../../model/key.ts';
-import { type KeyedShape, pick } from '../../../model/table.ts';
+import { type Column, type KeyedShape, pick, type TableSchema } from '../../../model/table.ts';
 import { type Bytes, type Row, rowBytes } from '../../../model/value.ts';
 import type { Catalog } from '../../../ports/catalog.ts';
 import { ReadTooLarge, type RowMatch, type RowStore } from '../../../ports/row-store.ts';
@@ -8,21 +8,27 @@ import type { Connection, Pool } from '../client/connection.ts';
 import { hasErrno } from '../client/errors.ts';
 import { quoteName } from '../client/sql.ts';
 import { selectList } from '../values/select.ts';
-import { fitsOneCondition, keyConditions, scanTail, tupleCondition } from './key-sql.ts';
+import { fitsOneCondition, keyConditions, scanTail, tableByKey, tupleCondition } from './key-sql.ts';
+
+const nameList = (columns: readonly Column[]): Bytes => columns.map(({ name }) => quoteName(name)).join(',');
 
 /** Reads the rows with exactly these keys, in one or more statements. */
 export async function readRows(
   connection: Connection,
   shape: KeyedShape,
+  schema: TableSchema | undefined,
   keys: readonly Key[],
   suffix: Bytes = '',
   limitBytes = Number.POSITIVE_INFINITY,
 ): Promise<Row[]> {
   const select = selectList(shape.columns, connection.server);
+  // Despite the hint, MariaDB may scan an index that holds every selected column, unless the rows are to be sorted.
+  const isKeyOnly = shape.columns.length === shape.key.length;
+  const order = isKeyOnly ? ` ORDER BY ${nameList(shape.columns)}` : '';
   const rows: Row[] = [];
   let bytes = 0;
   for (const condition of keyConditions(shape, keys, connection.server)) {
-    const sql = `SELECT ${select.sql} FROM ${quoteName(shape.name)} WHERE ${condition}${suffix}`;
+    const sql = `SELECT ${select.sql} FROM ${tableByKey(shape, schema)} WHERE ${condition}${order}${suffix}`;
     for await (const some of connection.stream(sql)) {
       for (const row of some) {
         rows.push(row);
@@ -51,11 +57,12 @@ export class MysqlRowStore implements RowStore {
 
   read(shape: KeyedShape, keys: readonly Key[], limitBytes?: number): Promise<Row[]> {
     return this.#reading(async (connection, suffix) => {
-      if (fitsOneCondition(shape, keys)) return readRows(connection, shape, keys, suffix, limitBytes);
+      const read = () => readRows(connection, shape, this.#catalog.tables.get(shape.name), keys, suffix, limitBytes);
+      if (fitsOneCondition(shape, keys)) return read();
       // All the statements must read the same snapshot.
       await connection.run('BEGIN');
       try {
-        return await readRows(connection, shape, keys, suffix, limitBytes);
+        return await read();
       } finally {
         if (connection.wire.isOpen) await connection.run('ROLLBACK');
       }
@@ -67,9 +74,17 @@ export class MysqlRowStore implements RowStore {
       const { server } = connection;
       const select = selectList(pick(shape.columns, shape.key), server);
       const filter = match && tupleCondition(match.columns, match.tuples, server);
-      const tail = scanTail(shape, this.#catalog.tables.get(shape.name), after, server, filter);
-      const sql = `SELECT ${select.sql} FROM ${quoteName(shape.name)} ${tail} LIMIT ${limit}${suffix}`;
-      return select.finish(await connection.rows(sql));
+      const keysBy = async (tail: Bytes) =>
+        select.finish(
+          await connection.rows(`SELECT ${select.sql} FROM ${quoteName(shape.name)} ${tail} LIMIT ${limit}${suffix}`),
+        );
+      // To list the matches of several values in key order, the server may scan the table. In the order of the values
+      // it uses their index. Usually that finds them all, and their order then does not matter.
+      if (match && match.tuples.length > 1 && after === null) {
+        const keys = await keysBy(`WHERE ${filter} ORDER BY ${nameList(match.columns)}`);
+        if (keys.length < limit) return keys;
+      }
+      return keysBy(scanTail(shape, this.#catalog.tables.get(shape.name), after, server, filter));
     });
   }
 

@@ -17,10 +17,7 @@ export const CREATE_LEASE_TABLE = `CREATE TABLE IF NOT EXISTS ${LEASE_TABLE} (
 export const ROWS: Bytes = `${LEASE_TABLE} FORCE INDEX (PRIMARY)`;
 
 export const NO_GAP_LOCKS: ConnectionOptions = {
-  setup: [
-    'SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED',
-    'SET unique_checks = 1 /*M! , in_predicate_conversion_threshold = 0 */',
-  ],
+  setup: ['SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED', 'SET unique_checks = 1'],
 };
 
 /** 96 bits. */

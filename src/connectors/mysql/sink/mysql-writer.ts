@@ -56,7 +56,7 @@ const SETUP = [
   // No gap locks, so lanes do not block one another.
   'SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED',
   `SET autocommit = 0, foreign_key_checks = 0, unique_checks = 1
-    /*M! , idle_transaction_timeout = ${IDLE_TRANSACTION_S}, in_predicate_conversion_threshold = 0 */`,
+    /*M! , idle_transaction_timeout = ${IDLE_TRANSACTION_S} */`,
 ];
 
 /** Writes one lane's batches. Each is one transaction, which checks the lease and the tables before it commits. */

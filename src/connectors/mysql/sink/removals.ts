@@ -1,14 +1,19 @@
 import { type Key, keyId } from '../../../model/key.ts';
 import { narrowShape } from '../../../model/table.ts';
 import type { Write } from '../../../ports/sink.ts';
+import { quoteName } from '../client/sql.ts';
 import { readRows } from '../rows/mysql-row-store.ts';
 import { writeConditions } from './conditions.ts';
 import type { Script } from './script.ts';
 import type { TableStatements } from './table-statements.ts';
 
 export function deleteKeys(script: Script, table: TableStatements, keys: readonly Key[]): void {
+  // Despite the hint, MariaDB may scan the table if the statement names no column outside the key.
+  const { columns, primaryKey } = table.schema;
+  const other = columns.find(({ name, generated }) => !generated && !primaryKey.includes(name));
+  const always = other ? ` AND (TRUE OR ${quoteName(other.name)} IS NULL)` : '';
   for (const { sql } of writeConditions(table, keys, script.connection.server))
-    script.add(`DELETE ${table.name} FROM ${table.byKey} WHERE ${sql}`);
+    script.add(`DELETE ${table.name} FROM ${table.byKey} WHERE ${sql}${always}`);
 }
 
 /**
@@ -27,7 +32,7 @@ export async function takeOut(
   const keyShape = narrowShape(table.shape, []);
   const ownShape = { ...keyShape, columns: [...keyShape.columns, ...own] };
   await script.flush();
-  const rows = own.length > 0 ? await readRows(script.connection, ownShape, keys, ' FOR UPDATE') : [];
+  const rows = own.length > 0 ? await readRows(script.connection, ownShape, table.schema, keys, ' FOR UPDATE') : [];
   deleteKeys(script, table, keys);
   if (rows.length === 0) return { table, writes };
   const width = keyShape.columns.length;

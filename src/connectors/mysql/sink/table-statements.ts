@@ -14,7 +14,7 @@ import { type Bytes, INVALID_ENUM, type Row, unrepresentableCause, type Value } 
 import type { Write } from '../../../ports/sink.ts';
 import type { ServerFacts } from '../client/connection.ts';
 import { quoteName } from '../client/sql.ts';
-import { exactText } from '../rows/key-sql.ts';
+import { exactText, tableByKey } from '../rows/key-sql.ts';
 import { hidesLabels } from '../schema/labels.ts';
 import { literalWriter } from '../values/literal.ts';
 import { TimeZones, UTC } from './time-zones.ts';
@@ -80,12 +80,7 @@ export class TableStatements {
     this.shape = shape;
     this.schema = schema;
     this.name = quoteName(shape.name);
-    const isInPrimary = ({ name }: Column) =>
-      schema.primaryKey.some((part) => part.toLowerCase() === name.toLowerCase());
-    const isPrimary =
-      schema.primaryKey.length === shape.key.length && pick(shape.columns, shape.key).every(isInPrimary);
-    // Any other index can be hidden from the optimizer, and naming it is then an error.
-    this.byKey = isPrimary ? `${this.name} FORCE INDEX (PRIMARY)` : this.name;
+    this.byKey = tableByKey(shape, schema);
     const stampColumn = (name: string | null) =>
       name === null || shape.holdsStamps ? undefined : findColumn(schema, name);
     this.versionColumn = stampColumn(stamp.commitTime);

@@ -113,7 +113,7 @@ async function readBack(
   const sourceIndexes = shape.columns.map((column) => table.shape.columns.indexOf(column));
   await script.flush();
   const keys = writes.map(({ key }) => key);
-  const rows = await readRows(script.connection, shape, keys);
+  const rows = await readRows(script.connection, shape, table.schema, keys);
   const stored = new Map(rows.map((row) => [keyId(row.slice(0, shape.key.length)), row]));
   return writes.flatMap((write) => {
     const found = stored.get(keyId(write.key));
@@ -199,7 +199,13 @@ export async function withoutOutdated(
   const shape = { ...keyShape, columns: [...keyShape.columns, versionColumn] };
   await script.flush();
   const keys = streamed.map(({ key }) => key);
-  const rows = await readRows(script.connection, shape, keys, ` AND ${quoteName(versionColumn.name)} > ${lowest}`);
+  const rows = await readRows(
+    script.connection,
+    shape,
+    table.schema,
+    keys,
+    ` AND ${quoteName(versionColumn.name)} > ${lowest}`,
+  );
   if (rows.length === 0) return writes;
   const stamps = new Map(rows.map((row) => [keyId(row.slice(0, -1)), Number(row.at(-1))]));
   return writes.filter((write) => !write.streamed || write.version >= (stamps.get(keyId(write.key)) ?? 0));
