@@ -42,6 +42,7 @@ const REGRESSIONS: [what: string, seed: number][] = [
   ['an IDEMPOTENT replica skips a change of key, and leaves the old row', 1_040_350],
   ['SET NULL leaves a row with no shard while it moves between two', 1_003_361],
   ["a killed agent's record lands after an older state has started", 1_003_676],
+  ['a row gets another parent unlogged, and a cascade removes it during the backfill', 1_000_053],
 ];
 
 async function expectSound(seed: number): Promise<void> {

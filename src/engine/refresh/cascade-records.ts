@@ -117,17 +117,25 @@ export class CascadeRecords {
   }
 
   /**
-   * Whether the target may lack a middle row, or the values by which its dependents refer to it. This uses the saved
-   * checkpoint, because a batch may begin before `incompleteTo` and end after it.
+   * Whether the target's rows may be missing or older than the log assumes. This uses the saved checkpoint, because a
+   * batch may begin before `incompleteTo` and end after it.
    */
-  #mayLackRows(table: string): boolean {
-    const { store, changeLog, settings, foreignKeys } = this.#deps;
+  isIncomplete(table: string): boolean {
+    const { store, changeLog } = this.#deps;
     const { checkpoint } = store.record;
+    const { incomplete = false, incompleteTo = null } = store.tables.get(table) ?? {};
+    return (
+      incomplete || (incompleteTo !== null && (checkpoint === null || !changeLog.covers(checkpoint, incompleteTo)))
+    );
+  }
+
+  /** Whether the target may lack a middle row, or the values by which its dependents refer to it. */
+  #mayLackRows(table: string): boolean {
+    const { store, settings, foreignKeys } = this.#deps;
     const record = store.tables.get(table);
     if (!record) return false;
-    const { incomplete, incompleteTo, columns } = record;
-    if (incomplete || (incompleteTo !== null && (checkpoint === null || !changeLog.covers(checkpoint, incompleteTo))))
-      return true;
+    if (this.isIncomplete(table)) return true;
+    const { columns } = record;
     const referred = lowerCased(foreignKeys.from(table).flatMap(({ parentColumns }) => parentColumns));
     if (!referred.every((name) => columns.includes(name))) return true;
     // With no first copy, only a sweep can show that the target has the older rows.

@@ -172,8 +172,11 @@ export class Cascades {
   /** Queues a refresh of the rows instead of writing their images. */
   noteKeys(writes: readonly QueuedWrite[], reason: KeyReason): void {
     this.noteImages(writes);
-    for (const [shape, some] of Map.groupBy(writes, (write) => write.shape))
-      this.queueKeys(shape, keysOf(some), reason);
+    // Until a checkpoint passes these writes, a restart reads them again. Saving that checkpoint syncs the keys too.
+    this.#deps.store.database.unsynced(() => {
+      for (const [shape, some] of Map.groupBy(writes, (write) => write.shape))
+        this.queueKeys(shape, keysOf(some), reason);
+    });
   }
 
   /** Queues a refresh of the rows themselves, to run once the stream has caught up. */
@@ -277,7 +280,11 @@ export class Cascades {
 
   #queue(records: readonly CascadeRecord[]): void {
     if (records.length === 0) return;
-    const { store, foreignKeys } = this.#deps;
+    const { store, foreignKeys, tables } = this.#deps;
+    // Until it is copied, a row may still name an earlier parent on the target. If a cascade removes it first, neither
+    // the search nor the copy finds it.
+    const searched = new Set(records.flatMap(({ child, areKeys }) => (areKeys ? [] : child)));
+    for (const child of searched) if (this.#records.isIncomplete(child)) tables.levelAgain(child, ['prune']);
     store.cascades.add(records);
     const id = store.cascadeIds()?.last ?? 0;
     for (const child of new Set(records.map((record) => record.child)))
