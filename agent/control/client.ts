@@ -1,4 +1,4 @@
-import type { IncomingMessage } from 'node:http';
+import type { Agent, IncomingMessage } from 'node:http';
 import { userInfo } from 'node:os';
 import { createInterface } from 'node:readline';
 import { json } from 'node:stream/consumers';
@@ -17,7 +17,7 @@ import {
 import { connectSocket, socketStateOf } from './socket-address.ts';
 
 // An import would also load Node's WebSocket client, and add 50 ms to every command.
-const { request } = process.getBuiltinModule('node:http');
+const http = process.getBuiltinModule('node:http');
 
 /**
  * - `refused`: the agent understood, and the answer is no.
@@ -36,6 +36,10 @@ export class ControlFault extends Fault {
   }
 }
 
+export interface Series extends Disposable {
+  readonly agent: Agent;
+}
+
 interface Call {
   readonly method: 'GET' | 'POST';
   readonly path: string;
@@ -43,18 +47,25 @@ interface Call {
   /** How long the connection may be idle. 0 means no limit. */
   readonly idleMs: number;
   readonly signal: AbortSignal | undefined;
+  readonly series?: Series | undefined;
 }
 
 const READ_IDLE_MS = 10_000;
 /** An action may first have to drain a pipeline. */
 const ACTION_IDLE_MS = 300_000;
 
-/** A client of one agent. Each call opens its own connection, so it survives restarts. It never retries a call. */
+/** A client of one agent. A call opens its own connection unless it is given one, so the client survives restarts. It never retries a call. */
 export class ControlClient {
   readonly socketPath: string;
 
   constructor(socketPath: string) {
     this.socketPath = socketPath;
+  }
+
+  /** A connection for many actions in a row. The agent starts a process to learn each connection's user. */
+  series(): Series {
+    const agent = this.#connections(true);
+    return { agent, [Symbol.dispose]: () => agent.destroy() };
   }
 
   status(signal?: AbortSignal): Promise<AgentStatus> {
@@ -119,8 +130,8 @@ export class ControlClient {
     return this.#call({ method: 'GET', path, idleMs, signal });
   }
 
-  post<T>(path: string, body: object, signal?: AbortSignal, idleMs = ACTION_IDLE_MS): Promise<T> {
-    return this.#call({ method: 'POST', path, body, idleMs, signal });
+  post<T>(path: string, body: object, signal?: AbortSignal, idleMs = ACTION_IDLE_MS, series?: Series): Promise<T> {
+    return this.#call({ method: 'POST', path, body, idleMs, signal, series });
   }
 
   async #call<T>(call: Call): Promise<T> {
@@ -131,22 +142,36 @@ export class ControlClient {
     }
   }
 
-  async #send({ method, path, body, idleMs, signal }: Call): Promise<IncomingMessage> {
-    const socket = await connectSocket(this.socketPath).catch((error: unknown) => {
-      throw socketStateOf(error) === 'denied' ? permissionDenied(this.socketPath) : noAgent(this.socketPath);
-    });
-    socket.setTimeout(idleMs, () => socket.destroy(new Error(`it said nothing for ${idleMs / 1000} s`)));
+  async #send({ method, path, body, idleMs, signal, series }: Call): Promise<IncomingMessage> {
     const headers = { 'content-type': 'application/json', [USER_HEADER]: encodeURIComponent(operatorName()) };
+    const agent = series?.agent ?? this.#connections(false);
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      request({ method, path: `/v1${path}`, headers, signal, createConnection: () => socket }, resolve)
-        .on('error', reject)
-        .end(body && JSON.stringify(body));
+      const sent = http.request({ method, path: `/v1${path}`, headers, signal, agent }, resolve);
+      sent.setTimeout(idleMs, () => sent.socket?.destroy(new Error(`it said nothing for ${idleMs / 1000} s`)));
+      sent.on('error', reject).end(body && JSON.stringify(body));
     });
     if (response.statusCode === 200) return response;
     const { error } = (await json(response)) as Partial<ErrorBody>;
     if (typeof error?.message !== 'string') throw new SyntaxError('not a problem');
     const outcome = response.statusCode === 409 ? 'refused' : response.statusCode === 503 ? 'away' : 'failed';
     throw new ControlFault(outcome, error);
+  }
+
+  #connections(keepAlive: boolean): Agent {
+    const { socketPath } = this;
+    const agent = new http.Agent({ keepAlive });
+    agent.createConnection = (_, done) => {
+      connectSocket(socketPath).then(
+        (socket) => done?.(null, socket),
+        (error: unknown) =>
+          done?.(
+            socketStateOf(error) === 'denied' ? permissionDenied(socketPath) : noAgent(socketPath),
+            undefined as never,
+          ),
+      );
+      return undefined;
+    };
+    return agent;
   }
 
   #toFault(error: unknown, signal: AbortSignal | undefined): unknown {

@@ -79,6 +79,7 @@ const encode = (text: string, charset: string): Bytes =>
 /** Null unless the text encodes back to the same bytes, so that two different values never decode alike. */
 export function decodeText(bytes: Bytes, charset: string | null): string | null {
   const name = charset ?? 'binary';
+  if (name === 'utf8mb4' && !NOT_ASCII.test(bytes)) return bytes;
   const text = iconv.decode(Buffer.from(bytes, 'latin1'), encodingOf(name), { stripBOM: false });
   return isSure(text, name) && encode(text, name) === bytes ? text : null;
 }

@@ -56,9 +56,10 @@ export async function* workDlq(
   request: DlqSelection & DlqActionOptions,
   signal?: AbortSignal,
 ): AsyncGenerator<readonly DlqOutcome[]> {
+  using series = client.series();
   let next: DlqBatch['next'] = null;
   do {
-    const batch: DlqBatch = await client.post(`/dlq/${action}`, { ...request, ...next }, signal);
+    const batch: DlqBatch = await client.post(`/dlq/${action}`, { ...request, ...next }, signal, undefined, series);
     if (batch.outcomes.length > 0) yield batch.outcomes;
     next = batch.next;
   } while (next);
