@@ -43,11 +43,12 @@ export function withLogFacts(runtime: Runtime, shared: object): Runtime {
 }
 
 /** A scope that aborts with `reason` after `ms`. It also aborts with a parent, or at the end of a `using` block. */
-export function within(ms: number, reason: Fault, ...parents: AbortSignal[]): Scope {
+export function within(ms: number, reason: Fault | (() => Fault), ...parents: AbortSignal[]): Scope {
   const scope = new Scope(...parents);
-  sleep(ms, scope.signal).then(
-    () => scope.abort(reason),
-    () => {},
-  );
+  if (scope.signal.aborted) return scope;
+  // Most scopes end early. A plain timer, and a reason that is made late, then cost no error and no stack trace.
+  const expire = () => scope.abort(typeof reason === 'function' ? reason() : reason);
+  const timer = globalThis.setTimeout(expire, Math.min(ms, MAX_TIMER_MS));
+  scope.signal.addEventListener('abort', () => clearTimeout(timer));
   return scope;
 }

@@ -44,6 +44,9 @@ export class Wakeup {
   }
 }
 
+/** The default reason. Making one for each scope would capture a stack, which costs more than the rest of the scope. */
+const ENDED: unknown = AbortSignal.abort().reason;
+
 /** A signal that aborts with any of its parents, by hand, or at the end of a `using` block. */
 export class Scope extends AbortController implements Disposable {
   constructor(...parents: AbortSignal[]) {
@@ -55,7 +58,7 @@ export class Scope extends AbortController implements Disposable {
   }
 
   [Symbol.dispose](): void {
-    this.abort();
+    this.abort(ENDED);
   }
 }
 

@@ -5,7 +5,8 @@ import { moveTables } from '../../agent/control/api/cutover.ts';
 import { syncRows } from '../../agent/control/api/force-sync.ts';
 import { connectSocket } from '../../agent/control/socket-address.ts';
 import type { Agent } from '../support/agent.ts';
-import { useServers } from '../support/pair.ts';
+import { differences } from '../support/compare.ts';
+import { numbers, useServers } from '../support/pair.ts';
 import { until } from '../support/until.ts';
 import { binlogFromNow } from './target-log.ts';
 
@@ -118,6 +119,39 @@ test('keys are exact, any spelling finds its row, and each outcome is told apart
   expect((await agent.cli('sync', 'main', 'big', 'id=9007199254740992')).code).toBe(1);
   expect(await target.rows('SELECT v FROM big')).toEqual([['yes']]);
   expect((await agent.status()).force_sync).toEqual({ on: false, in_file: true, calls: 7, already_delivered: 3 });
+});
+
+test('calls that arrive together share commits, and a lane that is stuck delays only its own keys', async () => {
+  await using link = await servers.link(`CREATE TABLE t (id INT PRIMARY KEY, v INT);
+    INSERT INTO t SELECT n * 1000, 0 FROM ${numbers(200)}`);
+  await link.start();
+  const { agent, source, target } = link;
+  await agent.client.pause('main');
+  const sync = (id) => syncRows(agent.client, 'main', { table: 't', key: { id }, ...PATIENT });
+  const ids = Array.from({ length: 200 }, (_, at) => (at + 1) * 1000);
+  const commits = async () => Number((await target.rows("SHOW GLOBAL STATUS LIKE 'Com_commit'"))[0][1]);
+
+  await source.query('UPDATE t SET v = 1; DELETE FROM t WHERE id % 7000 = 0');
+  const before = await commits();
+  const answers = await Promise.all(ids.map(sync));
+  expect((await commits()) - before).toBeLessThan(ids.length / 2);
+  expect(answers.map(({ rows }) => rows)).toMatchObject(
+    ids.map((id) => [{ key: { id: `${id}` }, outcome: id % 7000 === 0 ? 'deleted' : 'written' }]),
+  );
+  expect(await differences(source, target)).toEqual([]);
+
+  await source.query('UPDATE t SET v = 2');
+  using locker = await target.session();
+  await locker.query('BEGIN; SELECT * FROM t WHERE id = 1000 FOR UPDATE');
+  let answered = 0;
+  const stuck = sync(1000);
+  const waiting = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE INFO LIKE 'INSERT INTO%'";
+  await until('a lane to wait for the lock', () => target.value(waiting));
+  const calls = ids.map((id) => sync(id).then(() => answered++));
+  await until('the calls of the other lanes', () => answered >= ids.length / 2, 8000);
+  await locker.query('COMMIT');
+  await Promise.all([stuck, ...calls]);
+  expect(await differences(source, target)).toEqual([]);
 });
 
 test("in shadow it raises the old tool's stamp, and does not take that for the old tool's work", async () => {

@@ -1,5 +1,4 @@
 import { recordStage } from '../../src/engine/core/take-on-table.ts';
-import { syncShard } from '../../src/engine/cutover/force-sync.ts';
 import type { Pipeline } from '../../src/engine/pipeline/pipeline.ts';
 import { ShardSupervisor } from '../../src/engine/pipeline/shard-supervisor.ts';
 import { asFault, type Fault } from '../../src/model/fault.ts';
@@ -119,7 +118,7 @@ export class Engine {
     return this.#answers(() =>
       this.#withRun(this.#shards[shard], async ({ parts }, life) => {
         const shape = parts.tables.current(table);
-        const rows = shape ? await syncShard(parts, shape, keys, life) : [];
+        const rows = shape ? await parts.syncQueue.sync(shape, keys, life) : [];
         return rows.filter(({ outcome }) => typeof outcome === 'string').map(({ key }) => key.join('/'));
       }),
     );

@@ -12,6 +12,7 @@ import { Comparison } from '../core/comparison.ts';
 import type { Ports } from '../core/ports.ts';
 import type { RunDeps } from '../core/run-deps.ts';
 import type { RefreshKeys } from '../refresh/refresh-keys.ts';
+import type { RefreshOutcome } from '../refresh/refresher.ts';
 import { hasOldStamp } from './old-tool-watch.ts';
 
 /** Key columns with their values, as a person or an application types them. */
@@ -55,7 +56,9 @@ async function chooseReadings({ source, target }: Ports, shape: KeyedShape, type
 /** Finds each key's stored form, which a collation may match to a different typed form. The source's form wins. */
 async function storedKeys(ports: Ports, shape: KeyedShape, given: readonly Key[]): Promise<StoredKey[]> {
   const keys = await chooseReadings(ports, shape, given);
-  const exact = new Set((await ports.source.rows.read(narrowShape(shape, []), keys)).map(keyId));
+  const heldBy = async (side: Pick<RowStore, 'read'>, some: readonly Key[]) =>
+    new Set((await side.read(narrowShape(shape, []), distinctKeys(some))).map(keyId));
+  const exact = await heldBy(ports.source.rows, keys);
   const stored = keys.map((key): StoredKey => ({ key, onSource: exact.has(keyId(key)) }));
   const columns = pick(shape.columns, shape.key);
   if (!columns.some(({ kind }) => kind === 'text')) return stored;
@@ -65,6 +68,11 @@ async function storedKeys(ports: Ports, shape: KeyedShape, given: readonly Key[]
     (await side.keysAfter(shape, null, 1, { columns, tuples }))[0];
   const unknown = new Map(keys.entries().filter(([, key]) => !exact.has(keyId(key))));
   for (const side of [...sources, ports.target.rows]) {
+    // Most keys that no source has are those of deleted rows, which need no search each.
+    if (side === ports.target.rows && unknown.size > 1) {
+      const held = await heldBy(side, [...unknown.values()]);
+      for (const [at, key] of unknown) if (held.has(keyId(key))) unknown.delete(at);
+    }
     if (unknown.size === 0 || (unknown.size > 1 && !(await equalKey(side, [...unknown.values()])))) continue;
     for (const [at, typed] of unknown) {
       const key = await equalKey(side, [typed]);
@@ -97,7 +105,7 @@ export function countSynced(store: PipelineStore, rows: number, delivered: numbe
   store.database.unsynced(() => counts.update({ calls: calls + rows, alreadyDelivered: alreadyDelivered + delivered }));
 }
 
-interface SyncDeps extends Pick<RunDeps, 'settings' | 'ports' | 'store' | 'tables' | 'router'> {
+export interface SyncDeps extends Pick<RunDeps, 'settings' | 'ports' | 'store' | 'tables' | 'router'> {
   readonly refreshKeys: RefreshKeys;
 }
 
@@ -119,16 +127,19 @@ const STAGE_CHANGED = new Fault({
   next: 'Try again.',
 });
 
-/** Makes one shard's rows equal to the source's, and marks them so that the stream never writes an older state. */
+/**
+ * Makes one shard's rows equal to the source's, and marks them so that the stream never writes an older state.
+ * `answer` is given each row, with the index of its key, as soon as its own lane has committed it.
+ */
 export async function syncShard(
   deps: SyncDeps,
   shape: KeyedShape,
   typed: readonly Key[],
+  answer: (at: number, row: ShardRow) => void,
   signal: AbortSignal,
-): Promise<ShardRow[]> {
+): Promise<void> {
   const { ports, store, router, refreshKeys } = deps;
   const stored = await storedKeys(ports, shape, typed);
-  const keys = distinctKeys(keysOf(stored));
   const oldToolUs = await stampTimeUs(deps, shape.name);
   const comparison = new Comparison(shape, store.tables.get(shape.name)?.columns ?? []);
   const delivered = new Map<string, boolean>();
@@ -138,17 +149,20 @@ export async function syncShard(
     for (const { key, row } of fresh) delivered.set(keyId(key), comparison.agrees(row, held.get(keyId(key))));
     return oldToolUs === null ? writes : writes.map((write) => ({ ...write, row: write.row, oldToolUs }));
   };
-  const outcomes = await refreshKeys(shape, keys, { reason: 'forced', mark: true, review }, signal);
 
   const isRouted = router.ruleFor(shape.name) !== null;
   const homes = await homesByKey(deps, shape, keysOf(stored));
-  return stored.map(({ key, onSource }, at) => {
-    const outcome = outcomes.get(keyId(key)) ?? 'skipped';
-    if (outcome === 'skipped') throw STAGE_CHANGED;
-    const owned = isRouted && (outcome !== 'deleted' || homes[at] === true);
-    const shownKey = showKey(shape, key);
-    return { key, onSource, shownKey, outcome, owned, delivered: delivered.get(keyId(key)) ?? false };
-  });
+  const onSome = (outcomes: ReadonlyMap<string, RefreshOutcome>) => {
+    for (const [at, { key, onSource }] of stored.entries()) {
+      const outcome = outcomes.get(keyId(key));
+      if (outcome === undefined) continue;
+      if (outcome === 'skipped') throw STAGE_CHANGED;
+      const owned = isRouted && (outcome !== 'deleted' || homes[at] === true);
+      const shownKey = showKey(shape, key);
+      answer(at, { key, onSource, shownKey, outcome, owned, delivered: delivered.get(keyId(key)) ?? false });
+    }
+  };
+  await refreshKeys(shape, keysOf(stored), { reason: 'forced', mark: true, review, onSome }, signal);
 }
 
 /** The time is taken before the read, so that it is after every change in the row and before every later one. */

@@ -21,6 +21,7 @@ import { Tables } from '../core/tables.ts';
 import { Timings } from '../core/timings.ts';
 import { Watches } from '../core/watches.ts';
 import { StageReconciler } from '../cutover/stage-reconciler.ts';
+import { SyncQueue } from '../cutover/sync-queue.ts';
 import { assembleLogOnly, logOnlyStrategy } from '../log-only/assemble.ts';
 import { PayloadRefresher } from '../log-only/payload-refresher.ts';
 import { runBackfills } from '../refresh/backfill.ts';
@@ -129,6 +130,7 @@ export function assemble(given: PipelineInputs) {
     cascadeWorker: new CascadeWorker(refreshing),
     deferredRows: new DeferredRows(refreshing),
     cellWrites: new CellWrites(refreshing),
+    syncQueue: new SyncQueue(refreshing),
   };
 
   const checking = { ...core, rechecker: new Rechecker(core) };

@@ -4,7 +4,7 @@ import type { SyncedRow, SyncResult } from '../../model/status/force-sync.ts';
 import { backoffMs, type RetryPolicy, retry } from '../../runtime/retries.ts';
 import { within } from '../../runtime/system-runtime.ts';
 import { abortable, Scope, Wakeup } from '../../runtime/waiting.ts';
-import { countSynced, forceSyncStatus, parseKey, type ShardRow, syncShard } from '../cutover/force-sync.ts';
+import { countSynced, forceSyncStatus, parseKey, type ShardRow } from '../cutover/force-sync.ts';
 import type { Parts } from './assemble.ts';
 import { type Skip, type SyncOrder, skippedResult, syncedResult, syncFault, syncSkip, timedOut } from './runner.ts';
 import type { ShardSupervisor } from './shard-supervisor.ts';
@@ -34,7 +34,7 @@ export async function forceSync(copy: Shards, order: SyncOrder, signal: AbortSig
   const refused = syncSkip(forceSyncStatus({ settings, store }).on, stage);
   if (refused) return skip(refused);
 
-  using deadline = within(order.timeoutMs, timedOut(order), signal);
+  using deadline = within(order.timeoutMs, () => timedOut(order), signal);
   for (let round = 1; ; round++) {
     const attempts = await askShards(copy, order, deadline.signal);
     const skipped = attempts.find(({ rows }) => typeof rows === 'string')?.rows;
@@ -94,8 +94,11 @@ async function askShards(copy: Shards, order: SyncOrder, deadline: AbortSignal):
       throw syncFault(late.code, [late.message, silent, why].filter(Boolean).join(' '));
     });
   if (!isAnswered()) throw cause();
-  using grace = within(GRACE_MS, syncFault('sync_timed_out', 'A shard is slow.'), asking.signal);
-  await changed.until(() => attempts.every(({ ended, fault }) => ended || fault), grace.signal).catch(() => {});
+  const isOver = () => attempts.every(({ ended, fault }) => ended || fault);
+  if (!isOver()) {
+    using grace = within(GRACE_MS, syncFault('sync_timed_out', 'A shard is slow.'), asking.signal);
+    await changed.until(isOver, grace.signal).catch(() => {});
+  }
   return attempts.map((attempt) => ({ ...attempt }));
 }
 
@@ -141,7 +144,7 @@ async function syncHere(copy: Shards, parts: Parts, order: SyncOrder, stale: boo
   const shape = tables.current(table);
   if (shape) {
     const keys = order.keys.map((typed) => parseKey(shape, typed));
-    return syncShard(parts, shape, keys, signal);
+    return parts.syncQueue.sync(shape, keys, signal);
   }
   const held = tables.heldFor(table);
   throw held ? new Fault({ kind: 'fatal', ...held }) : syncFault('sync_failed', 'The table is changing.', 'transient');
