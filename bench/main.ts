@@ -6,15 +6,20 @@ import { scratchFolder } from '../test/support/scratch.ts';
 import { describeMachine, describeResults } from './report.ts';
 import { hotKeys, oneTransaction, uniqueIndex, wideRows } from './traffic/procedures.ts';
 import { bulkDeletes, bulkUpdates, counterBesideText, manyTables, shop } from './traffic/shapes.ts';
+import { backfill, cascade } from './traffic/unlogged.ts';
 import { writeOnly } from './traffic/write-only.ts';
 import type { BenchOptions, Trial, Workload } from './workload.ts';
+import { dlqReplay, forceSync } from './workloads/by-key.ts';
 import { catchUp } from './workloads/catch-up.ts';
 import { consoleStudy } from './workloads/console.ts';
 import { importFile } from './workloads/import.ts';
 import { kafkaLatency, throughKafka } from './workloads/kafka.ts';
 import { latency } from './workloads/latency.ts';
 import { manyPipelines, manyShards } from './workloads/many.ts';
-import { parityStudy } from './workloads/parity.ts';
+import { mongoStream } from './workloads/mongo.ts';
+import { newSite } from './workloads/new-site.ts';
+import { parityStudy, parityWide } from './workloads/parity.ts';
+import { reshard } from './workloads/reshard.ts';
 import { snapshot, sweep } from './workloads/whole-tables.ts';
 
 /** A workload with no peers prints its own figures, and gives nothing. */
@@ -41,8 +46,17 @@ const WORKLOADS: Record<string, Workload | Study> = {
   'kafka-latency': kafkaLatency,
   snapshot,
   sweep,
+  'force-sync': forceSync(1000),
+  'dlq-replay': dlqReplay(100_000),
+  backfill: catchUp(backfill(1), { threads: [4] }),
+  cascade: catchUp(cascade(1), { threads: [4] }),
+  'distant-target': catchUp(writeOnly(1), { threads: [16], distanceMs: 30 }),
+  reshard: reshard(40_000),
+  mongo: mongoStream(50_000),
+  'new-site': newSite(4, 250_000),
   console: consoleStudy,
   parity: parityStudy,
+  'parity-wide': parityWide,
   'long-backlog': catchUp(writeOnly(10), { threads: [] }),
   'many-pipelines': manyPipelines,
   'many-shards': manyShards,

@@ -33,12 +33,19 @@ export class Tandem {
   constructor(binary: string, ...pipelines: object[]) {
     const config = join(this.#folder, 'tandem.yaml');
     const named = Object.fromEntries(pipelines.map((settings, at) => [`bench${at || ''}`, settings]));
-    writeFileSync(config, JSON.stringify({ pipelines: named }));
+    writeFileSync(config, JSON.stringify(pipelines.length > 0 ? { pipelines: named } : {}));
     this.#names = Object.keys(named);
     const { stateDir, socket } = readPaths(config, {});
     this.#binary = binary;
     this.#stateDir = stateDir;
     this.#client = new ControlClient(socket);
+  }
+
+  /** Adds top-level sections to the config. */
+  with(sections: object): this {
+    const config = join(this.#folder, 'tandem.yaml');
+    writeFileSync(config, JSON.stringify({ ...JSON.parse(readFileSync(config, 'utf8')), ...sections }));
+    return this;
   }
 
   /**
@@ -80,6 +87,7 @@ export class Tandem {
   async #wait(signal: AbortSignal): Promise<unknown> {
     for (;;) {
       try {
+        if (this.#names.length === 0) return await this.#client.status(signal);
         return await Promise.all(this.#names.map((name) => this.#client.wait(name, signal)));
       } catch (error) {
         if (!(error instanceof ControlFault && error.outcome === 'away')) throw error;

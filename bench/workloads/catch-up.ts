@@ -4,6 +4,7 @@ import { Server } from '../../test/support/server.ts';
 import { replicateNatively } from '../contenders/native-replica.ts';
 import { preparedStatements } from '../contenders/prepared-statements.ts';
 import { Tandem } from '../contenders/tandem.ts';
+import { DelayLine } from '../delay-line.ts';
 import { rowSums } from '../row-sums.ts';
 import { SERVER_SIZE, shutDownSettled, Target } from '../target.ts';
 import type { Traffic } from '../traffic/traffic.ts';
@@ -16,12 +17,14 @@ interface CatchUpOptions {
   /** The replica's thread counts to try. */
   readonly threads?: readonly number[];
   readonly withLimit?: boolean;
+  /** The round trip from Tandem to the target, and from the replica to the source. */
+  readonly distanceMs?: number;
 }
 
 /** Each entrant starts from the same files of a level target, and clears the same backlog. */
 export function catchUp(
   trafficFor: (source: Database, quick: boolean) => Traffic,
-  { settings = {}, threads = [16, 64], withLimit = false }: CatchUpOptions = {},
+  { settings = {}, threads = [16, 64], withLimit = false, distanceMs = 0 }: CatchUpOptions = {},
 ): Workload {
   return async ({ quick, binary }) => {
     await using stack = new AsyncDisposableStack();
@@ -34,14 +37,19 @@ export function catchUp(
     await traffic.fill();
     // Both kinds of reader then find their place at the start of a file.
     await source.query('FLUSH BINARY LOGS');
-    const tandem = new Tandem(binary, { source: source.url, target: target.url, ...settings });
+    const [toSource, toTarget] = await Promise.all(
+      [server, target.server].map(async ({ port }) => stack.use(await DelayLine.to(port))),
+    );
+    const targetUrl = distanceMs > 0 ? target.url.replace(`:${target.server.port}`, `:${toTarget.port}`) : target.url;
+    const tandem = new Tandem(binary, { source: source.url, target: targetUrl, ...settings });
     await tandem.catchUp('SIGTERM');
+    for (const line of [toSource, toTarget]) line.roundTripMs = distanceMs;
     tandem.save();
     await target.save();
 
     const from = await position();
     await traffic.writeBacklog();
-    const backlog = { sourcePort: server.port, from, to: await position() };
+    const backlog = { sourcePort: distanceMs > 0 ? toSource.port : server.port, from, to: await position() };
     const sums = await rowSums(source, traffic.tables);
     const expected = await sums(source);
     const prepared = withLimit ? await preparedStatements(source, await target.restore(), traffic.tables) : null;

@@ -9,7 +9,7 @@ import { Agent } from '../../test/support/agent.ts';
 import { Broker, uniqueName } from '../../test/support/kafka.ts';
 import { until } from '../../test/support/until.ts';
 import { usageOf } from '../contenders/tandem.ts';
-import type { BenchOptions } from '../workload.ts';
+import type { BenchOptions, Workload } from '../workload.ts';
 
 const MESSAGES_PER_S = 3500;
 const SENDS_PER_S = 10;
@@ -106,42 +106,53 @@ The last pair was compared ${afterS.toFixed(1)} s after it was sent. At ${format
     console.log('The load itself fell short of its rate, so this run shows too little.');
 }
 
-/** From the first messages to the last, so that no start-up counts. */
-async function rateOf(done: () => number | Promise<number>, total: number): Promise<number> {
+/** Goes by the rate from the first messages to the last, so that no start-up counts. */
+async function secondsFor(done: () => number | Promise<number>, total: number): Promise<number> {
   const first = await until('the first messages', done);
   const startMs = performance.now();
   await until('the last messages', async () => (await done()) >= total, 300_000);
-  return ((total - first) * 1000) / (performance.now() - startMs);
+  return (((performance.now() - startMs) / 1000) * total) / (total - first);
 }
 
-async function wide(broker: Broker, pairs: number): Promise<void> {
+export const parityWide: Workload = async ({ quick, binary }) => {
+  process.env.TANDEM_BINARY = binary;
+  const broker = await Broker.start();
+  const pairs = quick ? 3000 : 20_000;
   const { topics, send, bytes, config } = await topicPair(broker, WIDE_FIELDS);
   for (let from = 0; from < pairs; from += 100) await send(from, 100);
 
-  let parsed = 0;
-  const consumer = broker.client.consumer({ groupId: uniqueName(), maxWaitTimeInMs: 100 });
-  await consumer.subscribe({ topics, fromBeginning: true });
-  await consumer.run({
-    async eachBatch({ batch }) {
-      for (const { value } of batch.messages) JSON.parse(value.toString());
-      parsed += batch.messages.length;
-    },
-  });
-  const peerRate = await rateOf(() => parsed / 2, pairs);
-  await consumer.disconnect();
-
-  await using agent = await Agent.start(config);
-  const rate = await rateOf(async () => (await checkOf(agent)).compared, pairs);
-  await comparesAll(agent, pairs);
-  console.log(`A backlog of ${formatCount(pairs)} pairs with ${WIDE_FIELDS} fields (${formatBytes(bytes)}):
-  Tandem                                       ${formatCount(rate).padStart(7)} pairs/s, peak memory ${formatBytes(usageOf(agent.pid).peakMemoryBytes)}
-  A kafkajs consumer that only parses them all ${formatCount(peerRate).padStart(7)} pairs/s
-Ratio: Tandem is ${(rate / peerRate).toFixed(2)} times as fast as that consumer.`);
-}
+  const onlyParse = async () => {
+    let parsed = 0;
+    const consumer = broker.client.consumer({ groupId: uniqueName(), maxWaitTimeInMs: 100 });
+    await consumer.subscribe({ topics, fromBeginning: true });
+    await consumer.run({
+      async eachBatch({ batch }) {
+        for (const { value } of batch.messages) JSON.parse(value.toString());
+        parsed += batch.messages.length;
+      },
+    });
+    const seconds = await secondsFor(() => parsed / 2, pairs);
+    await consumer.disconnect();
+    return { seconds };
+  };
+  const compare = async () => {
+    await using agent = await Agent.start(config);
+    const seconds = await secondsFor(async () => (await checkOf(agent)).compared, pairs);
+    await comparesAll(agent, pairs);
+    return { seconds, ...usageOf(agent.pid) };
+  };
+  return {
+    description: `Compare a backlog of ${formatCount(pairs)} pairs with ${WIDE_FIELDS} fields (${formatBytes(bytes)})`,
+    amount: pairs,
+    unit: 'pairs',
+    tandem: { name: 'Tandem', run: compare },
+    peers: [{ name: 'A kafkajs consumer that only parses', run: onlyParse }],
+    [Symbol.asyncDispose]: () => broker[Symbol.asyncDispose](),
+  };
+};
 
 export async function parityStudy({ quick, binary }: BenchOptions): Promise<undefined> {
   process.env.TANDEM_BINARY = binary;
   await using broker = await Broker.start();
   await steady(broker, quick ? 5 : 30);
-  await wide(broker, quick ? 3000 : 20_000);
 }
