@@ -164,7 +164,7 @@ test('a row that an IDEMPOTENT replica pushed out stays missing if it is not rev
 
 test('a row stays wrong if only its changed cells are written while its table is not in step', async () => {
   vi.spyOn(CellWrites.prototype, 'isInStep').mockReturnValue(true);
-  await expectBroken(WRONG_ROW, having('history'), 1_000_077);
+  await expectBroken(WRONG_ROW, having('crashes'), 48);
 });
 
 test("a cascade removes a row that the old tool has just written if it does not wait for the row's commit to show", async () => {
