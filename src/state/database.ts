@@ -78,7 +78,9 @@ export class Database {
   #prepare(sql: string): Sqlite.Statement<Parameter[]> {
     let statement = this.#statements.get(sql);
     if (!statement) {
-      statement = this.#sqlite.prepare<Parameter[]>(sql);
+      // SQLite plans a statement anew each time that a bare parameter could affect its plan, which makes a lookup about
+      // ten times slower. The plus sign changes no value. No statement has a question mark that is not a parameter.
+      statement = this.#sqlite.prepare<Parameter[]>(sql.replaceAll('?', '+?'));
       this.#statements.set(sql, statement);
     }
     return statement;
