@@ -4,8 +4,11 @@ import type { SchemaColumn, Schemas, TableSchema, TargetOnlyContent } from '../m
 
 /** Describes the tables of one database. */
 export interface Catalog {
-  /** Reads every base table's definition. An unchanged table keeps its object. Calls run one at a time. */
-  describe(): Promise<Schemas>;
+  /**
+   * Reads every base table's definition. An unchanged table keeps its object. Calls run one at a time. If `only` names a
+   * table, the others may be left as they were last described.
+   */
+  describe(only?: string): Promise<Schemas>;
   /** The result of the last `describe`. */
   readonly tables: Schemas;
   hasRows(table: string): Promise<boolean>;

@@ -36,7 +36,7 @@ export class Renames {
     const asSourceTables = (schemas: Schemas) => memoized(this.#catalogs, schemas, () => this.#asSourceTables(schemas));
     return {
       spellAs: (tables) => this.#setSourceNames(tables),
-      describe: async () => asSourceTables(await catalog.describe()),
+      describe: async (only) => asSourceTables(await catalog.describe(only && toTarget(only))),
       get tables() {
         return asSourceTables(catalog.tables);
       },

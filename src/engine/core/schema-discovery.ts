@@ -77,18 +77,18 @@ export class SchemaDiscovery {
     return this.#lock.exclusive(() => this.#pass(adopt));
   }
 
-  /** Runs `work`, which changes tables, and then a pass. No other pass can run in between. */
-  after(work: () => Promise<void>, adopt: (table: string) => boolean): Promise<Position> {
+  /** Runs `work`, which changes tables or `only` one of the target's, and then a pass. No pass can run in between. */
+  after(work: () => Promise<void>, adopt: (table: string) => boolean, only?: string): Promise<Position> {
     return this.#lock.exclusive(async () => {
       await this.#parts.checkpoints.aroundStatement(work);
-      return this.#pass(adopt);
+      return this.#pass(adopt, only);
     });
   }
 
-  async #pass(adopt: (table: string) => boolean): Promise<Position> {
+  async #pass(adopt: (table: string) => boolean, only?: string): Promise<Position> {
     const { ports, store, tables, foreignKeys, settings, checkpoints, runtime, strategy } = this.#parts;
     const { source, target } = ports;
-    await Promise.all([strategy.describeSource(), target.catalog.describe()]);
+    await Promise.all([strategy.describeSource(), target.catalog.describe(only)]);
     const claimedTables = [...store.tables].flatMap(([name, record]) => (record.claimed ? [name] : []));
     target.catalog.spellAs?.([
       ...claimedTables,

@@ -78,8 +78,10 @@ export class Statements {
     if (!change)
       return state === 'excused' ? saveState('done') : this.#stop(unloggedRows ?? '', saveState, batch.remedy);
 
+    // A new site creates every table in turn, and reading them all each time would take the square of their number.
+    const only = createdBy(change);
     const work = async () => {
-      await ports.target.catalog.describe();
+      await ports.target.catalog.describe(only);
       const effects = await this.#apply(change, state, saveState);
       await this.#complete(effects);
       await this.#followDatabase(change);
@@ -93,6 +95,7 @@ export class Statements {
     await discovery.after(
       () => lock.exclusive(work),
       () => true,
+      only,
     );
   }
 
@@ -210,6 +213,12 @@ export class Statements {
     }
     return [...dropped];
   }
+}
+
+/** The table that the statement creates, if it concerns no other. */
+function createdBy({ effects }: SchemaChange): string | undefined {
+  const [first] = effects;
+  return effects.length === 1 && first?.action === 'create' && first.like === null ? first.table : undefined;
 }
 
 /** False if the lease or the state was lost, after which nothing more may be saved. */

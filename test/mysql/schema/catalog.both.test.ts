@@ -18,6 +18,18 @@ afterAll(async () => {
   await server.stop();
 });
 
+test('describes one table alone, and keeps the others as they were', async () => {
+  const db = await server.database();
+  await db.query('CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE gone (id INT PRIMARY KEY)');
+  const catalog = catalogOf(db);
+  const { a } = Object.fromEntries(await catalog.describe());
+  await db.query('ALTER TABLE a ADD v INT; DROP TABLE gone; CREATE TABLE `주문` (id INT PRIMARY KEY)');
+  expect([...(await catalog.describe('주문')).keys()]).toEqual(['a', 'gone', '주문']);
+  expect([...(await catalog.describe('gone')).keys()]).toEqual(['a', '주문']);
+  expect(catalog.tables.get('a')).toBe(a);
+  expect((await catalog.describe()).get('a').columns).toHaveLength(2);
+});
+
 test('describes each kind of column', async () => {
   const db = await server.database();
   await db.query(`CREATE TABLE \`주문\` (id INT UNSIGNED AUTO_INCREMENT PRIMARY KEY, code CHAR(3) CHARSET utf8 NOT NULL,

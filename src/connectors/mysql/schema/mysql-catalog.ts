@@ -3,7 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Schemas, TableSchema } from '../../../model/table.ts';
 import { CaselessMap } from '../../../model/table-case.ts';
-import { type Bytes, utf8Text } from '../../../model/value.ts';
+import { type Bytes, utf8Bytes, utf8Text } from '../../../model/value.ts';
 import type { Catalog } from '../../../ports/catalog.ts';
 import { ReadWriteLock } from '../../../runtime/waiting.ts';
 import type { Connection, Pool } from '../client/connection.ts';
@@ -44,9 +44,9 @@ export class MysqlCatalog implements Catalog {
     return this.#tables;
   }
 
-  describe(): Promise<Schemas> {
+  describe(only?: string): Promise<Schemas> {
     return this.#lock.exclusive(async () => {
-      this.#described = await this.#pool.use((connection) => this.#read(connection));
+      this.#described = await this.#pool.use((connection) => this.#read(connection, only));
       const schemas = [...this.#described.values()].map(({ schema }) => schema);
       const entries = schemas
         .sort((a, b) => (a.name < b.name ? -1 : 1))
@@ -80,13 +80,16 @@ export class MysqlCatalog implements Catalog {
    * One pass takes several queries, between which a table can change. So a table's facts are accepted only if they
    * equal the last accepted ones, or come out the same in two passes in a row.
    */
-  async #read(connection: Connection): Promise<Map<Bytes, Described>> {
+  async #read(connection: Connection, only?: string): Promise<Map<Bytes, Described>> {
     await revealGeneratedKeys(connection);
+    // A server that ignores case may list the table under another spelling, so all of its tables are read.
+    const alone = only !== undefined && this.#foldsCase === false ? utf8Bytes(only) : null;
     this.#foldsCase ??= await readFoldsCase(connection);
-    const settled = new Map<Bytes, Described>();
-    let unconfirmed = new Map([...this.#described].map(([name, { fingerprint }]) => [name, fingerprint]));
+    const settled = new Map([...this.#described].filter(([name]) => alone !== null && name !== alone));
+    const earlier = [...this.#described].filter(([name]) => !settled.has(name));
+    let unconfirmed = new Map(earlier.map(([name, { fingerprint }]) => [name, fingerprint]));
     for (let pass = 1; pass <= MOST_PASSES; pass++) {
-      const tables = await listTables(connection, unconfirmed.keys());
+      const tables = await listTables(connection, unconfirmed.keys(), alone);
       // A table that first appears in a later pass was created during this call. Waiting for those might never end.
       for (const name of tables.keys())
         if (settled.has(name) || (pass > 2 && !unconfirmed.has(name))) tables.delete(name);

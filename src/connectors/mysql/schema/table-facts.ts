@@ -95,10 +95,14 @@ async function addTables(connection: Connection, tables: FactsByTable, filter: B
 }
 
 /** Lists the base tables, without details. An `expected` table that is not listed is looked up again by name. */
-export async function listTables(connection: Connection, expected: Iterable<Bytes>): Promise<FactsByTable> {
+export async function listTables(
+  connection: Connection,
+  expected: Iterable<Bytes>,
+  only: Bytes | null = null,
+): Promise<FactsByTable> {
   const tables: FactsByTable = new Map();
   const list = (filter: Bytes) => addTables(connection, tables, filter);
-  await list('');
+  await list(only === null ? '' : amongNames('TABLE_NAME', [only]));
   // MariaDB lists a folder without a lock, and so misses a table in the middle of a swap by RENAME.
   for (const name of expected) if (!tables.has(name)) await list(`AND TABLE_NAME = ${quoteBytes(name)}`);
   return tables;

@@ -72,8 +72,8 @@ export class NoticedTriggers {
   /** Wraps a catalog so that it shows each of these triggers, for as long as its probe still finds it. */
   shownIn(catalog: Catalog): Catalog {
     let shown: { from: Schemas; tables: Schemas } | undefined;
-    const describe = async () => {
-      const from = await catalog.describe();
+    const describe = async (only?: string) => {
+      const from = await catalog.describe(only);
       for (const [name, probe] of [...this.#probes]) {
         const schema = from.get(name);
         const isStillHidden = schema && !schema.triggers && (!probe || (await probe().catch(keepsNotice)));

@@ -56,9 +56,9 @@ export class FeedTables {
       if (this.#selection.rulesFor(table)) stale.mark(table, passedOver(table), 'copy');
     const visibleTables = () => this.#visibleTables();
     this.catalog = {
-      describe: async () => {
+      describe: async (only) => {
         if (store.record.sourceName === null) this.#wasWrittenBefore = await target.site.hasLease();
-        await target.catalog.describe();
+        await target.catalog.describe(only);
         return visibleTables();
       },
       get tables() {
