@@ -27,6 +27,7 @@ type Study = (options: BenchOptions) => Promise<undefined>;
 
 const WORKLOADS: Record<string, Workload | Study> = {
   'catch-up': catchUp(writeOnly(1), { withLimit: true }),
+  'catch-up-mysql': catchUp(writeOnly(1), { flavor: 'mysql' }),
   'hot-keys': catchUp(hotKeys, { threads: [0, 4, 16] }),
   'wide-rows': catchUp(wideRows, { threads: [4, 16] }),
   'large-text': catchUp(counterBesideText, { threads: [4, 16] }),

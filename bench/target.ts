@@ -2,12 +2,13 @@ import { execFileSync } from 'node:child_process';
 import { cpSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Database } from '../test/support/database.ts';
-import { Server } from '../test/support/server.ts';
+import { type Flavor, Server } from '../test/support/server.ts';
 
-/** MariaDB's defaults, but for a pool that holds the data. */
+/** The server's defaults, but for a pool that holds the data. */
 export const SERVER_SIZE = [
   '--innodb-buffer-pool-size=1G',
   '--innodb-log-file-size=96M',
+  '--loose-innodb-redo-log-capacity=100M',
   '--innodb-buffer-pool-load-at-startup=0',
 ];
 
@@ -27,10 +28,10 @@ export class Target implements AsyncDisposable {
     this.database = database;
   }
 
-  static async start(database: string): Promise<Target> {
-    // A replica does not log what it applies, so the target keeps no log for anyone.
-    const args = [...SERVER_SIZE, '--innodb-flush-log-at-trx-commit=1', '--skip-log-bin'];
-    const server = await Server.start(args, 'mariadb');
+  static async start(database: string, flavor: Flavor = 'mariadb'): Promise<Target> {
+    // As by default, a MariaDB replica does not log what it applies, and a MySQL replica does.
+    const log = flavor === 'mariadb' ? '--skip-log-bin' : '--sync-binlog=1';
+    const server = await Server.start([...SERVER_SIZE, '--innodb-flush-log-at-trx-commit=1', log], flavor);
     await server.database(database);
     return new Target(server, database);
   }

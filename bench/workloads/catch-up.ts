@@ -1,7 +1,7 @@
 import { deepStrictEqual, notDeepStrictEqual } from 'node:assert/strict';
 import type { Database } from '../../test/support/database.ts';
-import { Server } from '../../test/support/server.ts';
-import { replicateNatively } from '../contenders/native-replica.ts';
+import { type Flavor, Server } from '../../test/support/server.ts';
+import { positionOf, replicateNatively } from '../contenders/native-replica.ts';
 import { preparedStatements } from '../contenders/prepared-statements.ts';
 import { Tandem } from '../contenders/tandem.ts';
 import { DelayLine } from '../delay-line.ts';
@@ -13,6 +13,7 @@ import type { Entrant, Trial, Workload } from '../workload.ts';
 const DATABASE = 'sbtest';
 
 interface CatchUpOptions {
+  readonly flavor?: Flavor;
   readonly settings?: object;
   /** The replica's thread counts to try. */
   readonly threads?: readonly number[];
@@ -24,15 +25,14 @@ interface CatchUpOptions {
 /** Each entrant starts from the same files of a level target, and clears the same backlog. */
 export function catchUp(
   trafficFor: (source: Database, quick: boolean) => Traffic,
-  { settings = {}, threads = [16, 64], withLimit = false, distanceMs = 0 }: CatchUpOptions = {},
+  { flavor = 'mariadb', settings = {}, threads = [16, 64], withLimit = false, distanceMs = 0 }: CatchUpOptions = {},
 ): Workload {
   return async ({ quick, binary }) => {
     await using stack = new AsyncDisposableStack();
-    const server = stack.use(await Server.start(SERVER_SIZE, 'mariadb'));
-    const target = stack.use(await Target.start(DATABASE));
+    const server = stack.use(await Server.start(SERVER_SIZE, flavor));
+    const target = stack.use(await Target.start(DATABASE, flavor));
     const source = await server.database(DATABASE);
     const traffic = trafficFor(source, quick);
-    const position = () => source.value('SELECT @@gtid_binlog_pos');
 
     await traffic.fill();
     // Both kinds of reader then find their place at the start of a file.
@@ -47,9 +47,9 @@ export function catchUp(
     tandem.save();
     await target.save();
 
-    const from = await position();
+    const from = await positionOf(source);
     await traffic.writeBacklog();
-    const backlog = { sourcePort: distanceMs > 0 ? toSource.port : server.port, from, to: await position() };
+    const backlog = { sourcePort: distanceMs > 0 ? toSource.port : server.port, from, to: await positionOf(source) };
     const sums = await rowSums(source, traffic.tables);
     const expected = await sums(source);
     const prepared = withLimit ? await preparedStatements(source, await target.restore(), traffic.tables) : null;
@@ -76,7 +76,9 @@ export function catchUp(
         return tandem.catchUp('SIGKILL');
       }),
       peers: threads.map((count) =>
-        entrant(`MariaDB replica, ${count} threads`, (db) => replicateNatively(db, backlog, count)),
+        entrant(`${flavor === 'mysql' ? 'MySQL' : 'MariaDB'} replica, ${count} threads`, (db) =>
+          replicateNatively(db, backlog, count),
+        ),
       ),
       ...(prepared && { limit: entrant('Limit: prepared statements', prepared) }),
       [Symbol.asyncDispose]: () => servers.disposeAsync(),
