@@ -25,6 +25,8 @@ interface CascadeWorkerDeps
 
 const RECORDS_AT_ONCE = 200;
 const PAGE_KEYS = 2000;
+/** The share of a page that a search aims to fill. */
+const PAGE_FILL = 0.75;
 const MOST_ROUNDS = 16;
 /** One for the cascade, one to recheck the rows that it could not explain, and one for the rows that those blocked. */
 const FEWEST_ROUNDS = 3;
@@ -37,7 +39,8 @@ function merged(records: readonly CascadeRecord[]): CascadeRecord[] {
     const first = group[0] as CascadeRecord;
     const distinct = distinctKeys(group.flatMap(({ tuples }) => tuples));
     if (distinct.length === 0) return [first];
-    const size = first.areKeys ? PAGE_KEYS : TUPLES_PER_RECORD;
+    // A list of single values is searched far more cheaply than a list of tuples.
+    const size = first.areKeys || first.columns.length === 1 ? PAGE_KEYS : TUPLES_PER_RECORD;
     return [...chunks(distinct, size)].map((tuples) => ({ ...first, tuples }));
   });
 }
@@ -130,7 +133,7 @@ export class CascadeWorker {
   }
 
   async #follow(cascade: CascadeRecord, signal: AbortSignal): Promise<void> {
-    const { tables, cascades, ports, visibility, refreshKeys } = this.#deps;
+    const { tables, cascades, ports, refreshKeys } = this.#deps;
     const { child, columns } = cascade;
     const shape = tables.current(child);
     if (shape && cascade.areKeys && columnSignature(columns) === columnSignature(pick(shape.columns, shape.key))) {
@@ -142,16 +145,30 @@ export class CascadeWorker {
     if (mayHide || cascades.isBlind(cascade)) cascades.reconcileTables(cascade, mayHide);
     if (!searchable || cascade.tuples.length === 0) return;
     const sources = ports.source.members.filter(({ catalog }) => catalog.tables.has(child)).map(({ rows }) => rows);
-    for (const side of [ports.target.rows, ...sources]) {
+    for (const side of [ports.target.rows, ...sources]) await this.#refreshMatches(cascade, shape, side, signal);
+  }
+
+  /**
+   * Refreshes the rows that have the cascade's values on one side. Each page sorts all that is left of its search, so
+   * many values are searched at once only while their rows fit in a page.
+   */
+  async #refreshMatches(cascade: CascadeRecord, shape: KeyedShape, side: RowStore, signal: AbortSignal): Promise<void> {
+    const { tables, ports, visibility, refreshKeys } = this.#deps;
+    for (let done = 0, count = TUPLES_PER_RECORD; done < cascade.tuples.length; ) {
+      const match = { columns: cascade.columns, tuples: cascade.tuples.slice(done, done + count) };
+      let found = 0;
       let after: Key | null = null;
       do {
-        const keys: Key[] = await side.keysAfter(shape, after, PAGE_KEYS, cascade);
-        if (side === ports.target.rows && keys.length > 0 && tables.stageOf(child) === 'shadow')
+        const keys: Key[] = await side.keysAfter(shape, after, PAGE_KEYS, match);
+        if (side === ports.target.rows && keys.length > 0 && tables.stageOf(shape.name) === 'shadow')
           await visibility.waitForOldTool(ports.source.log, signal);
         if (cascade.updateLevels > 0 && keys.length > 0) await this.#passOn(cascade, shape, side, keys);
         await refreshKeys(shape, keys, { reason: 'cascade', mark: false }, signal);
+        found += keys.length;
         after = keys[PAGE_KEYS - 1] ?? null;
       } while (after);
+      done += count;
+      count = Math.ceil((count * PAGE_FILL * PAGE_KEYS) / (found + 1));
     }
   }
 
