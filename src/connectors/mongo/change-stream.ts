@@ -18,7 +18,9 @@ import {
 
 /** How long the server waits for an event. `wait` on a quiet database can take this long. */
 const HEARTBEAT_MS = 200;
-const PAGE_EVENTS = 2000;
+const [FIRST_PAGE_EVENTS, PAGE_EVENTS] = [100, 2000];
+/** The server would fill a page with up to 16 MB, which stays in memory until its last event is written. */
+const PAGE_BYTES = 2 * 2 ** 20;
 /** A transaction's events are buffered until it is complete, or until they reach this size. */
 const MAX_BUFFERED_BYTES = 4 * 2 ** 20;
 
@@ -41,8 +43,12 @@ export async function* eventBatches(link: Link, from: OplogPosition, signal: Abo
   using cursor = new StreamCursor(link, from, PAGE_EVENTS);
   let buffered: Event[] = [];
   let isOpen = false;
+  let ahead: Promise<Page> | null = null;
   for (;;) {
-    const page: Page = await abortable(cursor.next(isOpen ? 1 : HEARTBEAT_MS), signal);
+    const page: Page = await abortable(ahead ?? cursor.next(isOpen ? 1 : HEARTBEAT_MS), signal);
+    // In a backlog, the server makes the next page while this one is written.
+    ahead = page.isFull ? cursor.next(1) : null;
+    ahead?.catch(() => {});
     const events = buffered.concat(page.events.filter(({ time }) => time > from.time));
     isOpen = page.lastEventTime === page.time;
     const tail = isOpen ? events.filter(({ time }) => time === page.time) : [];
@@ -70,19 +76,23 @@ interface Page {
   /** How far the server has read, even if it found no events. */
   readonly token: Buffer;
   readonly time: ClusterTime;
+  /** It has as many events as were asked for, so more are probably waiting. */
+  readonly isFull: boolean;
 }
 
 /** A change stream through raw commands. The driver's own hides where batches end, and decodes the documents. */
 class StreamCursor implements Disposable {
   readonly #link: Link;
-  readonly #batchSize: number;
+  readonly #mostEvents: number;
+  #batchSize: number;
   #start: Document;
   #session: ClientSession | undefined;
   #id = 0n;
 
-  constructor(link: Link, { time, token }: Pick<OplogPosition, 'time' | 'token'>, batchSize: number) {
+  constructor(link: Link, { time, token }: Pick<OplogPosition, 'time' | 'token'>, mostEvents: number) {
     this.#link = link;
-    this.#batchSize = batchSize;
+    this.#mostEvents = mostEvents;
+    this.#batchSize = Math.min(mostEvents, FIRST_PAGE_EVENTS);
     // Start at `time`, not after it. The first page would claim to have reached a later time that may yet get an event.
     this.#start = token ? startAfter(token) : { startAtOperationTime: new Timestamp(time) };
   }
@@ -114,7 +124,11 @@ class StreamCursor implements Disposable {
     const token = required(fields, 'postBatchResumeToken');
     this.#id = int64Of(required(fields, 'id'));
     if (this.#id === 0n) this.#start = startAfter(bytesOf(token));
-    return { events, lastEventTime: last ? timeOfEvent(last) : null, token: bytesOf(token), time: timeOfToken(token) };
+    const isFull = batch.length >= this.#batchSize;
+    const bytes = batch.reduce((sum, { start, end }) => sum + end - start, 0);
+    if (last) this.#batchSize = Math.min(this.#mostEvents, Math.ceil((batch.length * PAGE_BYTES) / bytes));
+    const lastEventTime = last ? timeOfEvent(last) : null;
+    return { events, lastEventTime, token: bytesOf(token), time: timeOfToken(token), isFull };
   }
 
   [Symbol.dispose](): void {
