@@ -3,12 +3,14 @@ import { EXIT, type Exit, type GlobalOptions } from './agent/commands/common/com
 import { createProgram } from './agent/commands/program.ts';
 import type { OpenConsole } from './agent/control/api/console.ts';
 import { ControlFault } from './agent/control/client.ts';
+import { withTunedHeap } from './agent/heap-flags.ts';
 import { Page, visibleJson } from './agent/text/terminal.ts';
 import { asFault, COMMAND_WORDING, problemOf } from './src/model/fault.ts';
 
 let exit: Exit = EXIT.fine;
 // Ink and React load only for the commands that show the console.
-const openConsole: OpenConsole = async (...args) => (await import('./ui/open-console.tsx')).openConsole(...args);
+const openConsole: OpenConsole = async (...args) =>
+  (await withTunedHeap(import('./ui/open-console.tsx'))).openConsole(...args);
 const program = createProgram(openConsole, (result) => {
   exit = result;
 });

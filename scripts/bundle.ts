@@ -1,17 +1,14 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { build, type Plugin } from 'esbuild';
+import { type BuildOptions, build, type Plugin } from 'esbuild';
 
 const root = join(import.meta.dirname, '..');
 
-/** Left alone, V8 sizes its heap by the machine's memory, and takes queued rows for long-lived. bin/tandem agrees. */
+/** The flags that cannot be set once V8 has started. bin/tandem agrees. */
 export const V8_FLAGS = [
+  // Most queued rows then die young.
   '--min-semi-space-size=32',
   '--max-semi-space-size=32',
-  '--heap-growing-percent=50',
-  '--no-allocation-site-pretenuring',
-  // Otherwise a dozen MB of dead Buffers start a full collection.
-  '--external-memory-accounted-in-global-limit',
   // No signal may open the debugger, not even before the program has loaded.
   '--disable-sigusr1',
 ];
@@ -34,18 +31,54 @@ const inkWithoutDevMode: Plugin = {
     })),
 };
 
-/** MongoDB's driver takes a tenth of a second and 17 MB to load, so that waits until one of its exports is first used. */
+const MONGO_FILE = 'mongodb.cjs';
+
+/**
+ * MongoDB's driver takes a tenth of a second and 17 MB to load. So it has a file of its own, which is read when one of its
+ * exports is first used.
+ */
 const mongoOnDemand: Plugin = {
   name: 'mongo-on-demand',
   setup({ onResolve, onLoad }) {
-    onResolve({ filter: /^mongodb$/, namespace: 'file' }, ({ path }) => ({ path, namespace: 'on-demand' }));
+    onResolve({ filter: /^mongodb$/ }, ({ path }) => ({ path, namespace: 'on-demand' }));
+    onResolve({ filter: /./, namespace: 'on-demand' }, ({ path }) => ({ path, external: true }));
     onLoad({ filter: /./, namespace: 'on-demand' }, async ({ path }) => ({
-      resolveDir: root,
-      contents: `for (const name of ${JSON.stringify(Object.keys(await import(path)))})
-        Object.defineProperty(exports, name, { enumerable: true, get: () => require('${path}')[name] });`,
+      contents: `let driver;
+        for (const name of ${JSON.stringify(Object.keys(await import(path)))})
+          Object.defineProperty(exports, name, { enumerable: true, get: () => (driver ??= require('./${MONGO_FILE}'))[name] });`,
     }));
   },
 };
+
+/** Most agents never need a multi-byte charset's table, so each stays a file of its own. */
+const charsetTablesOnDemand: Plugin = {
+  name: 'charset-tables-on-demand',
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /\/iconv-lite\/.*\/tables\/.*\.json$/ }, ({ path }) => ({
+      contents: readFileSync(path),
+      loader: 'copy',
+    })),
+};
+
+/** Tandem uses none of zod's translations, and none of mysql2's named TLS profiles. */
+const withoutUnusedData: Plugin = {
+  name: 'without-unused-data',
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /\/(zod\/v4\/locales\/index|mysql2\/lib\/constants\/ssl_profiles)\.js$/ }, () => ({
+      contents: 'export {}',
+    })),
+};
+
+const SHARED_OPTIONS = {
+  absWorkingDir: root,
+  bundle: true,
+  platform: 'node',
+  target: 'node24',
+  // Less to parse at each start. Names stay, so that a stack trace can be read.
+  minifyWhitespace: true,
+  lineLimit: 200,
+  logLevel: 'error',
+} satisfies BuildOptions;
 
 interface BundleOptions {
   /** Relative to the checkout. */
@@ -58,18 +91,16 @@ interface BundleOptions {
 export async function bundle(folder: string, options: BundleOptions = {}): Promise<string> {
   const { entryPoint = 'main.ts', sqlite = 'bundled' } = options;
   const entry = join(folder, 'main.mjs');
+  await build({ ...SHARED_OPTIONS, entryPoints: ['mongodb'], outfile: join(folder, MONGO_FILE) });
   await build({
-    absWorkingDir: root,
+    ...SHARED_OPTIONS,
     entryPoints: [entryPoint],
     outdir: folder,
     entryNames: 'main',
     outExtension: { '.js': '.mjs' },
     // A command then parses only what it runs, which halves the time that the console takes to start.
     splitting: true,
-    bundle: true,
-    platform: 'node',
     format: 'esm',
-    target: 'node24',
     banner: {
       js: "import { createRequire as bundleRequire } from 'node:module'; const require = bundleRequire(import.meta.url);",
     },
@@ -81,12 +112,8 @@ export async function bundle(folder: string, options: BundleOptions = {}): Promi
       'string-width': './scripts/quick-string-width.ts',
     },
     external: sqlite === 'installed' ? ['better-sqlite3'] : [],
-    // Less to parse at each start. Names stay, so that a stack trace can be read.
-    minifyWhitespace: true,
-    lineLimit: 200,
-    plugins: [chartWithoutLodash, inkWithoutDevMode, mongoOnDemand],
+    plugins: [chartWithoutLodash, inkWithoutDevMode, mongoOnDemand, charsetTablesOnDemand, withoutUnusedData],
     loader: { '.node': 'copy' },
-    logLevel: 'error',
   });
   return entry;
 }

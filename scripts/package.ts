@@ -39,7 +39,7 @@ const draft = mkdtempSync(join(folder, 'draft-'));
 try {
   const entry = await bundle(draft, { entryPoint: 'scripts/binary-entry.ts' });
   const output = join(draft, 'tandem');
-  const pkg = { assets: ['*.node', '*.mjs'] };
+  const pkg = { assets: ['*.node', '*.mjs', '*.cjs', '*.json'] };
   // pkg's command line would download a Node; its API takes the running one.
   options.default.set(pkg);
   const flags = addFlagsToSeaConfig();

@@ -3,6 +3,7 @@ import { Fault } from '../../src/model/fault.ts';
 import { suggest } from '../../src/model/text.ts';
 import { VERSION } from '../../src/model/version.ts';
 import type { OpenConsole } from '../control/api/console.ts';
+import { withTunedHeap } from '../heap-flags.ts';
 import { visible } from '../text/terminal.ts';
 import { attach, reload, runAction } from './common/attach.ts';
 import { EXIT, type Exit, type GlobalOptions } from './common/command.ts';
@@ -70,7 +71,7 @@ export function createProgram(openConsole: OpenConsole, finish: (exit: Exit) => 
   program
     .command('demo')
     .description('a private playground with real servers, traffic and the console')
-    .action(async () => (await import('../demo/demo.ts')).runDemo(openConsole));
+    .action(async () => (await withTunedHeap(import('../demo/demo.ts'))).runDemo(openConsole));
   program
     .command('init')
     .description('look at both servers and write a commented config file')
@@ -93,7 +94,7 @@ export function createProgram(openConsole: OpenConsole, finish: (exit: Exit) => 
       new Option('--log-level <level>', 'the least to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
     )
     .addOption(new Option('--log-format <format>', 'default: text on a terminal, else json').choices(['text', 'json']))
-    .action(action(async (options: never) => (await import('./run.ts')).run(options)));
+    .action(action(async (options: never) => (await withTunedHeap(import('./run.ts'))).run(options)));
   program
     .command('status')
     .description("show each pipeline's state, lag, rate and DLQ")

@@ -3,6 +3,7 @@ import { timeMs } from '../../../src/features/parity/compare/tolerance.ts';
 import type { ParityReport } from '../../../src/model/status/parity.ts';
 import { clearParity, DEFAULT_SAMPLES, findingCount, parityReport } from '../../control/api/parity.ts';
 import { PAGE_LIMIT } from '../../control/api.ts';
+import { withTunedHeap } from '../../heap-flags.ts';
 import { runAction } from '../common/attach.ts';
 import { EXIT, type Exit, type GlobalOptions } from '../common/command.ts';
 import { confirm } from '../common/confirm.ts';
@@ -26,7 +27,7 @@ async function parity(options: ParityOptions, name: string | undefined): Promise
   if (options.reset || options.restart) return clear(options, name);
   const samples = options.samples ?? (options.json ? DEFAULT_SAMPLES : SAMPLES_IN_TEXT);
   let reports: ParityReport[];
-  if (options.once) reports = await (await import('./in-process.ts')).parityOnce(options, name, samples);
+  if (options.once) reports = await (await withTunedHeap(import('./in-process.ts'))).parityOnce(options, name, samples);
   else {
     const { client, checks } = await runningChecks(options, name);
     reports = await Promise.all(checks.map((check) => parityReport(client, check.name, samples)));

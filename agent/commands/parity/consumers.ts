@@ -1,6 +1,7 @@
 import { Fault } from '../../../src/model/fault.ts';
 import type { ConsumerReport, OffsetsReport } from '../../../src/model/status/parity.ts';
 import { consumerReport, offsetsReport } from '../../control/api/parity.ts';
+import { withTunedHeap } from '../../heap-flags.ts';
 import { EXIT, type Exit, type GlobalOptions, print, report } from '../common/command.ts';
 import { misuse, onlyOne, runningChecks, show, watching } from './checks.ts';
 import { renderConsumers } from './text.ts';
@@ -14,7 +15,7 @@ interface ConsumersOptions extends GlobalOptions {
 export async function consumers(options: ConsumersOptions, name: string | undefined): Promise<Exit> {
   if (options.offsets) return offsets(options, name);
   let reports: ConsumerReport[];
-  if (options.once) reports = await (await import('./in-process.ts')).consumersOnce(options, name);
+  if (options.once) reports = await (await withTunedHeap(import('./in-process.ts'))).consumersOnce(options, name);
   else {
     const { client, checks } = await runningChecks(options, name);
     reports = await Promise.all(watching(checks).map((check) => consumerReport(client, check.name, 0)));
@@ -38,7 +39,7 @@ async function offsets(options: ConsumersOptions, name: string | undefined): Pro
   const { group } = options;
   if (group === undefined) throw misuse('consumers', '--offsets needs --group.');
   let answer: OffsetsReport;
-  if (options.once) answer = await (await import('./in-process.ts')).offsetsOnce(options, name, group);
+  if (options.once) answer = await (await withTunedHeap(import('./in-process.ts'))).offsetsOnce(options, name, group);
   else {
     const { client, checks } = await runningChecks(options, name);
     answer = await offsetsReport(client, onlyOne(watching(checks)).name, group);

@@ -8,6 +8,7 @@ import { Scope } from '../../../src/runtime/waiting.ts';
 import { cancelSweep, verifyPipeline } from '../../control/api/sweep.ts';
 import type { PipelineStatus, SweepStatus } from '../../control/api.ts';
 import { type ControlClient, ControlFault } from '../../control/client.ts';
+import { withTunedHeap } from '../../heap-flags.ts';
 import { visible } from '../../text/terminal.ts';
 import { unknownPipeline } from '../../unknown-pipeline.ts';
 import { agentOrConfig, runAction } from '../common/attach.ts';
@@ -61,7 +62,7 @@ const couldNotRun = ({ tables, problems }: VerifyReport) => tables.length === 0 
 async function findVerifier(options: GlobalOptions): Promise<Verifier> {
   const found = await agentOrConfig(options);
   if ('client' in found) return throughAgent(found.client, found.status.pipelines);
-  return (await import('./in-process.ts')).inProcess(found.file);
+  return (await withTunedHeap(import('./in-process.ts'))).inProcess(found.file);
 }
 
 function throughAgent(client: ControlClient, all: readonly PipelineStatus[]): Verifier {

@@ -84,8 +84,11 @@ export function withCells(changed: Write['changed'], more: Write['changed']): Wr
 /** Keeps the last write for each key, by table, in the order in which the keys first came. */
 export function fold(writes: readonly QueuedWrite[]): Map<string, Map<string, QueuedWrite>> {
   const tables = new Map<string, Map<string, QueuedWrite>>();
+  let shape: KeyedShape | undefined;
+  let rows: Map<string, QueuedWrite> | undefined;
   for (const write of writes) {
-    let rows = tables.get(write.shape.name);
+    if (write.shape !== shape) rows = tables.get(write.shape.name);
+    shape = write.shape;
     if (!rows) {
       rows = new Map();
       tables.set(write.shape.name, rows);

@@ -39,7 +39,8 @@ export class CellWrites {
 
   /** Takes one table's folded writes. It clears `changed`, or adds to it, wherever the log's cells are not enough. */
   review(table: string, writes: Iterable<QueuedWrite>): void {
-    const updates = [...writes].filter(({ changed }) => changed);
+    const updates: QueuedWrite[] = [];
+    for (const write of writes) if (write.changed) updates.push(write);
     if (updates.length === 0) return;
     const { foreignKeys, ports } = this.#deps;
     if (!this.isInStep(table)) {

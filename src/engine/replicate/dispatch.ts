@@ -25,8 +25,11 @@ export function dispatch(
   const missed = new Set<string>();
   const keyedShapes = new Map<TableShape, KeyedShape | null>();
   let version = lastVersion;
+  let last: TableShape | undefined;
+  let shape: KeyedShape | null | undefined;
   for (const change of changes) {
-    let shape = keyedShapes.get(change.shape);
+    if (change.shape !== last) shape = keyedShapes.get(change.shape);
+    last = change.shape;
     if (shape === undefined) {
       shape = tables.isWritable(change.shape.name) ? tables.keyed(change.shape) : null;
       keyedShapes.set(change.shape, shape);
