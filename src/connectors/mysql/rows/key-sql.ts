@@ -33,6 +33,15 @@ export function tableByKey(shape: KeyedShape, schema: TableSchema | undefined): 
   return `${quoteName(shape.name)}${isPrimary ? ' FORCE INDEX (PRIMARY)' : ''}`;
 }
 
+/**
+ * A condition that is always true, for a statement that names only the key's columns. Despite the hint of `tableByKey`,
+ * a server may scan an index that holds every column that is named, so this names another.
+ */
+export function beyondKey(schema: TableSchema | undefined): Bytes {
+  const other = schema?.columns.find(({ name, generated }) => !generated && !schema.primaryKey.includes(name));
+  return other && !schema?.unreadable ? `(TRUE OR ${quoteName(other.name)} IS NULL)` : 'TRUE';
+}
+
 /** Conditions that together find the rows with exactly these keys, through the key's index. */
 export function* keyConditions(shape: KeyedShape, keys: readonly Key[], server: ServerFacts): Generator<Bytes> {
   const columns = pick(shape.columns, shape.key);

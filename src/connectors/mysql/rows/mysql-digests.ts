@@ -23,7 +23,7 @@ import type { Connection, Pool, ServerFacts } from '../client/connection.ts';
 import { hasErrno } from '../client/errors.ts';
 import { quoteName, selectWithin } from '../client/sql.ts';
 import { selectList } from '../values/select.ts';
-import { keyConditions, orderLiteral, tableByKey } from './key-sql.ts';
+import { beyondKey, keyConditions, orderLiteral, tableByKey } from './key-sql.ts';
 import { rowHash } from './row-hash.ts';
 
 const OUT_OF_TIME = [1969, 3024];
@@ -44,7 +44,9 @@ export class MysqlDigests implements Digests {
     return this.#pool.use(async (connection) => {
       const { within, order } = this.#rangeSql(shape, range, connection.server);
       const select = selectList(pick(shape.columns, shape.key), connection.server);
-      const sql = `SELECT ${select.sql} FROM ${quoteName(shape.name)} WHERE ${within} ${order} LIMIT ${rows - 1},1`;
+      const schema = this.#schema(shape);
+      const sql = `SELECT ${select.sql} FROM ${tableByKey(shape, schema)}
+        WHERE ${within} AND ${beyondKey(schema)} ${order} LIMIT ${rows - 1},1`;
       return select.finish(await connection.rows(sql))[0] ?? null;
     });
   }
@@ -55,7 +57,7 @@ export class MysqlDigests implements Digests {
       // SUM would skip a row that has no hash. A random hash makes its range differ from the other server's.
       const hash = `COALESCE(${this.#hashSql(shape, hashSpec, server)},'${randomBytes(HASH_DIGITS / 2).toString('hex')}')`;
       const sql = `${selectWithin(server.flavor, limitMs)} COUNT(*), SUM(CAST(CONV(LEFT(${hash},${HASH_DIGITS}),16,10) AS UNSIGNED))
-        FROM ${quoteName(shape.name)} WHERE ${this.#rangeSql(shape, range, server).within}`;
+        FROM ${tableByKey(shape, this.#schema(shape))} WHERE ${this.#rangeSql(shape, range, server).within}`;
       try {
         const [[rows, sum] = []] = await connection.rows(sql);
         return { rows: Number(rows), sum: BigInt(sum ?? 0) };

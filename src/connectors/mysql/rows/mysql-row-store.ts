@@ -1,6 +1,6 @@
 import { Fault } from '../../../model/fault.ts';
 import type { Key } from '../../../model/key.ts';
-import { type Column, type KeyedShape, pick, type TableSchema } from '../../../model/table.ts';
+import { type KeyedShape, pick, type TableSchema } from '../../../model/table.ts';
 import { type Bytes, type Row, rowBytes } from '../../../model/value.ts';
 import type { Catalog } from '../../../ports/catalog.ts';
 import { ReadTooLarge, type RowMatch, type RowStore } from '../../../ports/row-store.ts';
@@ -8,9 +8,7 @@ import type { Connection, Pool } from '../client/connection.ts';
 import { hasErrno } from '../client/errors.ts';
 import { quoteName } from '../client/sql.ts';
 import { selectList } from '../values/select.ts';
-import { fitsOneCondition, keyConditions, scanTail, tableByKey, tupleCondition } from './key-sql.ts';
-
-const nameList = (columns: readonly Column[]): Bytes => columns.map(({ name }) => quoteName(name)).join(',');
+import { beyondKey, fitsOneCondition, keyConditions, scanTail, tableByKey, tupleCondition } from './key-sql.ts';
 
 /** Reads the rows with exactly these keys, in one or more statements. */
 export async function readRows(
@@ -22,13 +20,11 @@ export async function readRows(
   limitBytes = Number.POSITIVE_INFINITY,
 ): Promise<Row[]> {
   const select = selectList(shape.columns, connection.server);
-  // Despite the hint, MariaDB may scan an index that holds every selected column, unless the rows are to be sorted.
-  const isKeyOnly = shape.columns.length === shape.key.length;
-  const order = isKeyOnly ? ` ORDER BY ${nameList(shape.columns)}` : '';
+  const beyond = shape.columns.length === shape.key.length ? ` AND ${beyondKey(schema)}` : '';
   const rows: Row[] = [];
   let bytes = 0;
   for (const condition of keyConditions(shape, keys, connection.server)) {
-    const sql = `SELECT ${select.sql} FROM ${tableByKey(shape, schema)} WHERE ${condition}${order}${suffix}`;
+    const sql = `SELECT ${select.sql} FROM ${tableByKey(shape, schema)} WHERE ${condition}${beyond}${suffix}`;
     for await (const some of connection.stream(sql)) {
       for (const row of some) {
         rows.push(row);
@@ -73,18 +69,18 @@ export class MysqlRowStore implements RowStore {
     return this.#reading(async (connection, suffix) => {
       const { server } = connection;
       const select = selectList(pick(shape.columns, shape.key), server);
-      const filter = match && tupleCondition(match.columns, match.tuples, server);
+      const schema = this.#catalog.tables.get(shape.name);
+      const table = match ? quoteName(shape.name) : tableByKey(shape, schema);
+      const filter = match ? tupleCondition(match.columns, match.tuples, server) : beyondKey(schema);
       const keysBy = async (tail: Bytes) =>
-        select.finish(
-          await connection.rows(`SELECT ${select.sql} FROM ${quoteName(shape.name)} ${tail} LIMIT ${limit}${suffix}`),
-        );
+        select.finish(await connection.rows(`SELECT ${select.sql} FROM ${table} ${tail} LIMIT ${limit}${suffix}`));
       // To list the matches of several values in key order, the server may scan the table. In the order of the values
       // it uses their index. Usually that finds them all, and their order then does not matter.
       if (match && match.tuples.length > 1 && after === null) {
-        const keys = await keysBy(`WHERE ${filter} ORDER BY ${nameList(match.columns)}`);
+        const keys = await keysBy(`WHERE ${filter} ORDER BY ${match.columns.map(({ name }) => quoteName(name))}`);
         if (keys.length < limit) return keys;
       }
-      return keysBy(scanTail(shape, this.#catalog.tables.get(shape.name), after, server, filter));
+      return keysBy(scanTail(shape, schema, after, server, filter));
     });
   }
 

@@ -1,19 +1,15 @@
 import { type Key, keyId } from '../../../model/key.ts';
 import { narrowShape } from '../../../model/table.ts';
 import type { Write } from '../../../ports/sink.ts';
-import { quoteName } from '../client/sql.ts';
+import { beyondKey } from '../rows/key-sql.ts';
 import { readRows } from '../rows/mysql-row-store.ts';
 import { writeConditions } from './conditions.ts';
 import type { Script } from './script.ts';
 import type { TableStatements } from './table-statements.ts';
 
 export function deleteKeys(script: Script, table: TableStatements, keys: readonly Key[]): void {
-  // Despite the hint, MariaDB may scan the table if the statement names no column outside the key.
-  const { columns, primaryKey } = table.schema;
-  const other = columns.find(({ name, generated }) => !generated && !primaryKey.includes(name));
-  const always = other ? ` AND (TRUE OR ${quoteName(other.name)} IS NULL)` : '';
   for (const { sql } of writeConditions(table, keys, script.connection.server))
-    script.add(`DELETE ${table.name} FROM ${table.byKey} WHERE ${sql}${always}`);
+    script.add(`DELETE ${table.name} FROM ${table.byKey} WHERE ${sql} AND ${beyondKey(table.schema)}`);
 }
 
 /**
