@@ -3,6 +3,7 @@ import type { ChangeLog } from '../../src/ports/change-log.ts';
 import type { Snapshot, SnapshotSource } from '../../src/ports/snapshot-source.ts';
 import { abortable, chunks } from '../../src/runtime/waiting.ts';
 import { columnNames, schemaOf, tableWith } from './catalog-ports.ts';
+import { EncodedChange } from './encoded-change.ts';
 import { confirm, indexOf, positionAt } from './history-port.ts';
 import { type Network, simulatedFault } from './network.ts';
 import { awayName, type Ddl, type Source } from './source.ts';
@@ -106,13 +107,14 @@ function changesAt(source: Source, position: number, wants: (table: string) => b
       const whole = images === 'full' || before === null;
       const image = (row: Cells | null, isLogged: (name: string) => boolean) =>
         row && columns.map((name) => (whole || isLogged(name) ? row[name] : undefined));
-      return {
+      const change = {
         whole,
         shape: schemaOf(tables.get(table)),
         before: image(before, (name) => design.key.includes(name)),
         after: image(after, (name) => after[name] !== before[name]),
         timeUs,
       };
+      return whole && position % 3 > 0 ? new EncodedChange(change) : change;
     });
 }
 

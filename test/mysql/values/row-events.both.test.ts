@@ -54,6 +54,21 @@ test('generated, invisible and indexed expressions leave the other columns in th
   expect(update.after.slice(0, 6)).toEqual(['t', '4', '6', '2', '[1]', 'k']);
 });
 
+test('an update names its changed cells, and gives any one cell, without decoding its rows', async () => {
+  using bench = await Workbench.open(server);
+  await bench.db.query(`CREATE TABLE t (id INT, a VARCHAR(9), b MEDIUMTEXT, c DECIMAL(20,4), d TEXT, e DATETIME(3), f BIT(9));
+    INSERT INTO t VALUES (1, NULL, REPEAT('b', 70000), 1.5, REPEAT('d', 99), '2020-01-02', 3)`);
+  const changes = await bench.changes(`UPDATE t SET a = ''; UPDATE t SET d = CONCAT(LEFT(d, 98), 'x'), f = 259;
+    UPDATE t SET b = NULL, e = '2020-01-02 00:00:00.001'; DELETE FROM t`);
+  expect(changes.map(({ encoded }) => encoded.changed)).toEqual([[1], [4, 6], [2, 5], undefined]);
+  expect(changes.map(({ encoded }) => encoded.pick([6, 1, 5, 3]))).toEqual([
+    ['3', '', '2020-01-02 00:00:00.000', '1.5000'],
+    ['259', '', '2020-01-02 00:00:00.000', '1.5000'],
+    ['259', '', '2020-01-02 00:00:00.001', '1.5000'],
+    ['259', '', '2020-01-02 00:00:00.001', '1.5000'],
+  ]);
+});
+
 test('a table of hundreds of columns is read', async () => {
   using bench = await Workbench.open(server);
   const values = Array.from({ length: 600 }, (_, index) => (index % 7 === 0 ? null : index % 2 ? '200' : '-56'));
