@@ -29,11 +29,10 @@ export function* writeConditions(
     for (let start = 0, end = 1; start < keys.length; start = end++) {
       const first = integerAt(keys, start);
       while (integerAt(keys, end) === first + (end - start)) end++;
-      const last = first + (end - start - 1);
-      // The server also locks the row after a range. Naming the last row apart keeps it from locking another lane's.
-      if (end - start >= SHORTEST_RANGE)
-        yield { sql: `(${name} BETWEEN ${first} AND ${last - 1} OR ${name} = ${last})`, rows: end - start };
-      else rest.push(...keys.slice(start, end));
+      // The server also locks the row after a range. Leaving the last key to the list keeps that from being another lane's.
+      const rows = end - start < SHORTEST_RANGE ? 0 : end - start - 1;
+      if (rows > 0) yield { sql: `${name} BETWEEN ${first} AND ${first + rows - 1}`, rows };
+      for (let at = start + rows; at < end; at++) rest.push(keys[at] as Key);
     }
     listed = rest;
   }
