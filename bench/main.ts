@@ -20,7 +20,7 @@ import { mongoStream } from './workloads/mongo.ts';
 import { newSite } from './workloads/new-site.ts';
 import { parityStudy, parityWide } from './workloads/parity.ts';
 import { reshard } from './workloads/reshard.ts';
-import { snapshot, sweep } from './workloads/whole-tables.ts';
+import { longSnapshot, snapshot, snapshotManyTables, snapshotOneTable, sweep } from './workloads/whole-tables.ts';
 
 /** A workload with no peers prints its own figures, and gives nothing. */
 type Study = (options: BenchOptions) => Promise<undefined>;
@@ -46,6 +46,8 @@ const WORKLOADS: Record<string, Workload | Study> = {
   'kafka-capture': throughKafka('topic'),
   'kafka-latency': kafkaLatency,
   snapshot,
+  'snapshot-one-table': snapshotOneTable,
+  'snapshot-many-tables': snapshotManyTables,
   sweep,
   'force-sync': forceSync(1000),
   'dlq-replay': dlqReplay(100_000),
@@ -59,6 +61,7 @@ const WORKLOADS: Record<string, Workload | Study> = {
   parity: parityStudy,
   'parity-wide': parityWide,
   'long-backlog': catchUp(writeOnly(10), { threads: [] }),
+  'long-snapshot': longSnapshot,
   'many-pipelines': manyPipelines,
   'many-shards': manyShards,
   'one-transaction': catchUp(oneTransaction, { threads: [] }),

@@ -67,17 +67,19 @@ export function shop(source: Database, quick: boolean): Traffic {
   };
 }
 
+export const SMALL_TABLE_ROWS = 50;
+
 export function manyTables(source: Database, quick: boolean): Traffic {
   const [tables, count] = quick ? [100, 3000] : [2000, 60_000];
   const names = Array.from({ length: tables }, (_, at) => `t${at + 1}`);
   return {
-    description: `${formatCount(count)} updates over ${formatCount(tables)} tables of 50 rows`,
+    description: `${formatCount(count)} updates over ${formatCount(tables)} tables of ${SMALL_TABLE_ROWS} rows`,
     tables: names,
     changes: count,
     async fill() {
       for (const name of names)
         await source.query(
-          `CREATE TABLE ${name} (id INT PRIMARY KEY, v INT, note CHAR(32)) SELECT seq id, 0 v, MD5(seq) note FROM seq_1_to_50`,
+          `CREATE TABLE ${name} (id INT PRIMARY KEY, v INT, note CHAR(32)) SELECT seq id, 0 v, MD5(seq) note FROM seq_1_to_${SMALL_TABLE_ROWS}`,
         );
     },
     writeBacklog: () =>

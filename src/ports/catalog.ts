@@ -43,6 +43,13 @@ export interface TableEditor {
   retire?(table: string, adopted: boolean): Promise<void>;
   /** For a table that a replayed statement created: adds what `create` would add, such as the stamp columns. */
   complete(table: string, key: readonly string[] | null): Promise<void>;
+  /**
+   * May drop indexes that are cheaper to build once the table has about this many rows, after `note` has saved them. It
+   * drops only from an empty table that it has created, and only indexes that no constraint needs and that it can add.
+   */
+  dropIndexes?(table: string, rows: number, note: (indexes: readonly string[]) => Promise<void>): Promise<void>;
+  /** Adds those of the noted indexes that the table lacks. */
+  addIndexes?(table: string, indexes: readonly string[]): Promise<void>;
   drop(table: string): Promise<void>;
   truncate(table: string): Promise<void>;
   replay(change: SchemaChange): Promise<void>;

@@ -31,6 +31,8 @@ export interface Document<T> {
 /** Small records that a connector keeps in the state of one shard. */
 export interface Documents {
   document<T extends object>(name: string, schema: ZodType<T>): Document<T>;
+  /** Makes updates that survive a crash of the process, but that a power cut may lose until the next ordinary one. */
+  unsynced?(work: () => void): void;
 }
 
 /** Limits the total bytes in one kind of queue, across all the pipelines and shards of an agent. */

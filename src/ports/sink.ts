@@ -1,5 +1,6 @@
 import type { EncodedImages } from '../model/change.ts';
 import type { Key } from '../model/key.ts';
+import type { PackedRows } from '../model/packed-rows.ts';
 import type { OldTool } from '../model/settings.ts';
 import { findColumn, type KeyedShape, pick, type SchemaColumn, type TableSchema } from '../model/table.ts';
 import type { Row, Value } from '../model/value.ts';
@@ -52,10 +53,20 @@ export const isRemoval = (write: Write): boolean => !write.encoded && write.row 
 export const cellsOf = (write: Write, indexes: readonly number[]): Value[] =>
   write.encoded?.pick(indexes) ?? pick(write.row as Row, indexes);
 
+/** Rows that were read from the source, all with one version. */
+export interface NewRows extends Pick<Write, 'shape' | 'version'> {
+  readonly rows: PackedRows;
+}
+
 /** One lane's connection. Every call is atomic and idempotent, and has at most one write for each key. */
 export interface SinkWriter {
   /** Never changes a row with another key, and never stores a value other than the one given. */
   write(writes: readonly Write[]): Promise<void>;
+  /**
+   * Like `write`, for rows that the target should lack. It may refuse any batch with a fault, and does so if the target
+   * has one of the keys. Returns false, and writes nothing, if the table takes no such batches at all.
+   */
+  insert?(rows: NewRows): Promise<boolean>;
   /** Like `write`, but the rows may swap unique values among themselves. */
   exchange(writes: readonly Write[]): Promise<void>;
   /** For each write, the keys of the other rows that now hold one of its unique values. */
@@ -69,6 +80,8 @@ export type LastWriter = 'none' | 'this' | 'another';
 export interface Sink {
   /** Without a record, Tandem cannot keep two pipelines apart or detect an outdated state folder. */
   readonly record?: TargetRecord | undefined;
+  /** If its writers have `insert`: how many bytes of packed rows are worth a call. */
+  readonly insertBytes?: number | undefined;
   /** Writes nothing. Throws a transient fault while another agent holds the lease. */
   lastWriter(): Promise<LastWriter>;
   /**

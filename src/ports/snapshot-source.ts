@@ -1,5 +1,6 @@
 import type { Position } from '../model/change.ts';
 import type { Key } from '../model/key.ts';
+import type { PackedRows, Packing } from '../model/packed-rows.ts';
 import type { Locking } from '../model/settings.ts';
 import type { KeyedShape } from '../model/table.ts';
 import type { Row } from '../model/value.ts';
@@ -26,6 +27,8 @@ export interface Snapshot extends AsyncDisposable {
    * caller pulls. `member` picks one database of a merged source.
    */
   scan(shape: KeyedShape, after: Key | null, member: number): AsyncIterable<Row[]>;
+  /** Like `scan`, for a source that is not merged. It yields rows packed, wherever that saves it decoding them. */
+  scanPacked?(shape: KeyedShape, after: Key | null, packing: Packing): AsyncIterable<Row[] | PackedRows>;
 }
 
 /** Opens snapshots, from which a pipeline copies the rows that exist before its stream starts. */

@@ -86,3 +86,21 @@ export async function together(signal: AbortSignal, tasks: readonly Task[]): Pro
 export function* chunks<T>(items: readonly T[], size: number): Generator<T[]> {
   for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
 }
+
+/**
+ * Works through the items, at most `width` at once. A worker ends at its first failure, and the others go on. The first
+ * failure is thrown once all have ended, so no work outlives the call.
+ */
+export async function inParallel<T>(
+  items: readonly T[],
+  width: number,
+  work: (item: T) => Promise<void>,
+): Promise<void> {
+  let next = 0;
+  const failures: unknown[] = [];
+  const worker = async () => {
+    while (next < items.length) await work(items[next++] as T);
+  };
+  await Promise.all(Array.from({ length: width }, () => worker().catch((error: unknown) => failures.push(error))));
+  if (failures.length > 0) throw failures[0];
+}

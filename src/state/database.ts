@@ -62,6 +62,21 @@ export class Database {
     }
   }
 
+  /** Runs work that commits many times, and waits for the disk once, at its end. The commits stay separate. */
+  syncedOnce<T>(work: () => T): T {
+    if (this.#sqlite.inTransaction) return work();
+    const changes = () => this.get<{ count: number }>('SELECT total_changes() AS count')?.count;
+    const before = changes();
+    this.#sqlite.exec('PRAGMA synchronous = NORMAL');
+    try {
+      return work();
+    } finally {
+      this.#sqlite.exec('PRAGMA synchronous = FULL');
+      // Any commit that writes a page takes the earlier ones to the disk.
+      if (changes() !== before) this.#guard(() => this.#sqlite.exec(`PRAGMA application_id = ${APPLICATION_ID}`));
+    }
+  }
+
   parse<T>(schema: ZodType<T>, json: string): T {
     return this.#guard(() => schema.parse(JSON.parse(json)));
   }

@@ -18,7 +18,9 @@ export class PipelineStore {
   readonly database: Database;
   readonly #documents = new Map<string, Document<unknown>>();
   #record: PipelineRecord;
-  #tables = new Map<string, TableRecord>();
+  readonly #tables = new Map<string, TableRecord>();
+  /** During a transaction: each table that it has changed, with its record from before that change. */
+  #undo: [string, TableRecord | undefined][] | null = null;
 
   constructor(database: Database, name: string) {
     this.name = name;
@@ -54,6 +56,7 @@ export class PipelineStore {
     if (json !== JSON.stringify(this.#tables.get(table))) {
       this.database.run('INSERT OR REPLACE INTO tables VALUES (?, ?, ?)', this.name, table, json);
     }
+    this.#undo?.push([table, this.#tables.get(table)]);
     this.#tables.set(table, record);
   }
 
@@ -76,17 +79,32 @@ export class PipelineStore {
 
   forgetTable(table: string): void {
     this.database.run('DELETE FROM tables WHERE pipeline = ? AND tbl = ?', this.name, table);
+    this.#undo?.push([table, this.#tables.get(table)]);
     this.#tables.delete(table);
   }
 
   transaction(work: () => void): void {
-    const [record, tables] = [this.#record, new Map(this.#tables)];
+    const [record, outer] = [this.#record, this.#undo];
+    const undo = outer ?? [];
+    const start = undo.length;
+    this.#undo = undo;
     try {
       this.database.transaction(work);
     } catch (error) {
-      [this.#record, this.#tables] = [record, tables];
+      this.#record = record;
+      for (const [table, before] of undo.splice(start).reverse()) {
+        if (before) this.#tables.set(table, before);
+        else this.#tables.delete(table);
+      }
       throw error;
+    } finally {
+      this.#undo = outer;
     }
+  }
+
+  /** A transaction that does not wait for the disk. The next ordinary commit takes it there. */
+  unsynced(work: () => void): void {
+    this.database.unsynced(() => this.transaction(work));
   }
 
   cascadeIds(): { first: number; last: number } | null {

@@ -107,6 +107,8 @@ export function planFor(seed: number) {
     isWide,
     database,
     verifies,
+    /** The first copy inserts in bulk and postpones indexes, as it does for tables far larger than these. */
+    copiesInBulk: seed % 10 === 9,
     hazards,
     designs,
     copied: designs.filter((design) => design !== leftOut).map(({ name }) => name),

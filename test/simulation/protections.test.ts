@@ -1,5 +1,6 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { Ownership } from '../../src/engine/core/ownership/ownership.ts';
+import { PostponedIndexes } from '../../src/engine/core/postponed-indexes.ts';
 import { Progress } from '../../src/engine/core/progress.ts';
 import { RowRevisits } from '../../src/engine/cutover/revisits.ts';
 import { Visibility } from '../../src/engine/refresh/evidence.ts';
@@ -170,4 +171,18 @@ test('a row stays wrong if only its changed cells are written while its table is
 test("a cascade removes a row that the old tool has just written if it does not wait for the row's commit to show", async () => {
   vi.spyOn(Visibility.prototype, 'waitForOldTool').mockResolvedValue();
   await expectBroken(['no guess'], having('lateVisibility', 'oldTool'), 4022);
+});
+
+test('a row goes back if a bulk insert does not look for marks', async () => {
+  vi.spyOn(Marks.prototype, 'unlessMarked').mockImplementation((_, write) => write());
+  await expectBroken(['no going back'], (plan) => having('forceSyncs')(plan) && plan.copiesInBulk, 999);
+});
+
+test('an index is lost if only the first copy builds it, and an older state skips its end', async () => {
+  const { build } = PostponedIndexes.prototype;
+  vi.spyOn(PostponedIndexes.prototype, 'build').mockImplementation(async function (known) {
+    if (!known) await build.call(this);
+  });
+  const suits = (plan: Plan) => having('restoredState')(plan) && plan.copiesInBulk && plan.stage === null;
+  await expectBroken(['keeps its indexes'], suits, 1_007_409);
 });

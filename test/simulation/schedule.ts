@@ -131,6 +131,8 @@ export class Schedule {
     for (const shard of this.#scene.shards) {
       const wrong = firstWrongRow(shard, effort);
       if (wrong) this.#world.fail('converges', `${when}, ${wrong}`);
+      for (const [table, { lacksIndex }] of shard.target.tables)
+        if (lacksIndex) this.#world.fail('keeps its indexes', `${when}, ${table} lacks its index.`);
     }
   }
 

@@ -20,6 +20,8 @@ export interface Design {
 }
 
 export interface Table {
+  /** On a target, while the first copy has left a plain index out. */
+  readonly lacksIndex?: boolean;
   readonly design: Design;
   /** The design's columns, then the added ones. */
   readonly columns: readonly string[];

@@ -1,4 +1,5 @@
 import assert from 'node:assert';
+import { keyOf } from '../../src/model/key.ts';
 import type { Catalog, TableEditor } from '../../src/ports/catalog.ts';
 import type { Sink, SinkWriter, Write } from '../../src/ports/sink.ts';
 import { LEASE_S } from '../../src/ports/target.ts';
@@ -14,6 +15,7 @@ const offered = ({ shape, row }: Write): Cells => cellsFrom(columnNames(shape), 
 /** Follows the MySQL sink step by step, so that it refuses what that refuses. */
 export class SinkPort implements Sink {
   readonly record: TargetRecord;
+  readonly insertBytes: number | undefined;
   readonly #network: Network;
   readonly #target: Target;
   readonly #catalog: Catalog;
@@ -33,6 +35,7 @@ export class SinkPort implements Sink {
   ) {
     this.#guardsByStamp = guardsByStamp;
     this.record = record;
+    if (network.world.plan.copiesInBulk) this.insertBytes = network.world.random('inserts').pick([1, 1, 16]);
     this.#holder = record.claimant.id;
     this.#network = network;
     this.#target = target;
@@ -100,9 +103,14 @@ export class SinkPort implements Sink {
         isBusy = false;
       });
     };
+    const commit = this.#commit.bind(this);
     return {
-      write: (writes) => alone(this.#commit('write', writes)),
-      exchange: (writes) => alone(this.#commit('exchange', writes)),
+      write: (writes) => alone(commit('write', writes)),
+      insert({ shape, rows, version }) {
+        const writes = rows.unpack().map((row) => ({ shape, key: keyOf(shape, row), row, version, streamed: false }));
+        return alone(commit('insert', writes)).then(() => true);
+      },
+      exchange: (writes) => alone(commit('exchange', writes)),
       holders: (writes) =>
         alone(
           this.#network.call(this.#target.name, 'holders', () =>
@@ -134,7 +142,7 @@ export class SinkPort implements Sink {
     if (this.#isLive && this.#target.lease.holder !== this.#holder) throw simulatedFault('transient', 'lease_held');
   }
 
-  #commit(call: 'write' | 'exchange', writes: readonly Write[]): Promise<void> {
+  #commit(call: 'write' | 'insert' | 'exchange', writes: readonly Write[]): Promise<void> {
     const described = this.#catalog.tables;
     const commit = () => {
       const ids = new Set(writes.map(({ shape, key }) => `${shape.name} ${key}`));
@@ -143,6 +151,11 @@ export class SinkPort implements Sink {
       const done = [...Map.groupBy(writes, ({ shape }) => shape)].flatMap(([shape, some]) => {
         const known = described.get(shape.name);
         if (!known) throw simulatedFault('schema', 'schema_changed');
+        const { rows, lacksIndex } = tableWith(draft.tables, shape.name, []);
+        if (call === 'insert' && some.some(({ key }) => rows.has(key.join('/'))))
+          throw simulatedFault('clash', 'unique_clash');
+        if (lacksIndex && !this.#target.brokeItsWord && some.some(({ streamed }) => streamed))
+          this.#network.world.fail('keeps its indexes', `The stream writes ${shape.name}, which lacks its index.`);
         const common = columnNames(shape).filter((name) => columnNames(known).includes(name));
         return this.#writeTable(draft, some, common, call === 'exchange');
       });
@@ -209,7 +222,21 @@ export function editorPort(network: Network, source: Source, target: Target, sin
     return true;
   };
   const unused = () => Promise.reject(new Error('No simulated statement creates or drops a table.'));
+  const setIndex = (what: string, table: string, lacksIndex: boolean) =>
+    change(what, table, ({ tables }) => {
+      if (target.brokeItsWord) throw simulatedFault('gap', 'target_went_back');
+      tables.set(table, { ...tableWith(tables, table, []), lacksIndex });
+    });
+  const indexes: Pick<TableEditor, 'dropIndexes' | 'addIndexes'> = {
+    async dropIndexes(table, _, note) {
+      if (target.tables.get(table)?.rows.size !== 0) return;
+      await note(['plain']);
+      await setIndex('drop index', table, true);
+    },
+    addIndexes: (table) => setIndex('add index', table, false),
+  };
   return {
+    ...(network.world.plan.copiesInBulk && indexes),
     create: (table) => build('create', table),
     rebuild: async (table) => void (await build('rebuild', table)),
     truncate: (table) =>

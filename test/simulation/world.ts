@@ -9,6 +9,7 @@ export type Rule =
   | 'no guess'
   | 'discard stands'
   | 'keeps a copy'
+  | 'keeps its indexes'
   | 'stage holds'
   | 'believes no other history'
   | 'no false alarm'

@@ -55,21 +55,24 @@ function guardedReader(reader: Reader, check: ReturnType<typeof orderCheck>): Re
 export function guardedSource(source: SourcePorts, settings: PipelineSettings): SourcePorts {
   if (ignoresNothing(settings) || !source.members.some(({ rows }) => rows.columnNames)) return source;
   const check = orderCheck(source, settings);
+  async function* confirmed<Chunk>(table: string, scan: AsyncIterable<Chunk>): AsyncGenerator<Chunk> {
+    const confirm = check(table);
+    let isConfirmed = false;
+    for await (const rows of scan) {
+      // One check is enough, because the scan's lock blocks any later DDL.
+      if (!isConfirmed) await confirm();
+      isConfirmed = true;
+      yield rows;
+    }
+  }
   const guarded = (snapshot: Snapshot): Snapshot => ({
     ...snapshot,
     position: snapshot.position,
     exact: snapshot.exact,
     timeUs: snapshot.timeUs,
-    async *scan(shape, after, member) {
-      const confirm = check(shape.name);
-      let isConfirmed = false;
-      for await (const rows of snapshot.scan(shape, after, member)) {
-        // One check is enough, because the scan's lock blocks any later DDL.
-        if (!isConfirmed) await confirm();
-        isConfirmed = true;
-        yield rows;
-      }
-    },
+    scan: (shape, after, member) => confirmed(shape.name, snapshot.scan(shape, after, member)),
+    scanPacked: (shape, after, packing) =>
+      confirmed(shape.name, snapshot.scanPacked?.(shape, after, packing) ?? snapshot.scan(shape, after, 0)),
     [Symbol.asyncDispose]: () => snapshot[Symbol.asyncDispose](),
   });
   const { snapshots } = source;

@@ -30,6 +30,10 @@ class QueueBudget {
     return Math.min(MAX_BYTES, this.#minBytes * Math.max(1, (this.#roundTripMs ?? 0) / NEAR_MS));
   }
 
+  get isDistant(): boolean {
+    return (this.#roundTripMs ?? 0) > NEAR_MS;
+  }
+
   /** Takes the duration of a small request. Load slows some requests, so only the fastest counts. */
   learn(elapsedMs: number): void {
     this.#roundTripMs = Math.min(elapsedMs, this.#roundTripMs ?? elapsedMs);
@@ -144,6 +148,12 @@ export class Lanes {
       }),
     );
     return abortable(Promise.all(jobs), signal);
+  }
+
+  /** Runs `work` in one lane, ahead of its backlog. Lanes are counted round, so any number names one. */
+  inLane<T>(number: number, work: (writer: SinkWriter) => Promise<T>): Promise<T> {
+    const { lane, writer } = this.#lanes[number % this.#lanes.length] as { lane: Lane; writer: SinkWriter };
+    return lane.runExclusively(() => work(writer));
   }
 
   versionOf(shape: KeyedShape, key: Key): number {

@@ -50,10 +50,12 @@ export class Renames {
 
   sink(sink: Sink): Sink {
     if (this.naming.isEmpty) return sink;
+    const asTarget = (shape: KeyedShape) => this.#asTarget(shape);
     const forTarget = (writes: readonly Write[]) =>
       writes.map((write) => ({ ...write, row: write.row, shape: this.#asTarget(write.shape) }));
     return {
       record: sink.record,
+      insertBytes: sink.insertBytes,
       lastWriter: () => sink.lastWriter(),
       acquire: (receipt) => sink.acquire(receipt),
       confirm: (note) => sink.confirm(note),
@@ -63,6 +65,7 @@ export class Renames {
         const writer = sink.writer();
         return {
           write: (writes) => writer.write(forTarget(writes)),
+          insert: async (rows) => (await writer.insert?.({ ...rows, shape: asTarget(rows.shape) })) ?? false,
           exchange: (writes) => writer.exchange(forTarget(writes)),
           holders: (writes) => writer.holders(forTarget(writes)),
         };

@@ -3,14 +3,18 @@ import { isFault, type Problem, problemOf } from '../../model/fault.ts';
 import type { Selection, TableRules } from '../../model/settings.ts';
 import type { ForeignKey } from '../../model/table.ts';
 import { sharedNameProblem } from '../../model/table-case.ts';
-import { ReadWriteLock } from '../../runtime/waiting.ts';
+import { inParallel, ReadWriteLock } from '../../runtime/waiting.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import type { ForeignKeys } from './foreign-keys.ts';
+import { PostponedIndexes } from './postponed-indexes.ts';
 import type { RunInputs } from './run-inputs.ts';
 import { TableClaims } from './table-claims.ts';
 import { type VerdictParts, verdictFor } from './table-verdict.ts';
 import type { Verdict } from './tables.ts';
 import { recordStage, takeOnTable, writesTarget } from './take-on-table.ts';
+
+/** A few new tables are created one by one, which takes only one connection. */
+const [MANY_NEW_TABLES, CREATES_AT_ONCE] = [16, 8];
 
 interface DiscoveryParts extends VerdictParts, Pick<RunInputs, 'runtime'> {
   readonly foreignKeys: ForeignKeys;
@@ -54,6 +58,7 @@ export class SchemaDiscovery {
   isReadOnly = false;
   /** Null if the target keeps no record. */
   readonly claims: TableClaims | null;
+  readonly indexes: PostponedIndexes;
   readonly #parts: DiscoveryParts;
   readonly #lock = new ReadWriteLock();
   /** Where each new table was first seen. It is added once the stream is past that, as its CREATE may be queued. */
@@ -64,6 +69,7 @@ export class SchemaDiscovery {
   constructor(parts: DiscoveryParts) {
     this.#parts = parts;
     this.selection = parts.selection;
+    this.indexes = new PostponedIndexes(parts);
     const { record } = parts.ports.target.sink;
     this.claims = record ? new TableClaims(parts, record) : null;
   }
@@ -100,40 +106,50 @@ export class SchemaDiscovery {
     for (const name of this.#firstSeenAt.keys()) if (!source.catalog.tables.has(name)) this.#firstSeenAt.delete(name);
 
     const chosen = new Map<string, TableRules>();
-    for (const name of new Set([...source.catalog.tables.keys(), ...store.tables.keys()])) {
-      const rules = this.selection.rulesFor(name);
-      if (!rules) strategy.leaveOut(name);
-      else if (!hidden.has(name) && this.#tracks(name, head, strategy.takesOnAtOnce ? () => true : adopt))
-        chosen.set(name, rules);
-    }
+    store.database.syncedOnce(() => {
+      for (const name of new Set([...source.catalog.tables.keys(), ...store.tables.keys()])) {
+        const rules = this.selection.rulesFor(name);
+        if (!rules) strategy.leaveOut(name);
+        else if (!hidden.has(name) && this.#tracks(name, head, strategy.takesOnAtOnce ? () => true : adopt))
+          chosen.set(name, rules);
+      }
+    });
     const writes = writesTarget(settings, store) && !this.isReadOnly;
     const claims = this.isReadOnly ? null : this.claims;
     const seen = await claims?.read(writes);
     // An operator has just moved the first table to a stage that writes. Start again, this time with the lease.
     if (!writes && !this.isReadOnly && writesTarget(settings, store)) return this.#pass(adopt);
     if (writes) await checkpoints.holdLease(true);
-    for (const name of this.isReadOnly ? [] : chosen.keys())
-      recordStage(store, name, tables.stageOf(name), runtime.nowMs());
+    store.database.syncedOnce(() => {
+      for (const name of this.isReadOnly ? [] : chosen.keys())
+        recordStage(store, name, tables.stageOf(name), runtime.nowMs());
+    });
     const claimed = seen && (await claims?.claim(chosen, hidden.keys(), head, seen));
     const created: string[] = [];
     this.#uncreated.clear();
-    for (const [name, rules] of this.isReadOnly ? [] : chosen) {
-      if (claimed?.refusals.has(name) || sharedNames.has(name)) continue;
+    const width = chosen.size - target.catalog.tables.size > MANY_NEW_TABLES ? CREATES_AT_ONCE : 1;
+    await inParallel(this.isReadOnly ? [] : [...chosen], width, async ([name, rules]) => {
+      if (claimed?.refusals.has(name) || sharedNames.has(name)) return;
       try {
         if (await takeOnTable(this.#parts, name, rules, head)) created.push(name);
       } catch (error) {
         if (!isFault(error, 'fatal') || error.code !== 'table_not_created') throw error;
         this.#uncreated.set(name, problemOf(error));
       }
-    }
+    });
     if (created.length > 0) {
       await target.catalog.describe();
       head = await source.log.head();
-      for (const name of created) store.updateTable(name, { definedAt: head });
+      store.transaction(() => {
+        for (const name of created) store.updateTable(name, { definedAt: head });
+      });
       sharedNames = refuseSharedNames(this.#parts);
     }
 
     await claims?.saveTables(claimed?.records);
+    // The first copy builds these itself, unless an older state has skipped its end, or a table had left its stage.
+    if (seen) this.indexes.review(seen.target.record);
+    if (seen && writes && store.record.checkpoint !== null) await this.indexes.build(seen.target.record);
     const isMirrored = (name: string) =>
       settings.schema === 'mirror' &&
       strategy.knowsSource &&
@@ -142,14 +158,16 @@ export class SchemaDiscovery {
     if (!this.isReadOnly) await target.editor.review?.([...chosen.keys()].filter(isMirrored));
 
     const verdicts = new Map<string, Verdict>(hidden);
-    for (const [name, rules] of chosen) {
-      const refusal = sharedNames.get(name) ?? claimed?.refusals.get(name) ?? this.#uncreated.get(name) ?? null;
-      const verdict = verdictFor(this.#parts, name, rules, { head, refusal, isReadOnly: this.isReadOnly });
-      if (verdict) verdicts.set(name, verdict);
-      const held = verdict && 'held' in verdict ? verdict.held : null;
-      if (held && tables.heldFor(name)?.code !== held.code)
-        runtime.log.warn({ table: name, code: held.code, next: held.next }, held.message);
-    }
+    store.database.syncedOnce(() => {
+      for (const [name, rules] of chosen) {
+        const refusal = sharedNames.get(name) ?? claimed?.refusals.get(name) ?? this.#uncreated.get(name) ?? null;
+        const verdict = verdictFor(this.#parts, name, rules, { head, refusal, isReadOnly: this.isReadOnly });
+        if (verdict) verdicts.set(name, verdict);
+        const held = verdict && 'held' in verdict ? verdict.held : null;
+        if (held && tables.heldFor(name)?.code !== held.code)
+          runtime.log.warn({ table: name, code: held.code, next: held.next }, held.message);
+      }
+    });
     const lookups = [...chosen.keys()].flatMap((name) => this.#lookupKey(name));
     const reached = foreignKeys.learn(
       strategy.cascadeCatalogs(),

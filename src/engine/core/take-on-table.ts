@@ -59,7 +59,7 @@ export async function takeOnTable(
   const reconciles = filled && record.unlevelled && !resyncing;
   const isDue = record.claimed || record.unlevelled || resyncing || settings.snapshot.mode === 'initial';
   const copies = isDue && !reconciles && !ports.logOnly;
-  store.transaction(() => {
+  const claim = () => {
     store.updateTable(table, { claimed: true, definedAt: head, incomplete: copies, unlevelled: reconciles });
     store.updateTable(table, {
       adopted: filled,
@@ -70,7 +70,10 @@ export async function takeOnTable(
     if (copies && store.record.checkpoint === null) store.updateTable(table, { copy: FRESH_COPY });
     else if (copies) tables.backfill(table, ['copy']);
     if (resyncing && filled) tables.backfill(table, ['prune']);
-  });
+  };
+  // If a power cut loses the claim on a new table, that table is still empty, and is claimed again.
+  if (missing && !record.claimed) store.unsynced(claim);
+  else store.transaction(claim);
   if (!missing || !(await ports.target.editor.create(table, rules.key))) return false;
   runtime.log.info({ table }, 'Created the table on the target');
   return true;

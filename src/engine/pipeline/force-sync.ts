@@ -48,7 +48,7 @@ export async function forceSync(copy: Shards, order: SyncOrder, signal: AbortSig
     const rows = byKey.map(summarize);
     const silent = attempts.filter((attempt) => attempt.rows === null).map(({ shard }) => shard);
     const ids = byKey.map((answers) => keyId(decisive(answers).key));
-    for (const shard of silent) await markOnly(shard, order.table, ids);
+    for (const shard of silent) markOnly(shard, order.table, ids);
     countSynced(store, rows.length, rows.filter(({ already_delivered }) => already_delivered).length);
     const silentShards = silent.map(({ context }) => context.shard.index);
     return syncedResult(settings.name, order, rows, silentShards);
@@ -151,7 +151,7 @@ async function syncHere(copy: Shards, parts: Parts, order: SyncOrder, stale: boo
 }
 
 /** Marks the keys on a shard that did not answer, so that its stream later writes no old images of these rows. */
-async function markOnly({ pipeline, store }: ShardSupervisor, table: string, ids: readonly string[]): Promise<void> {
-  if (pipeline) await pipeline.parts.marks.around(table, ids, async () => {});
+function markOnly({ pipeline, store }: ShardSupervisor, table: string, ids: readonly string[]): void {
+  if (pipeline) pipeline.parts.marks.add(table, ids);
   else store.marks.add(table, ids, store.marks.lastEpoch() ?? 0);
 }

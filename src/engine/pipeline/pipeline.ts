@@ -156,6 +156,7 @@ export class Pipeline {
         ...(this.parts.groupMember?.notices() ?? []),
         ...this.parts.stageReconciler.notices(),
         ...(this.parts.ports.target.editor.notices?.() ?? []),
+        ...this.parts.discovery.indexes.notices(),
         ...this.parts.flow.notices(),
       ],
     };

@@ -15,6 +15,8 @@ export class Marks {
   readonly #changed = new Wakeup();
   /** The epochs of the refreshes that are running. */
   readonly #reading = new Set<{ epoch: number }>();
+  /** The writes of `unlessMarked` that are running, each with its table. */
+  readonly #writing = new Map<Promise<boolean>, string>();
   #epoch: number;
   #exist: boolean;
 
@@ -33,6 +35,13 @@ export class Marks {
     return this.#store.marks.has(table, id);
   }
 
+  /** Marks the keys durably, with no read. It waits for nothing, so it also serves a shard whose target hangs. */
+  add(table: string, ids: readonly string[]): void {
+    this.#store.marks.add(table, ids, this.#epoch);
+    this.#exist = true;
+    this.#changed.notify();
+  }
+
   /** Marks the keys durably, then runs the read. */
   async around<T>(table: string, ids: readonly string[], read: () => Promise<T>): Promise<T> {
     const reading = { epoch: this.#epoch };
@@ -40,10 +49,26 @@ export class Marks {
     this.#exist = true;
     this.#reading.add(reading);
     try {
+      for (const [write, written] of this.#writing) if (written === table) await write.catch(() => {});
       return await read();
     } finally {
       this.#reading.delete(reading);
       this.#changed.notify();
+    }
+  }
+
+  /**
+   * Runs a write that is not in its keys' own lanes, or returns false if the table has a mark. A refresh waits for it,
+   * because it could otherwise bring back a row that the refresh has just removed.
+   */
+  async unlessMarked(table: string, write: () => Promise<boolean>): Promise<boolean> {
+    if (this.hasAny(table)) return false;
+    const writing = write();
+    this.#writing.set(writing, table);
+    try {
+      return await writing;
+    } finally {
+      this.#writing.delete(writing);
     }
   }
 

@@ -1,13 +1,15 @@
 import { hash, randomUUID } from 'node:crypto';
 import { hostAndPort, type ServerAddress } from '../../../model/address.ts';
 import { Fault } from '../../../model/fault.ts';
+import type { PackedRows, Packing } from '../../../model/packed-rows.ts';
 import { type Bytes, type Row, utf8Bytes, utf8Text } from '../../../model/value.ts';
+import { freeDeadBuffers } from '../../../runtime/dead-buffers.ts';
 import { Scope } from '../../../runtime/waiting.ts';
 import { ConnectionBudget, type Purpose, type Reuse, type ServerLimits, type Slot } from './connection-budget.ts';
 import { connectionFault, isFailover, ServerFault } from './errors.ts';
 import { type Result, ResultReader } from './result-reader.ts';
 import { quoteText } from './sql.ts';
-import { Wire } from './wire.ts';
+import { type PacketHandler, Wire } from './wire.ts';
 
 // Budgets are process-wide, so that every pipeline, publisher and feed shares one limit for each server.
 
@@ -68,6 +70,14 @@ const SILENCE_MS = 30_000;
 const STREAM_CHUNK_BYTES = 128 * 1024;
 const COM_INIT_DB = '\x02';
 const COM_QUERY = '\x03';
+
+/** Gathers the packets of a streamed answer into chunks. */
+interface Chunker<Chunk> {
+  readonly onPacket: PacketHandler;
+  /** Whether reading must pause until `take` has been called. */
+  isReady(): boolean;
+  take(isLast: boolean): Chunk[];
+}
 
 /** A session whose statements and cells are Bytes, in UTC, whatever the server's defaults. One call at a time. */
 export class Connection implements Disposable {
@@ -144,18 +154,52 @@ export class Connection implements Disposable {
   }
 
   /** One SELECT's rows in chunks, read only as fast as they are pulled. Leaving early closes the connection. */
-  async *stream(sql: Bytes, silenceMs = this.#silenceMs): AsyncGenerator<Row[]> {
+  stream(sql: Bytes, silenceMs = this.#silenceMs): AsyncGenerator<Row[]> {
     const reader = new ResultReader();
     let waitingBytes = 0;
+    return this.#pull(sql, silenceMs, {
+      onPacket(buffer, start, end) {
+        waitingBytes += end - start + 64;
+        return reader.take(buffer, start, end);
+      },
+      isReady: () => waitingBytes >= STREAM_CHUNK_BYTES,
+      take() {
+        waitingBytes = 0;
+        const rows = (reader.results[0] ?? reader).rows.splice(0);
+        return rows.length > 0 ? [rows] : [];
+      },
+    });
+  }
+
+  /** Like `stream`, but decodes nothing. Only the last batch may be short of full. */
+  streamPacked(sql: Bytes, packing: Packing, silenceMs = this.#silenceMs): AsyncGenerator<PackedRows> {
+    const full: PackedRows[] = [];
+    let open: PackedRows | null = null;
+    const reader = new ResultReader((buffer, start, end) => {
+      open ??= packing.begin();
+      open.copy(buffer, start, end);
+      if (!packing.isFull(open)) return;
+      freeDeadBuffers(open.bytes);
+      full.push(open);
+      open = null;
+    });
+    return this.#pull(sql, silenceMs, {
+      onPacket: (buffer, start, end) => reader.take(buffer, start, end),
+      isReady: () => full.length > 0,
+      take: (isLast) => (isLast && open ? [...full, open] : full.splice(0)),
+    });
+  }
+
+  async *#pull<Chunk>(sql: Bytes, silenceMs: number, chunker: Chunker<Chunk>): AsyncGenerator<Chunk> {
     let finished = false;
     let wake = () => {};
     const request = this.wire.request(COM_QUERY + sql, silenceMs, (buffer, start, end) => {
-      waitingBytes += end - start + 64;
-      if (waitingBytes >= STREAM_CHUNK_BYTES) {
+      const isLast = chunker.onPacket(buffer, start, end);
+      if (!isLast && chunker.isReady()) {
         this.wire.pause();
         wake();
       }
-      return reader.take(buffer, start, end);
+      return isLast;
     });
     const finish = () => {
       finished = true;
@@ -164,15 +208,13 @@ export class Connection implements Disposable {
     request.then(finish, finish);
     try {
       while (!finished) {
-        if (waitingBytes < STREAM_CHUNK_BYTES) await new Promise<void>((resolve) => (wake = resolve));
-        const rows = reader.rows.splice(0);
-        waitingBytes = 0;
+        if (!chunker.isReady()) await new Promise<void>((resolve) => (wake = resolve));
+        const chunks = chunker.take(false);
         this.wire.resume();
-        if (rows.length > 0) yield rows;
+        yield* chunks;
       }
       await request;
-      const rest = reader.results[0]?.rows ?? [];
-      if (rest.length > 0) yield rest;
+      yield* chunker.take(true);
     } finally {
       if (!finished) this.close();
     }

@@ -24,9 +24,9 @@ interface DriverPacket {
 }
 
 /** Takes one packet of an answer, and says whether it was the last. The buffer's bytes are never reused. */
-type PacketHandler = (buffer: Buffer, start: number, end: number) => boolean;
+export type PacketHandler = (buffer: Buffer, start: number, end: number) => boolean;
 
-const HEADER_BYTES = 4;
+export const HEADER_BYTES = 4;
 const ERROR_PACKET = 0xff;
 const COM_QUIT = Buffer.from([1, 0, 0, 0, 1]);
 const CONNECT_TIMEOUT_MS = 10_000;
@@ -71,7 +71,7 @@ export class Wire {
       database: address.database,
       connectTimeout: CONNECT_TIMEOUT_MS,
       multipleStatements,
-      // Tandem prepares no statements, and the driver would allocate a cache for thousands at each login.
+      // Tandem prepares no statements through the driver, which would allocate a cache for thousands at each login.
       maxPreparedStatements: 1,
       enableCleartextPlugin: mode.startsWith('verify'),
       flags: ['-CLIENT_QUERY_ATTRIBUTES', '-LOCAL_FILES', '-SESSION_TRACK', '-IGNORE_SPACE'],
@@ -117,10 +117,11 @@ export class Wire {
   }
 
   /**
-   * Sends `payload`, given as Bytes, and feeds the answer to `onPacket`. The wire closes if the server says nothing
-   * for `silenceMs` (0 waits for ever).
+   * Sends `payload`, and feeds the answer to `onPacket`, which is null for a command that has no answer. The payload is
+   * Bytes, or a buffer that starts with room for a header. The wire closes if the server says nothing for `silenceMs`
+   * (0 waits for ever).
    */
-  request(payload: string, silenceMs: number, onPacket: PacketHandler): Promise<void> {
+  request(payload: string | Buffer, silenceMs: number, onPacket: PacketHandler | null): Promise<void> {
     return new Promise((resolve, reject) => {
       if (this.#failure !== null) throw this.#failure;
       if (this.#reject) throw new Error('a connection was given two requests at once');
@@ -139,8 +140,8 @@ export class Wire {
       this.#driver.addCommand({
         onResult: (error) => this.#lose(error),
         execute: (packet) => {
-          if (packet === undefined) return this.#send(payload);
-          if (this.#failure !== null) return false;
+          if (packet === undefined) return this.#send(payload) || (onPacket === null && finish());
+          if (this.#failure !== null || onPacket === null) return false;
           const { buffer, offset, end } = packet;
           if (buffer[offset] === ERROR_PACKET) return finish(this.#serverFault(buffer.subarray(offset, end)));
           return onPacket(buffer, offset, end) && finish();
@@ -198,14 +199,14 @@ export class Wire {
     return this;
   }
 
-  #send(payload: string): false {
-    const buffer = Buffer.allocUnsafe(HEADER_BYTES + payload.length);
-    buffer.write(payload, HEADER_BYTES, 'latin1');
+  #send(payload: string | Buffer): false {
+    const buffer = typeof payload === 'string' ? Buffer.allocUnsafe(HEADER_BYTES + payload.length) : payload;
+    if (typeof payload === 'string') buffer.write(payload, HEADER_BYTES, 'latin1');
     this.#driver._resetSequenceId();
     this.#driver.writePacket({
       buffer,
       length: () => buffer.length,
-      writeHeader: (sequenceId) => buffer.writeUInt32LE(payload.length + sequenceId * 2 ** 24),
+      writeHeader: (sequenceId) => buffer.writeUInt32LE(buffer.length - HEADER_BYTES + sequenceId * 2 ** 24),
     });
     return false;
   }

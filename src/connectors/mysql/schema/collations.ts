@@ -24,6 +24,9 @@ function similarSubstitutes(charset: string, name: string): string[] {
   return [`uca1400_nopad_${strength}`, `0900_${strength}`, ...older].map((rules) => `${charset}_${rules}`);
 }
 
+/** A server's collations change only at a restart, which ends its connections. */
+const byConnection = new WeakMap<Connection, Collations>();
+
 /** The collations that one server has. */
 export class Collations {
   /** The server's own name for each normalized name. */
@@ -36,6 +39,8 @@ export class Collations {
   }
 
   static async read(connection: Connection): Promise<Collations> {
+    const known = byConnection.get(connection);
+    if (known) return known;
     const { flavor, version } = connection.server;
     // From MariaDB 10.10, a collation that serves several charsets has a short name and a full one for each.
     const fullNames = 'UNION SELECT FULL_COLLATION_NAME FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY';
@@ -45,10 +50,12 @@ export class Collations {
     const defaults = await connection.textRows(
       'SELECT CHARACTER_SET_NAME, DEFAULT_COLLATE_NAME FROM information_schema.CHARACTER_SETS',
     );
-    return new Collations(
+    const collations = new Collations(
       names.map(([name]) => name ?? ''),
       new Map(defaults.map(([charset, collation]) => [normalize(charset ?? ''), collation ?? ''])),
     );
+    byConnection.set(connection, collations);
+    return collations;
   }
 
   has(name: string): boolean {

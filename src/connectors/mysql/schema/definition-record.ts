@@ -176,6 +176,13 @@ export class DefinitionRecord {
     this.setMirrored(table, parts);
   }
 
+  /** As `noteDefined`, for a table that has just been made. A power cut that loses this is like a crash just before. */
+  noteCreated(table: string, parts: Iterable<string>, leftOut: readonly LeftOut[]): void {
+    const note = () => this.noteDefined(table, parts, leftOut);
+    if (this.#store.unsynced) this.#store.unsynced(note);
+    else note();
+  }
+
   forget(table: string): void {
     this.replace((one) => one.is !== 'kept' && one.table === table);
     this.setMirrored(table, null);

@@ -15,12 +15,13 @@ import { endSettledNotices, trackParts } from './definition-review.ts';
 import { readExactDefinition } from './exact-definition.ts';
 import { reasonOf } from './optional-parts.ts';
 import { fingerprintOf, type Provenance } from './own-parts.ts';
+import { addPlainIndexes, dropPlainIndexes, FEWEST_ROWS_TO_POSTPONE } from './plain-indexes.ts';
 import { changedColumns, replayStatement } from './replay.ts';
 import { loosened, looseningAlterations, type Supply } from './reshaping.ts';
 import { isRefusal } from './scratch-table.ts';
 import { TableBuilder } from './table-builder.ts';
 import { partsOf, renamedDefinition, showDefinition, type TableDefinition } from './table-definition.ts';
-import { openForDdl } from './target-session.ts';
+import { openForDdl, poolForDdl } from './target-session.ts';
 import { missingClauses, Translation, wantedDefinition } from './translation.ts';
 import { readViews, writeViews } from './views.ts';
 
@@ -39,23 +40,45 @@ interface SchemaEditorOptions extends EditorOptions {
 }
 
 type Key = readonly string[] | null;
+type Make = (target: Connection, name: string, wanted: TableDefinition) => Promise<void>;
 
 /** Creates and alters the target's tables to match a MySQL or MariaDB source. Callers use the source's names. */
 export class MysqlSchemaEditor implements TableEditor {
   readonly #options: SchemaEditorOptions;
   readonly #builder: TableBuilder;
   readonly #record: DefinitionRecord;
+  /** Thousands of tables may be created in a row, and a login for each would take as long as the table. */
+  readonly #creating: Pool;
+  /** The tables that this editor has created. Only they may lose an index for the first copy. */
+  readonly #created = new Set<string>();
   /** The last statement's column changes, for the rebuild that follows if the target refuses that statement. */
   #unreplayed: ReturnType<typeof changedColumns> = null;
 
   constructor(options: SchemaEditorOptions) {
     this.#options = options;
+    this.#creating = poolForDdl(options.target);
     this.#record = new DefinitionRecord(options.store);
     this.#builder = new TableBuilder(options.stamp, this.#record);
   }
 
   create(table: string, key: Key): Promise<boolean> {
-    return this.#build(table, key, (target, name, wanted) => this.#builder.create(target, name, wanted));
+    const make: Make = async (target, name, wanted) => {
+      if (await this.#builder.create(target, name, wanted)) this.#created.add(table);
+    };
+    return this.#build(table, key, make, (work) =>
+      this.#creating.use((target) => this.#options.fenced(() => work(target))),
+    );
+  }
+
+  async dropIndexes(table: string, rows: number, note: (indexes: readonly string[]) => Promise<void>): Promise<void> {
+    if (!this.#created.delete(table) || rows < FEWEST_ROWS_TO_POSTPONE) return;
+    using target = await openForDdl(this.#options.target);
+    await dropPlainIndexes(target, this.#targetName(table), note, this.#options.fenced);
+  }
+
+  async addIndexes(table: string, indexes: readonly string[]): Promise<void> {
+    using target = await openForDdl(this.#options.target);
+    await addPlainIndexes(target, this.#targetName(table), indexes, this.#options.fenced);
   }
 
   async rebuild(table: string, key: Key, adopted = true): Promise<void> {
@@ -220,7 +243,8 @@ export class MysqlSchemaEditor implements TableEditor {
   async #build(
     table: string,
     key: Key,
-    make: (target: Connection, name: string, wanted: TableDefinition) => Promise<void>,
+    make: Make,
+    change = (work: (target: Connection) => Promise<void>) => this.#change(work),
   ): Promise<boolean> {
     const { sources, stamp, naming } = this.#options;
     const name = this.#targetName(table);
@@ -229,7 +253,7 @@ export class MysqlSchemaEditor implements TableEditor {
       const printed = await source.use((connection) => readExactDefinition(connection, table));
       if (!printed) continue;
       const definition = renamedDefinition(table, loosened(printed, this.#supply(table)), naming);
-      await this.#change(async (target) => {
+      await change(async (target) => {
         const translation = await Translation.between(source, target);
         try {
           await make(target, name, wantedDefinition(table, definition, needs, translation));

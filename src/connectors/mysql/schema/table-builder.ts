@@ -1,4 +1,3 @@
-import { hash } from 'node:crypto';
 import type { StampColumns } from '../../../model/settings.ts';
 import type { TargetOnlyContent } from '../../../model/table.ts';
 import type { Connection } from '../client/connection.ts';
@@ -41,7 +40,7 @@ import {
   showDefinition,
   type TableDefinition,
 } from './table-definition.ts';
-import { takeDdlLock } from './target-session.ts';
+import { lockDefinition } from './target-session.ts';
 import { dropForeignKeys, WaitingConstraints, withNamesIfFree } from './waiting-constraints.ts';
 
 const TABLE_EXISTS = 1050;
@@ -66,8 +65,8 @@ export class TableBuilder {
     this.waiting = new WaitingConstraints(record);
   }
 
-  /** Leaves an existing table as it is, because an earlier attempt may have created it and lost the reply. */
-  async create(target: Connection, table: string, wanted: TableDefinition): Promise<void> {
+  /** False if the table exists. It is left as it is, because an earlier attempt may have created it and lost the reply. */
+  async create(target: Connection, table: string, wanted: TableDefinition): Promise<boolean> {
     let existed = false;
     const { definition, leftOut } = await makeAccepted(target, table, wanted, async ({ clauses, options }) => {
       try {
@@ -79,7 +78,8 @@ export class TableBuilder {
     });
     // The server names some parts, and adds an index for a foreign key.
     const made = existed ? definition : await showDefinition(target, table);
-    this.#record.noteDefined(table, partsOf(made ?? definition), leftOut);
+    this.#record.noteCreated(table, partsOf(made ?? definition), leftOut);
+    return !existed;
   }
 
   async drop(target: Connection, table: string): Promise<void> {
@@ -105,14 +105,14 @@ export class TableBuilder {
 
   /** Handles a table that the source lacks now, but may have again. Drops it only if nothing is lost. */
   async leave(target: Connection, table: string, provenance: Provenance): Promise<void> {
-    await this.#lockTable(target, table);
+    await lockDefinition(target, table);
     if ((await this.holdings(target, table, provenance)) === 'nothing') await this.drop(target, table);
     else this.#record.setLeft(table, true);
   }
 
   /** Frees the table's name. It is dropped only if that loses no data. */
   async retire(target: Connection, table: string, provenance: Provenance): Promise<void> {
-    await this.#lockTable(target, table);
+    await lockDefinition(target, table);
     const holdings = await this.holdings(target, table, provenance);
     const present = await showDefinition(target, table);
     if (!present || holdings === 'nothing' || holdings === 'parts') return this.drop(target, table);
@@ -132,7 +132,7 @@ export class TableBuilder {
    * step is one statement or one transaction, and none removes data that has not been copied aside first.
    */
   async rebuild(target: Connection, table: string, wanted: TableDefinition, how: Rebuilding): Promise<void> {
-    await this.#lockTable(target, table);
+    await lockDefinition(target, table);
     await this.waiting.add(target);
     await using scratch = new ScratchTable(target, table);
     const present = await readExactDefinition(target, table);
@@ -171,10 +171,6 @@ export class TableBuilder {
     );
     const parts = [...partsOf(definition), ...(underOtherNames ?? []).flatMap((clause) => partName(clause) ?? [])];
     this.#record.noteDefined(table, parts, leftOut);
-  }
-
-  #lockTable(target: Connection, table: string): Promise<void> {
-    return takeDdlLock(target, `tandem ${hash('sha1', JSON.stringify([target.wire.address.database, table]))}`);
   }
 
   async #isDefinedAs(target: Connection, table: string, made: TableDefinition): Promise<boolean> {

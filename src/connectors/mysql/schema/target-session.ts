@@ -1,6 +1,7 @@
+import { hash } from 'node:crypto';
 import { Fault } from '../../../model/fault.ts';
 import type { Bytes } from '../../../model/value.ts';
-import { Connection, LAX_SQL_MODE, type Pool } from '../client/connection.ts';
+import { Connection, type ConnectionOptions, LAX_SQL_MODE, Pool } from '../client/connection.ts';
 import { fallbackOn } from '../client/errors.ts';
 import { quoteText } from '../client/sql.ts';
 
@@ -28,22 +29,46 @@ export async function takeDdlLock(target: Connection, lock: string): Promise<voi
   if (granted !== '1') throw STILL_RUNNING;
 }
 
+/** Takes the lock under which a table's definition is changed in several steps. */
+export const lockDefinition = (target: Connection, table: string): Promise<void> =>
+  takeDdlLock(target, `tandem ${hash('sha1', JSON.stringify([target.wire.address.database, table]))}`);
+
 export async function setIfAllowed(connection: Connection, assignment: Bytes): Promise<void> {
   await connection.run(`SET ${assignment}`).catch(fallbackOn(NOT_SETTABLE, null));
 }
 
+const DDL_OPTIONS: ConnectionOptions = {
+  setup: [`SET foreign_key_checks = 0, sql_mode = '${LAX_SQL_MODE},NO_DIR_IN_CREATE'`],
+  purpose: 'ddl',
+};
+const DDL_CONNECTIONS = 8;
+
+const readied = new WeakSet<Connection>();
+
+async function readyForDdl(connection: Connection): Promise<void> {
+  if (readied.has(connection)) return;
+  await setIfAllowed(connection, 'explicit_defaults_for_timestamp = 1');
+  await setIfAllowed(connection, 'restrict_fk_on_non_standard_key = 0');
+  if (connection.server.flavor === 'mysql')
+    for (const name of PRIMARY_KEY_SETTINGS) await setIfAllowed(connection, `${name} = 0`);
+  readied.add(connection);
+}
+
 /** A connection that accepts whatever definition a source can hold, in any order of tables. */
 export async function openForDdl({ address, signal }: Pool): Promise<Connection> {
-  const setup = [`SET foreign_key_checks = 0, sql_mode = '${LAX_SQL_MODE},NO_DIR_IN_CREATE'`];
-  const connection = await Connection.open(address, signal, { setup, purpose: 'ddl' });
+  const connection = await Connection.open(address, signal, DDL_OPTIONS);
   try {
-    await setIfAllowed(connection, 'explicit_defaults_for_timestamp = 1');
-    await setIfAllowed(connection, 'restrict_fk_on_non_standard_key = 0');
-    if (connection.server.flavor === 'mysql')
-      for (const name of PRIMARY_KEY_SETTINGS) await setIfAllowed(connection, `${name} = 0`);
+    await readyForDdl(connection);
     return connection;
   } catch (error) {
     connection.close();
     throw error;
   }
+}
+
+/** Lends such connections, for work that takes no named lock and changes no setting. */
+export function poolForDdl({ address, signal }: Pool): Pool {
+  const pool = new Pool(address, DDL_CONNECTIONS, signal, DDL_OPTIONS);
+  pool.admit = readyForDdl;
+  return pool;
 }

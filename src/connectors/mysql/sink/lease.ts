@@ -61,6 +61,7 @@ export class Lease {
   readonly #confirmLock = new ReadWriteLock();
   #epoch = -1;
   #receipt = 0;
+  #nextRenewal: Promise<void> | null = null;
   readonly #restarts = new RestartDetector();
 
   constructor(address: ServerAddress, holder: LeaseHolder, signal: AbortSignal) {
@@ -120,7 +121,19 @@ export class Lease {
 
   /** Throws a fatal fault if another agent has taken the lease. */
   renew(): Promise<void> {
-    return this.#pool.use((connection) => this.#extend(connection, ''));
+    // Callers share a renewal that has yet to be sent, so each gets an answer from after its call.
+    if (this.#nextRenewal) return this.#nextRenewal;
+    const close = () => {
+      if (this.#nextRenewal === renewal) this.#nextRenewal = null;
+    };
+    const renewal: Promise<void> = this.#pool
+      .use((connection) => {
+        close();
+        return this.#extend(connection, '');
+      })
+      .finally(close);
+    this.#nextRenewal = renewal;
+    return renewal;
   }
 
   /** For statements that commit by themselves, and so cannot hold the fence. */

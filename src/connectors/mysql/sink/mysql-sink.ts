@@ -8,9 +8,13 @@ import { MysqlWriter, type WriterContext } from './mysql-writer.ts';
 
 type SinkContext = WriterContext & { readonly lease: Lease; readonly record: TargetRecord };
 
+/** Each transaction costs the server about as much as 100 KB of rows. */
+const INSERT_BYTES = 1400 * 1024;
+
 /** The target as the engine writes to it: the lease, and one writer for each lane. */
 export class MysqlSink implements Sink {
   readonly record: TargetRecord;
+  readonly insertBytes = INSERT_BYTES;
   readonly #context: SinkContext;
 
   constructor(context: SinkContext) {

@@ -4,11 +4,13 @@ import { type Key, keyId } from '../../../model/key.ts';
 import type { OldTool, StampColumns } from '../../../model/settings.ts';
 import { hasUniqueKey, type KeyedShape, pick, type TableSchema } from '../../../model/table.ts';
 import type { Catalog } from '../../../ports/catalog.ts';
-import type { SinkWriter, Write } from '../../../ports/sink.ts';
+import type { NewRows, SinkWriter, Write } from '../../../ports/sink.ts';
 import { type Connection, Pool } from '../client/connection.ts';
 import { hasErrno } from '../client/errors.ts';
+import { closePrepared } from '../client/prepared-statement.ts';
 import type { Result } from '../client/result-reader.ts';
 import { readHidesTriggers } from '../schema/hidden-triggers.ts';
+import { insertInBulk, takesBulkInserts } from './bulk-insert.ts';
 import { DefinitionProof, tableChanged } from './definition-proof.ts';
 import { findHolders } from './holders.ts';
 import type { Lease } from './lease.ts';
@@ -46,6 +48,8 @@ const NOT_ROLLED_BACK = '1196';
 /** A grant can be revoked while a connection lasts. */
 const GRANTS_FRESH_MS = 5000;
 
+type AddRows = (script: Script, table: TableStatements) => Promise<void>;
+
 /** One table's part of a transaction. */
 interface TableWork {
   readonly table: string;
@@ -80,6 +84,20 @@ export class MysqlWriter implements SinkWriter {
       await this.#commit(writes, (script, table, one) => writeTable(script, table, one, 'lax')).catch((again) => {
         throw isFault(again, 'row') ? error : again;
       });
+    }
+  }
+
+  async insert(rows: NewRows): Promise<boolean> {
+    try {
+      const add: AddRows = (script, table) => {
+        if (!takesBulkInserts(table) || this.#context.runsTriggers?.(table.schema.name)) throw NO_BULK_INSERTS;
+        return insertInBulk(script, table, rows);
+      };
+      await this.#commitTables([[rows.shape, add]]);
+      return true;
+    } catch (error) {
+      if (error === NO_BULK_INSERTS) return false;
+      throw error;
     }
   }
 
@@ -123,12 +141,26 @@ export class MysqlWriter implements SinkWriter {
   }
 
   async #commit(writes: readonly Write[], writeSome: typeof writeTable): Promise<void> {
+    const tables = [...Map.groupBy(writes, (write) => write.shape)].map(([shape, some]): [KeyedShape, AddRows] => [
+      shape,
+      async (script, table) => {
+        await closePrepared(script.connection);
+        await writeSome(script, table, some);
+        raiseOldStamps(script, table, some, this.#context.oldTool);
+      },
+    ]);
+    try {
+      await this.#commitTables(tables);
+    } catch (error) {
+      throw hasErrno(error, GUARD_ERRNO) && error.serverMessage.includes('~') ? await this.#clash(writes) : error;
+    }
+  }
+
+  async #commitTables(tables: readonly (readonly [KeyedShape, AddRows])[]): Promise<void> {
     try {
       await this.#transaction(async (script) => {
         const { connection } = script;
-        const groups = [...Map.groupBy(writes, (write) => write.shape)].map(
-          ([shape, some]) => [this.#table(shape, connection), some] as const,
-        );
+        const groups = tables.map(([shape, addRows]) => [this.#table(shape, connection), addRows] as const);
         const schemas = groups.map(([{ schema }]) => schema);
         const proof = new DefinitionProof(this.#context.address.database, schemas, this.#context.runsTriggers);
         const isWatched = await this.#watchedTables(connection);
@@ -141,11 +173,8 @@ export class MysqlWriter implements SinkWriter {
         const { statements } = proof;
         let results: Result[];
         try {
-          for (const [table, some] of groups) {
-            const add = async (to: Script) => {
-              await writeSome(to, table, some);
-              raiseOldStamps(to, table, some, this.#context.oldTool);
-            };
+          for (const [table, addRows] of groups) {
+            const add = (to: Script) => addRows(to, table);
             const { name } = table.schema;
             await (isWatched(name) ? watch.around({ table: name, add }, () => add(script)) : add(script));
           }
@@ -170,7 +199,7 @@ export class MysqlWriter implements SinkWriter {
       });
     } catch (error) {
       if (error === LEASE_LAPSED) await this.#context.lease.renew();
-      throw hasErrno(error, GUARD_ERRNO) && error.serverMessage.includes('~') ? await this.#clash(writes) : error;
+      throw error;
     }
   }
 
@@ -261,6 +290,8 @@ function requireKey(shape: KeyedShape, schema: TableSchema): void {
   if (!hasUniqueKey(schema, key))
     throw tableChanged(`The target's table ${schema.name} has no unique index on (${key.join(', ')}).`);
 }
+
+const NO_BULK_INSERTS = new Error('the table takes no bulk inserts');
 
 const LEASE_LAPSED = new Fault({
   kind: 'transient',

@@ -7,8 +7,8 @@ import { UTC } from './time-zones.ts';
 export const USUAL_SESSION = `SET sql_mode = '${SQL_MODE}', time_zone = '${UTC}'`;
 
 const REQUEST_BYTES = 4 * 1024 * 1024;
-const PACKET_MARGIN_BYTES = 64;
-const WRITE_SILENCE_MS = 60_000;
+export const PACKET_MARGIN_BYTES = 64;
+export const WRITE_SILENCE_MS = 60_000;
 
 /** Thrown when a statement did not match as many rows as it was meant to. The transaction must be rolled back. */
 export const ROWS_MISSING = new Error('an update matched too few rows');

@@ -29,7 +29,7 @@ export interface WrittenColumn {
 /** A column that Tandem fills by itself. */
 interface Stamp {
   readonly name: Bytes;
-  sqlOf(write: Write): Bytes;
+  sqlOf(write: Pick<Write, 'version'>): Bytes;
 }
 
 /** The error that the upsert raises on purpose when it lands on a row with another key. */

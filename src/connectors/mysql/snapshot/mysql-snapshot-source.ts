@@ -61,6 +61,7 @@ export class MysqlSnapshotSource implements SnapshotSource {
         timeUs,
         readers: scanner,
         scan: (shape, after) => scanner.scan(shape, after),
+        scanPacked: (shape, after, packing) => scanner.scanPacked(shape, after, packing),
         [Symbol.asyncDispose]: async () => {
           await lock?.release();
           scope.abort();

@@ -1,6 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { Fault } from '../../../model/fault.ts';
 import type { Key } from '../../../model/key.ts';
+import type { PackedRows, Packing } from '../../../model/packed-rows.ts';
 import type { KeyedShape, Schemas } from '../../../model/table.ts';
 import type { Bytes, Row } from '../../../model/value.ts';
 import { Scope, Wakeup } from '../../../runtime/waiting.ts';
@@ -8,7 +9,7 @@ import { Connection } from '../client/connection.ts';
 import { hasErrno, ServerFault } from '../client/errors.ts';
 import { quoteName } from '../client/sql.ts';
 import { scanTail } from '../rows/key-sql.ts';
-import { selectList } from '../values/select.ts';
+import { hasMark, type SelectList, selectList } from '../values/select.ts';
 import type { HeldLock } from './held-lock.ts';
 import { ER_LOCK_WAIT_TIMEOUT, type Locks, SCAN_MARK } from './locks.ts';
 
@@ -16,10 +17,14 @@ const WATCH_MS = 2000;
 const SILENCE_MS = 5000;
 
 /**
- * `Connection.stream` for a SELECT that may sort for hours before it sends a row. The silence limit applies only while
+ * Watches the stream of a SELECT that may sort for hours before it sends a row. The silence limit applies only while
  * a second connection finds that the server is not working on the query, or cannot reach the server.
  */
-async function* watchedStream(reader: Connection, sql: Bytes, signal: AbortSignal): AsyncGenerator<Row[]> {
+async function* watched<Chunk>(
+  reader: Connection,
+  stream: AsyncIterable<Chunk>,
+  signal: AbortSignal,
+): AsyncGenerator<Chunk> {
   using scope = new Scope(signal);
   let chunks = 0;
   let pulling = true;
@@ -35,7 +40,7 @@ async function* watchedStream(reader: Connection, sql: Bytes, signal: AbortSigna
   };
   // It ends only with the scope.
   watch().catch(() => {});
-  for await (const rows of reader.stream(sql, 0)) {
+  for await (const rows of stream) {
     chunks++;
     pulling = false;
     yield rows;
@@ -54,6 +59,10 @@ async function isUnattended({ wire, server }: Connection, signal: AbortSignal): 
     // A server that refuses, as when it has no connection to spare, is alive.
     return !(error instanceof ServerFault) && !(error instanceof Fault && error.code === 'connections_busy');
   }
+}
+
+async function* finishedRows(reader: Connection, sql: Bytes, list: SelectList): AsyncGenerator<Row[]> {
+  for await (const rows of reader.stream(sql, 0)) yield list.finish(rows);
 }
 
 interface ScannerDeps {
@@ -77,7 +86,23 @@ export class Scanner {
     this.#idle = [...deps.readers];
   }
 
-  async *scan(shape: KeyedShape, after: Key | null): AsyncGenerator<Row[]> {
+  scan(shape: KeyedShape, after: Key | null): AsyncGenerator<Row[]> {
+    return this.#select(shape, after, finishedRows);
+  }
+
+  scanPacked(shape: KeyedShape, after: Key | null, packing: Packing): AsyncGenerator<Row[] | PackedRows> {
+    return this.#select(shape, after, async function* (reader, sql, list) {
+      if (!list.sendsCanonical) return yield* finishedRows(reader, sql, list);
+      for await (const rows of reader.streamPacked(sql, packing, 0))
+        yield hasMark(rows.cells) ? list.finish(rows.unpack()) : rows;
+    });
+  }
+
+  async *#select<Chunk>(
+    shape: KeyedShape,
+    after: Key | null,
+    read: (reader: Connection, sql: Bytes, list: SelectList) => AsyncIterable<Chunk>,
+  ): AsyncGenerator<Chunk> {
     const { schemas, locks, locked, signal } = this.#deps;
     const schema = schemas.get(shape.name);
     const reader = await this.#borrow();
@@ -90,7 +115,7 @@ export class Scanner {
       const tail = scanTail(shape, schema, after, reader.server);
       // Without HIGH_PRIORITY, a writer queued behind our lock would go before the SELECT, and they would deadlock.
       const sql = `${SCAN_MARK} ${plain ? 'HIGH_PRIORITY ' : ''}${list.sql} FROM ${quoteName(shape.name)} ${tail}`;
-      for await (const rows of watchedStream(reader, sql, signal)) yield list.finish(rows);
+      yield* watched(reader, read(reader, sql, list), signal);
     } catch (error) {
       throw hasErrno(error, ER_LOCK_WAIT_TIMEOUT) ? await locks.timedOut(`a read lock on ${shape.name}`) : error;
     } finally {

@@ -21,11 +21,14 @@ const parsed = (text: Bytes): Bytes => `CAST(${utf8(text)} AS JSON)`;
  */
 const MAY_BE_MISREAD = /(?:^|[[ ])-?(?:[\d.]{1,24}e|(?=\d{1,24}\.)[\d.]{17})/;
 
+/** Whether MySQL's parser makes exactly this document from its text. */
+export const isPlainJson = (value: Bytes): boolean => !value.includes('\0') && !MAY_BE_MISREAD.test(value);
+
 /** SQL that makes MySQL build exactly this document. Parts that its parser reads correctly stay as text. */
 export function jsonLiteral(value: Bytes, columnName: string): Bytes {
   // Text from a non-JSON column may be anything, so it is left for the server to validate.
   if (value.endsWith('\0')) return utf8(value.slice(0, -1));
-  if (!value.includes('\0') && !MAY_BE_MISREAD.test(value)) return utf8(value);
+  if (isPlainJson(value)) return utf8(value);
   const root = parseJson(value);
   const built = build(root, columnName);
   return built === null ? utf8(value) : isLeaf(root) ? `CAST(${built} AS JSON)` : built;

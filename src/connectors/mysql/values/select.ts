@@ -7,11 +7,13 @@ import { quoteBytes, quoteName } from '../client/sql.ts';
 import { finishJson, jsonExpression } from './json-select.ts';
 import { lacksCharset, NUMBER } from './literal.ts';
 
-interface SelectList {
+export interface SelectList {
   /** One expression for each column, with no aliases. */
   readonly sql: Bytes;
   /** Converts the cells to their canonical form, in place. */
   finish(rows: Row[]): Row[];
+  /** Whether the server sends every ordinary value in its canonical form. Then only rows with a mark need `finish`. */
+  readonly sendsCanonical: boolean;
 }
 
 interface CellSelector {
@@ -19,6 +21,7 @@ interface CellSelector {
   readonly finish?: (cell: Bytes) => Bytes;
   /** Otherwise an empty cell is taken as it is. */
   readonly finishesEmpty?: boolean;
+  readonly finishesOnlyMarked?: boolean;
 }
 
 /**
@@ -32,6 +35,7 @@ export function selectList(columns: readonly Column[], server: ServerFacts): Sel
   );
   return {
     sql: selectors.map(({ sql }) => sql).join(', '),
+    sendsCanonical: selectors.every(({ finish, finishesOnlyMarked }) => !finish || finishesOnlyMarked),
     finish(rows) {
       for (const { finish, finishesEmpty, index } of finishers) {
         for (const row of rows as Value[][]) {
@@ -77,8 +81,8 @@ function selectorOf(column: Column, server: ServerFacts): CellSelector {
     case 'text':
       return textSelector(name, column.charset, server);
     case 'enum': {
-      const { sql, finish } = textSelector(name, column.charset, server);
-      return { sql: `IF(LENGTH(${name}) = 0 AND ${name} + 0 = 0, ${MARK_SQL}, ${sql})`, finish };
+      const text = textSelector(name, column.charset, server);
+      return { ...text, sql: `IF(LENGTH(${name}) = 0 AND ${name} + 0 = 0, ${MARK_SQL}, ${text.sql})` };
     }
     case 'set':
       return setSelector(column, server);
@@ -108,6 +112,8 @@ function shortestNumber(cell: Bytes): Bytes {
 const MARK = `\xff${randomBytes(16).toString('hex')}`;
 const MARK_SQL = `_binary${quoteBytes(MARK)}`;
 
+export const hasMark = (cells: Buffer): boolean => cells.includes(MARK, 0, 'latin1');
+
 /** Unlike a cast, this does not turn a value above max_allowed_packet into NULL. */
 const bytesOf = (text: Bytes): Bytes => `CONVERT(${text} USING binary)`;
 
@@ -122,7 +128,7 @@ function textSelector(
   name: Bytes,
   charset: string | null,
   server: ServerFacts,
-): Required<Pick<CellSelector, 'sql' | 'finish'>> {
+): Required<Omit<CellSelector, 'finishesEmpty'>> {
   const unicode = bytesOf(`CONVERT(${name} USING utf8mb4)`);
   const foreign = `IF(${name} IS NULL, NULL, COALESCE(CONCAT(${MARK_SQL}, ${unicode}, '.'), CONCAT(${MARK_SQL}, '.')))`;
   const lacking = lacksCharset(server, charset);
@@ -131,6 +137,7 @@ function textSelector(
   const checked = `IF(${bytesOf(`CONVERT(${converted} USING utf8mb4)`)} = ${unicode}, ${bytesOf(converted)}, ${foreign})`;
   return {
     sql: inCharset(name, charset ?? 'binary', lacking ? foreign : checked),
+    finishesOnlyMarked: true,
     finish(cell) {
       if (cell.charCodeAt(0) !== 0xff || !cell.startsWith(MARK)) return cell;
       if (cell === MARK) return INVALID_ENUM;
@@ -149,8 +156,9 @@ export function startsWithEmptyLabel(name: Bytes): Bytes {
 /** The server omits an empty label that comes first. Tandem encodes it as a leading comma, which also stores it. */
 function setSelector(column: Column, server: ServerFacts): CellSelector {
   const name = quoteName(column.name);
-  const { sql, finish } = textSelector(name, column.charset, server);
-  if (!column.labels.includes('')) return { sql, finish };
+  const text = textSelector(name, column.charset, server);
+  if (!column.labels.includes('')) return text;
+  const { sql, finish } = text;
   return {
     sql: `CONCAT(IF(${startsWithEmptyLabel(name)}, '1', '0'), ${sql})`,
     finish: (cell) => (cell[0] === '1' ? commaIn(column.charset) : '') + finish(cell.slice(1)),

@@ -46,9 +46,18 @@ const progress = written.extend({
 });
 export type ProgressEntry = z.infer<typeof progress>;
 
+/** The indexes that a table is to get, in the editor's own form. Its key has the target's name for the table. */
+const postponed = z.object({ indexes: z.array(z.string()) });
+
+export function indexesIn({ entries }: DatabaseRecord, key: string): string[] {
+  const entry = entries.get(key);
+  return entry ? parse(postponed, key, entry.value).indexes : [];
+}
+
 export const CLAIM_PREFIX = 'claim/';
-export const claimKey = ({ foldsCase }: DatabaseRecord, name: string): string =>
-  CLAIM_PREFIX + (foldsCase ? name.toLowerCase() : name);
+const folded = ({ foldsCase }: DatabaseRecord, name: string): string => (foldsCase ? name.toLowerCase() : name);
+export const claimKey = (record: DatabaseRecord, name: string): string => CLAIM_PREFIX + folded(record, name);
+export const indexesKey = (record: DatabaseRecord, name: string): string => `indexes/${folded(record, name)}`;
 export const tableKey = (pipeline: string, shard: number, name: string): string => `table/${pipeline}/${shard}/${name}`;
 export const progressKey = (storeName: string): string => `progress/${storeName}`;
 
