@@ -50,7 +50,7 @@ const mongoOnDemand: Plugin = {
   },
 };
 
-/** Most agents never need a multi-byte charset's table, so each stays a file of its own. */
+/** mysql2 brings tables of multi-byte charsets, which it seldom needs. Each stays a file of its own. */
 const charsetTablesOnDemand: Plugin = {
   name: 'charset-tables-on-demand',
   setup: ({ onLoad }) =>

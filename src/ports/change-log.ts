@@ -44,6 +44,11 @@ export interface ReaderRequest {
    * keeps all but very large transactions whole.
    */
   readonly batchBytes?: number | undefined;
+  /**
+   * Lets changes stay `encoded`. They may then share memory with their neighbours in the log, and a malformed cell may
+   * throw only when it is read.
+   */
+  readonly keepsEncoded?: boolean | undefined;
   readonly acceptsFilter: boolean;
   readonly log: Logger;
 }

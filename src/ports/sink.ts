@@ -33,7 +33,7 @@ export declare class Write {
   readonly key: Key;
   get row(): Row | null;
   /** If set, `row` is this change's `after`, and is not null. */
-  readonly encoded?: EncodedImages;
+  readonly encoded?: EncodedImages | undefined;
   /**
    * The indexes of the only cells in which the target's row can differ from `row`. A sink may write just those, unless
    * the target lacks the row.

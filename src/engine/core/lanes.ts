@@ -4,7 +4,7 @@ import type { Runtime } from '../../ports/runtime.ts';
 import type { Sink, SinkWriter } from '../../ports/sink.ts';
 import { abortable, type Task, together, Wakeup } from '../../runtime/waiting.ts';
 import { Lane } from './lane.ts';
-import type { QueuedWrite } from './queued-write.ts';
+import { EncodedWrite, type QueuedWrite } from './queued-write.ts';
 import type { Timings } from './timings.ts';
 
 const MIN_BYTES_PER_LANE = 384 * 1024;
@@ -46,6 +46,9 @@ const DIGITS_IGNORED = 3;
 /** A shard waits while all other shards and pipelines together have queued this many times its own budget. */
 const OTHERS_PER_OWN = 2;
 
+/** A write is decoded once the log has gone on by this many times the queue's limit. */
+const LOG_PER_QUEUE = 3;
+
 export type Apply = (writer: SinkWriter, batch: readonly QueuedWrite[], signal: AbortSignal) => Promise<void>;
 
 /** Spreads writes over lanes by table and key, within a budget of bytes. */
@@ -61,6 +64,9 @@ export class Lanes {
   readonly #lanes: readonly { lane: Lane; writer: SinkWriter }[];
   readonly #freed = new Wakeup();
   readonly #runtime: Runtime;
+  /** The unwritten shares of each `submit`, oldest first, with `#logBytes` at that time. */
+  readonly #unwritten = new Map<readonly QueuedWrite[], number>();
+  #logBytes = 0;
   #inOneLane: ReadonlySet<string> | null = null;
 
   constructor(count: number, sink: Sink, runtime: Runtime, timings: Timings) {
@@ -99,8 +105,10 @@ export class Lanes {
         if (length === 0) continue;
         const counted = share.writes.reduce((count, { origin }) => count + Number(origin !== 'foreign'), 0);
         this.#count(bytes);
+        this.#unwritten.set(share.writes, this.#logBytes);
         this.#lanes[index]?.lane.push(share.writes, bytes, () => {
           this.#count(-bytes);
+          this.#unwritten.delete(share.writes);
           this.writtenCount += counted;
           left -= length;
           if (left === 0) resolve();
@@ -110,10 +118,22 @@ export class Lanes {
     });
   }
 
+  /**
+   * Takes the size of the encoded changes that the stream has read. An encoded write keeps its neighbours in the log
+   * alive, so a lane that is stuck while the stream goes on would otherwise hold far more than it counts.
+   */
+  noteRead(bytes: number): void {
+    this.#logBytes += bytes;
+    for (const [writes, logBytes] of this.#unwritten) {
+      if (this.#logBytes - logBytes <= LOG_PER_QUEUE * this.#mostBytes) break;
+      for (const write of writes) if (write instanceof EncodedWrite) write.detach();
+      this.#unwritten.delete(writes);
+    }
+  }
+
   /** Waits until the queues have room for more writes. */
   async room(signal: AbortSignal): Promise<void> {
-    const backlogBytes = this.isBehind ? BACKLOG_BYTES / (this.#runtime.shardCount?.() || 1) : 0;
-    await this.#freed.until(() => this.queuedBytes < Math.max(this.budget.bytes, backlogBytes), signal);
+    await this.#freed.until(() => this.queuedBytes < this.#mostBytes, signal);
     await this.#runtime.queued?.room(this, OTHERS_PER_OWN * this.budget.bytes, this.#runtime, signal);
   }
 
@@ -158,6 +178,10 @@ export class Lanes {
 
   versionOf(shape: KeyedShape, key: Key): number {
     return this.#owner(shape, key).lane.version;
+  }
+
+  get #mostBytes(): number {
+    return Math.max(this.budget.bytes, this.isBehind ? BACKLOG_BYTES / (this.#runtime.shardCount?.() || 1) : 0);
   }
 
   #owner(shape: KeyedShape, key: Key) {

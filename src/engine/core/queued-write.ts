@@ -49,12 +49,12 @@ export class EncodedWrite implements QueuedWrite {
   readonly bytes: number;
   origin: WriteOrigin;
   changed: readonly number[] | undefined;
-  readonly #change: WholeChange;
+  #change: Pick<WholeChange, 'after' | 'encoded'>;
 
   /** The change must be encoded, and be an insert or keep its key and its shard. */
   constructor(shape: KeyedShape, change: WholeChange, version: number) {
     this.#change = change;
-    const { encoded } = this;
+    const encoded = change.encoded as EncodedImages;
     this.shape = shape;
     this.key = encoded.pick(shape.key);
     this.version = version;
@@ -68,8 +68,14 @@ export class EncodedWrite implements QueuedWrite {
     return this.#change.after;
   }
 
-  get encoded(): EncodedImages {
-    return this.#change.encoded as EncodedImages;
+  /** It must stay an accessor, so that a spread which gives the write another row leaves it behind. */
+  get encoded(): EncodedImages | undefined {
+    return this.#change.encoded;
+  }
+
+  /** Decodes the row, and lets go of the log's memory. */
+  detach(): void {
+    this.#change = { after: this.#change.after };
   }
 }
 

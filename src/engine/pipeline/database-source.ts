@@ -139,7 +139,16 @@ export class DatabaseSource implements PipelineSource {
     const sizeBytes = Math.round(Math.max(SMALLEST_BATCH_BYTES, shareBytes));
     // One lane writes each small transaction as a whole, so it must get it in one batch.
     const batchBytes = role === 'stream' && settings.lanes === 1 ? undefined : sizeBytes;
-    const request = { role, spoolDir: join(state.folder, 'spool'), batchBytes, acceptsFilter, log: runtime.log };
+    // Every other reader looks at whole rows, and so does routing.
+    const keepsEncoded = role === 'stream' && shard.count === 1;
+    const request = {
+      role,
+      spoolDir: join(state.folder, 'spool'),
+      batchBytes,
+      keepsEncoded,
+      acceptsFilter,
+      log: runtime.log,
+    };
     const open = (from: SourceSession, slotsAhead: number) => {
       const offset = (member * slots + slotsAhead) * READER_ROLES.length + READER_ROLES.indexOf(role);
       const serverId = ((firstId - 1 + offset) % HIGHEST_SERVER_ID) + 1;

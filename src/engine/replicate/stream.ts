@@ -96,6 +96,7 @@ export class Stream {
     evidence.noteChanges(batch.changes, missed);
     cascades.noteChanges(batch.changes, batch.position);
     cascades.noteWrites(writes);
+    lanes.noteRead(batch.changes.reduce((bytes, { encoded }) => bytes + (encoded?.heldBytes ?? 0), 0));
     progress.track(batch, version, writes.length > 0 ? lanes.submit(writes) : null);
     return version;
   }

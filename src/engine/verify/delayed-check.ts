@@ -54,6 +54,8 @@ export class DelayedCheck {
       } catch (error) {
         if (isFault(error, 'fatal') && error.code === 'server_id_clash') this.#clash = error;
         if (signal.aborted || !isFault(error, 'gap')) throw error;
+        if (error.code === 'event_damaged')
+          runtime.log.warn({ code: error.code, next: 'Run `tandem verify`.' }, error.message);
         // If the gap is at the checkpoint, the stream has it too, and the stream reports it.
         do await runtime.sleep(GAP_PAUSE_MS, signal);
         while (store.record.checkpoint === checkDocument(store).value.cursor);

@@ -39,7 +39,7 @@ export class Reader {
     const pool = new Pool(address, 2, this.#lifetime.signal);
     this.serverId = serverId;
     this.spoolDir = spoolDir;
-    this.log = new MysqlChangeLog(pool, { serverId, spoolDir, batchBytes, log: silent });
+    this.log = new MysqlChangeLog(pool, { serverId, spoolDir, batchBytes, keepsEncoded: true, log: silent });
     this.catalog = new MysqlCatalog(pool);
     this.snapshots = new MysqlSnapshotSource(pool, this.catalog);
   }

@@ -127,7 +127,7 @@ test('damaged events give a gap and no rows, or else rows of the right form', as
     const [out, cells] = [[], []];
     try {
       const map = round % 4 === 0 ? parseTableMap(damaged(mapBody), 't', bench.dialect) : maps[index];
-      decodeRows(map, type, new ByteReader(round % 4 === 0 ? body : damaged(body)), 0, out);
+      decodeRows(map, type, new ByteReader(round % 4 === 0 ? body : damaged(body)), 0, out, round % 3 === 0);
       // A malformed cell shows when it is read.
       for (const change of out.splice(0))
         cells.push(

@@ -69,6 +69,7 @@ export class Workbench {
         new ByteReader(body),
         0,
         changes,
+        true,
       );
     }
     return changes;

@@ -22,6 +22,7 @@ export interface AssemblerDeps {
   readonly interpreter: StatementInterpreter;
   readonly spoolDir: string;
   readonly batchBytes?: number | undefined;
+  readonly keepsEncoded?: boolean | undefined;
   /** The evidence that positions carry until a transaction has been read. Omitted when there is no server.  */
   readonly history?: { readonly evidence: HistoryEvidence; readonly owner: LogOwner };
   /** While this returns true, no batch holds more than one transaction. */
@@ -55,9 +56,9 @@ export class Assembler implements Disposable {
   #rows: HeldRows;
 
   constructor(deps: AssemblerDeps) {
-    const { tracker, clock, spoolDir, batchBytes } = deps;
+    const { tracker, clock, batchBytes } = deps;
     this.#deps = deps;
-    this.#rows = new HeldRows(spoolDir, batchBytes);
+    this.#rows = new HeldRows(this.#deps);
     const position = () =>
       formatPosition({
         place: tracker.place,
@@ -221,9 +222,9 @@ export class Assembler implements Disposable {
 
   #prepare({ id, onePhase }: { id: string; onePhase: boolean }): DueBatches {
     if (onePhase) return this.#end(this.#rows);
-    const { tracker, spoolDir, batchBytes } = this.#deps;
+    const { tracker } = this.#deps;
     this.#prepared.add(id, this.#rows, tracker.restart ?? tracker.place);
-    this.#rows = new HeldRows(spoolDir, batchBytes);
+    this.#rows = new HeldRows(this.#deps);
     const open = this.#current;
     if (open.unlogged) this.#preparedUnlogged.set(id, open.unlogged);
     open.unlogged = null;

@@ -1,4 +1,5 @@
 import type { Change } from '../../../model/change.ts';
+import type { ReaderRequest } from '../../../ports/change-log.ts';
 import { isCompressedRows, MalformedEvent } from './events.ts';
 import { decodeRows } from './row-decoder.ts';
 import { SMALL_TRANSACTION_BYTES, Spool } from './spool.ts';
@@ -18,16 +19,25 @@ export class HeldRows implements Disposable {
   readonly #maps: TableMap[] = [];
   #numbers: Map<TableMap, number> | null = null;
   #savepoints: Map<string, number> | null = null;
+  readonly #keepsEncoded: boolean;
   #compressed = false;
+  /** Without a checksum, only decoding every cell can show that an event is damaged. */
+  #lacksChecksum = false;
 
   /** With `batchBytes`, a transaction that needs more memory is decoded in slices. Otherwise a small one stays whole. */
-  constructor(spoolDir: string, batchBytes: number | undefined) {
+  constructor({
+    spoolDir,
+    batchBytes,
+    keepsEncoded = false,
+  }: Pick<ReaderRequest, 'spoolDir' | 'batchBytes' | 'keepsEncoded'>) {
+    this.#keepsEncoded = keepsEncoded;
     this.spool = new Spool(spoolDir, batchBytes);
     this.#batchBytes = batchBytes;
   }
 
   add(map: TableMap, type: number, event: Buffer, start: number, end: number): void {
     this.#compressed ||= isCompressedRows(type);
+    this.#lacksChecksum ||= end === event.length;
     this.spool.append(this.#numberOf(map), type, event, start, end);
   }
 
@@ -54,11 +64,12 @@ export class HeldRows implements Disposable {
     const { bytes } = this.spool;
     const wholeBytes = this.#compressed ? INFLATED_WHOLE_BYTES : Number.POSITIVE_INFINITY;
     const limitBytes = this.#batchBytes ?? (offset > 0 || bytes > SMALL_TRANSACTION_BYTES ? SLICE_BYTES : wholeBytes);
+    const keepsEncoded = this.#keepsEncoded && !this.#lacksChecksum;
     let decodedBytes = 0;
     let nextOffset = offset;
     while (nextOffset < bytes && decodedBytes < limitBytes) {
       nextOffset = this.spool.read(nextOffset, (table, type, body) => {
-        decodedBytes += decodeRows(this.#maps[table] as TableMap, type, body, timeUs, out);
+        decodedBytes += decodeRows(this.#maps[table] as TableMap, type, body, timeUs, out, keepsEncoded);
         return decodedBytes < limitBytes;
       });
     }
@@ -72,6 +83,7 @@ export class HeldRows implements Disposable {
     this.#numbers = null;
     this.#savepoints = null;
     this.#compressed = false;
+    this.#lacksChecksum = false;
   }
 
   #numberOf(map: TableMap): number {

@@ -47,6 +47,7 @@ interface MysqlChangeLogOptions {
   readonly spoolDir: string;
   readonly log: Logger;
   readonly batchBytes?: number | undefined;
+  readonly keepsEncoded?: boolean | undefined;
   /** Readers with one role share the server's dumps. By default it is `stream`. */
   readonly role?: string;
   /** Whether the config accepts a binlog that leaves out other databases. */
@@ -170,6 +171,7 @@ export class MysqlChangeLog implements ChangeLog {
       interpreter: new StatementInterpreter({ database, server, dialect, foldsCase, findRelays: relays, reach, wants }),
       spoolDir: this.#options.spoolDir,
       batchBytes: this.#options.batchBytes,
+      keepsEncoded: this.#options.keepsEncoded,
       isStepping: this.#options.isStepping,
     };
   }

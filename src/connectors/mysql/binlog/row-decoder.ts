@@ -40,15 +40,32 @@ type Image = (Value | undefined)[];
  * Appends the changes of one rows event, all or none, and gives roughly their size in memory. `body` is the event
  * without its header and checksum, and must never be overwritten.
  */
-export function decodeRows(map: TableMap, type: number, body: ByteReader, timeUs: number, out: Change[]): number {
+export function decodeRows(
+  map: TableMap,
+  type: number,
+  body: ByteReader,
+  timeUs: number,
+  out: Change[],
+  keepsEncoded = false,
+): number {
   if (body.end - body.start > MAX_EVENT_BYTES) throw tooLarge(map.shape.name, body.end - body.start);
   const lengthBefore = out.length;
   try {
-    return readEvent(map, type, body, timeUs, out);
+    const bytes = readEvent(map, type, body, timeUs, out);
+    if (!keepsEncoded) for (let at = lengthBefore; at < out.length; at++) out[at] = decoded(out[at] as Change);
+    return bytes;
   } catch (error) {
     out.length = lengthBefore;
     throw damageFault(error, `a change to table ${map.shape.name}`);
   }
+}
+
+function decoded(change: Change): Change {
+  if (!change.encoded) return change;
+  const { whole, shape, before, after, timeUs, skipsCascades } = change;
+  return skipsCascades
+    ? { whole, shape, before, after, timeUs, skipsCascades }
+    : { whole, shape, before, after, timeUs };
 }
 
 function readEvent(map: TableMap, type: number, head: ByteReader, timeUs: number, out: Change[]): number {
@@ -65,10 +82,10 @@ function readEvent(map: TableMap, type: number, head: ByteReader, timeUs: number
 
   const cursor = layout.compressed ? new ByteReader(inflate(head.subarray(head.end - head.at), MAX_EVENT_BYTES)) : head;
   const lengthBefore = out.length;
-  const staysEncoded = full && map.sizes !== null && type !== PARTIAL_UPDATE;
+  const hasKnownSizes = full && map.sizes !== null && type !== PARTIAL_UPDATE;
   // An insert of nothing but defaults can be logged as one row of no bytes.
   do {
-    if (staysEncoded) {
+    if (hasKnownSizes) {
       const change = new EncodedChange(map, cursor, layout, timeUs);
       if (skipsCascades) change.skipsCascades = true;
       out.push(change);
