@@ -7,13 +7,13 @@ import { until } from '../support/until.ts';
 
 const servers = useServers();
 
-/** `parents` has a plain index that a foreign key needs, and `t` has one of each kind. */
+/** `t` has twice the rows from which indexes are postponed, because the server's estimate can be far too low. */
 const SCHEMA = `CREATE TABLE parents (id INT PRIMARY KEY, code INT, KEY by_code (code));
   INSERT INTO parents VALUES (1, 1);
   CREATE TABLE t (id INT PRIMARY KEY, v INT, u INT, parent INT, note VARCHAR(9), UNIQUE KEY by_u (u),
     KEY by_parent (parent), KEY by_v (v DESC, note(3)) COMMENT 'é, it''s', KEY by_note (note),
     CONSTRAINT to_parent FOREIGN KEY (parent) REFERENCES parents (id) ON DELETE CASCADE);
-  INSERT INTO t SELECT n, n % 7, -n, IF(n % 1000 = 0, 1, NULL), IF(n % 2, 'é', NULL) FROM ${numbers(60_000)};
+  INSERT INTO t SELECT n, n % 7, -n, IF(n % 1000 = 0, 1, NULL), IF(n % 2, 'é', NULL) FROM ${numbers(100_000)};
   ANALYZE TABLE t`;
 
 const indexes = async (db: Database) =>
