@@ -2,11 +2,17 @@ import { type Key, keyId } from '../../model/key.ts';
 import { type KeyedShape, narrowShape, pick } from '../../model/table.ts';
 import type { Logger } from '../../ports/runtime.ts';
 import type { RunDeps } from '../core/run-deps.ts';
+import { isAdopted } from '../core/tables.ts';
+import type { Cascades } from './cascades.ts';
 import type { DeleteEvidence, Visibility } from './evidence.ts';
 import type { RefreshKeys } from './refresh-keys.ts';
 
 interface BackfillDeps
-  extends Pick<RunDeps, 'store' | 'tables' | 'ports' | 'router' | 'parking' | 'lanes' | 'checkpoints' | 'retries'> {
+  extends Pick<
+    RunDeps,
+    'settings' | 'store' | 'tables' | 'ports' | 'router' | 'parking' | 'lanes' | 'checkpoints' | 'retries'
+  > {
+  readonly cascades: Cascades;
   readonly evidence: DeleteEvidence;
   readonly visibility: Visibility;
   readonly refreshKeys: RefreshKeys;
@@ -56,8 +62,11 @@ async function backfillPage(deps: BackfillDeps, table: string, signal: AbortSign
     // The job was restarted, or the table dropped, while this page ran.
     if (!record?.backfill || record.backfill.after !== job.after || tables.restartsOf(table) !== restarts) return;
     const steps = record.backfill.steps.slice(after || member > 0 ? 0 : 1);
+    // A cascade during the copy needs one more prune, and another shard may report it only long afterwards.
+    const endsCopy = !prunes && steps.length === 0;
+    if (endsCopy && deps.cascades.dependsOnOtherShards(table) && !isAdopted(deps, table)) steps.push('prune');
     store.updateTable(table, { backfill: steps.length > 0 ? { steps, member, after } : null, copiedAt: head });
-    if (steps.length === record.backfill.steps.length) return;
+    if (after || member > 0) return;
     if (prunes) notePruned(deps, table);
     if (record.incomplete && !steps.includes('copy'))
       store.updateTable(table, { incomplete: false, incompleteTo: head });
